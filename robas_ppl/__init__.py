@@ -1,0 +1,50 @@
+"""Turn a NumPyro or PyMC model into a decision that survives the model being wrong."""
+
+from robas_ppl.ambiguity.kl import KL, BayesianKL, ExpectedKL
+from robas_ppl.ambiguity.mmd import MMD
+from robas_ppl.ambiguity.nominal import Nominal
+from robas_ppl.ambiguity.sinkhorn import Sinkhorn
+from robas_ppl.ambiguity.wasserstein import Wasserstein
+from robas_ppl.comparison import compare
+from robas_ppl.costs.convex import ConvexCost
+from robas_ppl.costs.cvar import CVaR
+from robas_ppl.costs.differentiable import JaxCost
+from robas_ppl.costs.learning import Hinge, KMeans, LeastSquares, Logistic
+from robas_ppl.costs.newsvendor import Newsvendor
+from robas_ppl.costs.portfolio import Portfolio
+from robas_ppl.decorator import RobustModel, robust_decision
+from robas_ppl.errors import (
+    DataError,
+    InfeasibleError,
+    ModelError,
+    RobasError,
+    RobasWarning,
+    SettingError,
+    SolverError,
+    UnboundedError,
+)
+from robas_ppl.fit import Fit
+from robas_ppl.plots.compare import plot_compare
+from robas_ppl.plots.decision import plot_decision
+from robas_ppl.plots.radius import plot_radius
+from robas_ppl.posteriors.empirical import Empirical
+from robas_ppl.posteriors.npl_mmd import NPLMMD
+from robas_ppl.posteriors.nuts import NUTS
+from robas_ppl.posteriors.trace import Trace
+from robas_ppl.radius.credible import Credible
+from robas_ppl.radius.cross_validated import CrossValidated
+from robas_ppl.radius.guarantee import Guarantee
+from robas_ppl.samples import solve
+from robas_ppl.summaries import summary
+from robas_ppl.support import Box
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "KL", "MMD", "NPLMMD", "NUTS", "BayesianKL", "Box", "CVaR", "ConvexCost", "Credible",
+    "CrossValidated", "DataError", "Empirical", "ExpectedKL", "Fit", "Guarantee", "Hinge",
+    "InfeasibleError", "JaxCost", "KMeans", "LeastSquares", "Logistic", "ModelError", "Newsvendor",
+    "Nominal", "Portfolio", "RobasError", "RobasWarning", "RobustModel", "SettingError", "Sinkhorn",
+    "SolverError", "Trace", "UnboundedError", "Wasserstein", "compare", "plot_compare",
+    "plot_decision", "plot_radius", "robust_decision", "solve", "summary",
+]

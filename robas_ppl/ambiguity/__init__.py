@@ -1,0 +1,1 @@
+"""Ambiguity sets. Each turns scenarios and a loss into a `Program`."""

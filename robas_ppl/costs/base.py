@@ -1,0 +1,119 @@
+"""A `Cost` is the user's setting; a `Loss` is that cost bound to an outcome's columns."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from robas_ppl.data import Array, Axis
+from robas_ppl.errors import SettingError
+from robas_ppl.kernels import spread
+
+if TYPE_CHECKING:
+    from robas_ppl.costs.feasible import Feasible
+    from robas_ppl.costs.pieces import Pieces
+
+
+class Cost(ABC):
+    """The base of all costs."""
+
+    _convex: ClassVar[bool] = True
+
+    @abstractmethod
+    def _bind(self, columns: Axis, rows: Array) -> Loss:
+        """The loss for an outcome with these columns; `rows` are typical values of it."""
+
+
+class Loss(ABC):
+    """A cost as a function of a flat vector `x`: the user's decision, then any helper variables.
+
+    Attributes
+    ----------
+    axes
+        The dimensions of the user's decision.
+    feasible
+        The constraints on `x`.
+    pieces
+        The cost as a sum of maxima of affine pieces, where it is one.
+    convex
+        Whether `expression` is available; if not, the gradient solver minimises it.
+    projected
+        Whether the gradient solver must call `project` after each step.
+    in_outcome_units
+        Whether the decision is an amount of each column, as an order is.
+    label
+        A column that holds a class label, which transport may flip but not shift.
+    """
+
+    axes: tuple[Axis, ...]
+    feasible: Feasible
+    pieces: Pieces | None = None
+    convex: bool = True
+    projected: bool = False
+    in_outcome_units: bool = False
+    label: int | None = None
+
+    @property
+    def size(self) -> int:
+        return len(self.feasible.lower)
+
+    @abstractmethod
+    def values(self, x: Array, points: Array) -> Array:
+        """The cost at each point, `(M,)`."""
+
+    def expression(self, x: Any, points: Array, unit: float) -> Any:
+        """`values / unit` as a cvxpy expression."""
+        raise SettingError("This cost has no convex form. Write it as a ConvexCost.")
+
+    @abstractmethod
+    def start(self, points: Array) -> tuple[Array, Array]:
+        """A plausible `x` for these points, and the scale on which each entry matters."""
+
+    def gradient(self, x: Array, points: Array, weights: Array) -> Array:
+        """The gradient in `x` of the weighted cost, here by central differences."""
+        steps = 1e-6 * np.maximum(self.start(points)[1], np.abs(x))
+        changes = [self.values(x + h, points) - self.values(x - h, points) for h in np.diag(steps)]
+        return np.array(changes) @ weights / (2 * steps)
+
+    def slopes(self, x: Array, points: Array) -> Array:
+        """The gradient of the cost in each point, `(M, D)`, here by forward differences."""
+        steps = 1e-6 * spread(points)
+        moved = points + np.vstack([np.zeros_like(steps), np.diag(steps)])[:, None]
+        values = self.values(x, moved.reshape(-1, len(steps))).reshape(-1, len(points))
+        return (values[1:] - values[0]).T / steps
+
+    def project(self, x: Array) -> Array:
+        """Clean a solver's `x`: put it within its bounds and tighten helper variables."""
+        return self.feasible.clean(x)
+
+    def decision(self, x: Array) -> Array:
+        """The user's part of `x`, in its own shape."""
+        shape = tuple(axis.size for axis in self.axes)
+        return x[: int(np.prod(shape))].reshape(shape)
+
+    def realised(self, x: Array, points: Array) -> Array:
+        """What the decision really costs at each point."""
+        return self.values(x, points)
+
+    def objective(self, realised: Array, weights: Array) -> float:
+        """The figure to minimise, from realised costs: their mean, unless a risk measure."""
+        return float(weights @ realised)
+
+
+def array_axes(shape: tuple[int, ...], columns: Axis) -> tuple[Axis, ...]:
+    """The dimensions of a decision; a vector as long as the outcome takes its labels."""
+    if shape == (columns.size,) and columns.size > 1:
+        return (columns,)
+    return tuple(Axis(f"x_dim_{i}", size) for i, size in enumerate(shape))
+
+
+def require_finite(values: Array, points: Array) -> Array:
+    """Refuse a user's cost that is not a number at some point."""
+    if not np.isfinite(values).all():
+        raise SettingError(
+            f"The cost is not finite at the outcome {points[~np.isfinite(values)][0]}. Make it "
+            "finite over the whole support, or narrow the support."
+        )
+    return values

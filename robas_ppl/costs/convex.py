@@ -1,0 +1,103 @@
+"""Any cost that cvxpy can prove convex in the decision."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from robas_ppl import checks
+from robas_ppl.costs.base import Cost, Loss, array_axes, require_finite
+from robas_ppl.costs.feasible import Feasible
+from robas_ppl.data import Array, Axis
+from robas_ppl.errors import SettingError
+
+
+@dataclass(frozen=True)
+class ConvexCost(Cost):
+    """Your own cost, written in cvxpy.
+
+    Parameters
+    ----------
+    fn
+        `fn(x, xi)`: `x` is a cvxpy expression, `xi` a NumPy array of shape `(M, D)`. Returns the
+        cost of each row, shape `(M,)`. It must be convex in `x`; in `xi` it may be anything.
+    shape
+        The shape of `x`: a number or a tuple.
+    constraints
+        `x -> list of cvxpy constraints`.
+    integer
+        Every entry of `x` is a whole number.
+    """
+
+    fn: Callable[[Any, Array], Any]
+    shape: int | tuple[int, ...]
+    constraints: Callable[[Any], Any] | None = None
+    integer: bool = False
+
+    def __post_init__(self) -> None:
+        checks.function("fn", self.fn)
+        for size in np.ravel(self.shape):
+            checks.count("shape", size, 1)
+        checks.function("constraints", self.constraints, optional=True)
+        checks.flag("integer", self.integer)
+
+    def _bind(self, columns: Axis, rows: Array) -> Loss:
+        return _Convex(self, columns, rows)
+
+
+class _Convex(Loss):
+    def __init__(self, cost: ConvexCost, columns: Axis, rows: Array) -> None:
+        self.fn, self.shape = cost.fn, tuple(int(size) for size in np.ravel(cost.shape))
+        self.axes = array_axes(self.shape, columns)
+        free = Feasible.free(int(np.prod(self.shape)), cost.integer)
+        self.feasible = free.with_constraints(cost.constraints, self.shape)
+        self._probe(rows)
+
+    def _probe(self, rows: Array) -> None:
+        """Try the cost on a number of rows that equals no other size in the problem.
+
+        With M equal to D, a matrix product in place of an elementwise one goes unnoticed.
+        """
+        import cvxpy as cp
+
+        count = max(rows.shape[1], self.size) + 3
+        x = cp.Variable(self.shape)
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                made = self.fn(x, rows[np.arange(count) % len(rows)])
+        except Exception as error:
+            raise SettingError(
+                f"The cost failed with x of shape {self.shape} and xi of shape "
+                f"{(count, rows.shape[1])}: {error}. Use cvxpy functions on x, and cp.multiply "
+                "for an elementwise product."
+            ) from error
+        if not isinstance(made, cp.Expression) or made.shape != (count,):
+            raise SettingError(
+                f"The cost must return a cvxpy expression of shape (M,), one value per row of "
+                f"xi, but for M={count} it returned shape {getattr(made, 'shape', ())}. xi has "
+                "shape (M, D): take xi[:, 0], or sum with axis=1."
+            )
+        if not made.is_convex():
+            raise SettingError(
+                "The cost is not convex in x by cvxpy's rules. Rewrite it with convex atoms, or "
+                "use JaxCost, which takes nonconvex costs."
+            )
+        if any(variable.id != x.id for variable in made.variables()):
+            raise SettingError("The cost makes cvxpy variables of its own. Put them in x.")
+
+    def values(self, x: Array, points: Array) -> Array:
+        import cvxpy as cp
+
+        made = self.fn(cp.Constant(x.reshape(self.shape)), points)
+        return require_finite(np.asarray(made.value, float).reshape(len(points)), points)
+
+    def expression(self, x: Any, points: Array, unit: float) -> Any:
+        import cvxpy as cp
+
+        return self.fn(cp.reshape(x, self.shape, order="C"), points) / unit
+
+    def start(self, points: Array) -> tuple[Array, Array]:
+        return np.zeros(self.size), np.ones(self.size)

@@ -1,0 +1,104 @@
+"""Conditional value at risk around another cost."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from robas_ppl import checks
+from robas_ppl.costs.base import Cost, Loss
+from robas_ppl.costs.pieces import Pieces
+from robas_ppl.data import Array, Axis
+from robas_ppl.errors import SettingError
+from robas_ppl.kernels import spread
+
+
+@dataclass(frozen=True)
+class CVaR(Cost):
+    """Minimise the worst case of `(1 - weight) * mean + weight * CVaR` of a convex cost.
+
+    Parameters
+    ----------
+    cost
+        A `Newsvendor`, `Portfolio` or `ConvexCost`.
+    level
+        CVaR is the mean of the worst `1 - level` of outcomes.
+    weight
+        From 0, the mean alone, to 1, CVaR alone.
+    """
+
+    cost: Cost
+    level: float = 0.95
+    weight: float = 1.0
+
+    def __post_init__(self) -> None:
+        checks.instance("cost", self.cost, Cost, "Portfolio()")
+        if not self.cost._convex or isinstance(self.cost, CVaR):
+            raise SettingError("CVaR goes around a Newsvendor, a Portfolio or a ConvexCost.")
+        checks.number("level", self.level, 0, 1, strict=True)
+        checks.number("weight", self.weight, 0, 1)
+
+    def _bind(self, columns: Axis, rows: Array) -> Loss:
+        inner = self.cost._bind(columns, rows)
+        return _Tail(inner, self.level, self.weight) if self.weight else inner
+
+
+class _Tail(Loss):
+    """Rockafellar and Uryasev's form, with the threshold as the last entry of `x`.
+
+    The cost is the larger of two lines in the inner cost `f` and the threshold `t`: the rows of
+    `lines` are their coefficients below and above the threshold.
+    """
+
+    def __init__(self, inner: Loss, level: float, weight: float) -> None:
+        self.inner, self.level, self.weight = inner, level, weight
+        extra = weight / (1 - level)
+        self.lines = np.array([[1 - weight, weight], [1 - weight + extra, weight - extra]])
+        self.axes, self.feasible = inner.axes, inner.feasible.with_helpers(1)
+        self.in_outcome_units = inner.in_outcome_units
+        flat = inner.pieces.flattened() if inner.pieces else None
+        if flat is not None:
+            tables = [np.insert(rate * flat.table, -1, 0.0, axis=2) for rate in self.lines[:, 0]]
+            for table, rate in zip(tables, self.lines[:, 1], strict=True):
+                table[:, :, -2, -1] = rate
+            self.pieces = Pieces(np.concatenate(tables))
+
+    def values(self, x: Array, points: Array) -> Array:
+        realised = self.realised(x, points)
+        return (self.lines[:, :1] * realised + self.lines[:, 1:] * x[-1]).max(axis=0)
+
+    def expression(self, x: Any, points: Array, unit: float) -> Any:
+        import cvxpy as cp
+
+        inner, threshold = self.inner.expression(x[:-1], points, unit), x[-1] / unit
+        tail = threshold + cp.pos(inner - threshold) / (1 - self.level)
+        return tail if self.weight == 1 else (1 - self.weight) * inner + self.weight * tail
+
+    def _lines_at(self, x: Array, points: Array) -> Array:
+        return self.lines[(self.realised(x, points) > x[-1]).astype(int)]
+
+    def gradient(self, x: Array, points: Array, weights: Array) -> Array:
+        inner, threshold = self._lines_at(x, points).T
+        return np.r_[self.inner.gradient(x[:-1], points, weights * inner), weights @ threshold]
+
+    def slopes(self, x: Array, points: Array) -> Array:
+        return self._lines_at(x, points)[:, :1] * self.inner.slopes(x[:-1], points)
+
+    def start(self, points: Array) -> tuple[Array, Array]:
+        x, scale = self.inner.start(points)
+        if self.inner.pieces is None:
+            return np.r_[x, 0.0], np.r_[scale, 1.0]
+        costs = self.inner.values(x, points)
+        return np.r_[x, np.quantile(costs, self.level)], np.r_[scale, spread(costs[:, None])]
+
+    def project(self, x: Array) -> Array:
+        return np.r_[self.inner.project(x[:-1]), x[-1]]
+
+    def realised(self, x: Array, points: Array) -> Array:
+        return self.inner.values(x[:-1], points)
+
+    def objective(self, realised: Array, weights: Array) -> float:
+        order = np.argsort(-realised)
+        tail = np.diff(np.minimum(np.cumsum(weights[order]), 1 - self.level), prepend=0.0)
+        cvar = tail @ realised[order] / (1 - self.level)
+        return float((1 - self.weight) * (weights @ realised) + self.weight * cvar)

@@ -1,0 +1,139 @@
+"""Losses for learning. In supervised ones the last column is the target, the rest features."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from scipy.cluster.vq import kmeans
+
+from robas_ppl import checks
+from robas_ppl.costs.base import Cost, Loss
+from robas_ppl.costs.differentiable import JaxCost, JaxLoss
+from robas_ppl.data import Array, Axis
+from robas_ppl.errors import DataError
+
+
+@dataclass(frozen=True)
+class _Linear(Cost):
+    intercept: bool = False
+
+    _convex = False
+
+    def __post_init__(self) -> None:
+        checks.flag("intercept", self.intercept)
+
+    def _score(self, x: Any, xi: Any) -> Any:
+        return xi[:, :-1] @ x[:-1] + x[-1] if self.intercept else xi[:, :-1] @ x
+
+    def _coefficients(self, columns: Axis) -> Axis:
+        if columns.size < 2:
+            raise DataError("This loss needs feature columns followed by a target column.")
+        labels = list(columns.index[:-1])
+        if self.intercept:
+            labels = [*map(str, labels), "intercept"]
+        return Axis("feature", len(labels), pd.Index(labels))
+
+
+@dataclass(frozen=True)
+class LeastSquares(_Linear):
+    """`(features @ x - target) ** 2`. With `intercept`, the last entry of `x` is a constant."""
+
+    def _bind(self, columns: Axis, rows: Array) -> Loss:
+        axis = self._coefficients(columns)
+        cost = JaxCost(lambda x, xi: (self._score(x, xi) - xi[:, -1]) ** 2, np.zeros(axis.size))
+        loss = JaxLoss(cost, columns, rows)
+        loss.axes = (axis,)
+        return loss
+
+
+@dataclass(frozen=True)
+class _Classifier(_Linear):
+    @abstractmethod
+    def _of_margin(self, margin: Any) -> Any:
+        """The loss of a margin, in JAX."""
+
+    @abstractmethod
+    def _of_margin_expression(self, margin: Any) -> Any:
+        """The same in cvxpy."""
+
+    def _bind(self, columns: Axis, rows: Array) -> Loss:
+        return MarginLoss(self, columns, rows)
+
+
+@dataclass(frozen=True)
+class Logistic(_Classifier):
+    """`log(1 + exp(-label * features @ x))`, with labels -1 and 1, or 0 and 1."""
+
+    def _of_margin(self, margin: Any) -> Any:
+        return jnp.logaddexp(0.0, -margin)
+
+    def _of_margin_expression(self, margin: Any) -> Any:
+        import cvxpy as cp
+
+        return cp.logistic(-margin)
+
+
+@dataclass(frozen=True)
+class Hinge(_Classifier):
+    """`max(0, 1 - label * features @ x)`, with labels -1 and 1, or 0 and 1."""
+
+    def _of_margin(self, margin: Any) -> Any:
+        return jnp.maximum(0.0, 1 - margin)
+
+    def _of_margin_expression(self, margin: Any) -> Any:
+        import cvxpy as cp
+
+        return cp.pos(1 - margin)
+
+
+class MarginLoss(JaxLoss):
+    """A convex, 1-Lipschitz function of the margin, which has an exact Wasserstein program."""
+
+    def __init__(self, cost: _Classifier, columns: Axis, rows: Array) -> None:
+        axis, labels = cost._coefficients(columns), set(rows[:, -1].tolist())
+        if not (labels <= {-1, 1} or labels <= {0, 1}):
+            raise DataError(
+                f"The last column must hold labels -1 and 1, or 0 and 1, but it has "
+                f"{sorted(labels)[:6]}. Put the label last, and recode it."
+            )
+
+        def fn(x: Any, xi: Any) -> Any:
+            return cost._of_margin(jnp.where(xi[:, -1] > 0, 1, -1) * cost._score(x, xi))
+
+        super().__init__(JaxCost(fn, np.zeros(axis.size)), columns, rows)
+        self.cost, self.axes, self.label = cost, (axis,), columns.size - 1
+
+    def expression(self, x: Any, points: Array, unit: float) -> Any:
+        import cvxpy as cp
+
+        margin = cp.multiply(np.where(points[:, -1] > 0, 1, -1), self.cost._score(x, points))
+        return self.cost._of_margin_expression(margin) / unit
+
+
+@dataclass(frozen=True)
+class KMeans(Cost):
+    """The squared distance to the nearest of `clusters` centres; `x` is `(clusters, D)`."""
+
+    clusters: int
+
+    _convex = False
+
+    def __post_init__(self) -> None:
+        checks.count("clusters", self.clusters, 1)
+
+    def _bind(self, columns: Axis, rows: Array) -> Loss:
+        if len(np.unique(rows, axis=0)) < self.clusters:
+            raise DataError(f"There are fewer distinct rows than clusters={self.clusters}.")
+
+        def fn(x: Any, xi: Any) -> Any:
+            return ((xi[:, None] - x) ** 2).sum(axis=-1).min(axis=1)
+
+        unit = rows.std() or 1.0
+        centres = unit * kmeans(rows / unit, self.clusters, seed=0)[0]
+        init = np.vstack([centres, rows[: self.clusters - len(centres)]])
+        loss = JaxLoss(JaxCost(fn, init), columns, rows)
+        loss.axes = (Axis("cluster", self.clusters), columns)
+        return loss

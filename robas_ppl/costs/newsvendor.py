@@ -1,0 +1,63 @@
+"""The newsvendor: how much of each product to stock."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from robas_ppl import checks
+from robas_ppl.costs.base import Cost, Loss
+from robas_ppl.costs.feasible import Feasible
+from robas_ppl.costs.pieces import Pieces, PiecewiseLoss
+from robas_ppl.data import Array, Axis, per_column, setting_values
+from robas_ppl.errors import SettingError
+from robas_ppl.kernels import spread
+
+
+@dataclass(frozen=True)
+class Newsvendor(Cost):
+    """Order `x >= 0` of each product, and pay for each unit left over or short.
+
+    Parameters
+    ----------
+    holding, backorder
+        The cost of a unit left over, and of a unit short: a number, one per product, or a
+        mapping from the products' labels.
+    integer
+        Order whole units.
+    constraints
+        `x -> list of cvxpy constraints`, with `x` of shape `(D,)`.
+    """
+
+    holding: Any
+    backorder: Any
+    integer: bool = False
+    constraints: Callable[[Any], Any] | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("holding", "backorder"):
+            if (setting_values(name, getattr(self, name)) < 0).any():
+                raise SettingError(f"{name} is a cost per unit and cannot be negative.")
+        checks.flag("integer", self.integer)
+        checks.function("constraints", self.constraints, optional=True)
+
+    def _bind(self, columns: Axis, rows: Array) -> Loss:
+        return _Orders(self, columns)
+
+
+class _Orders(PiecewiseLoss):
+    in_outcome_units = True
+
+    def __init__(self, cost: Newsvendor, columns: Axis) -> None:
+        size = columns.size
+        holding = per_column("holding", cost.holding, columns)
+        rates = np.stack([holding, -per_column("backorder", cost.backorder, columns)])
+        table = np.zeros((2, size, 2, 2))
+        table[:, :, 0, 1], table[:, :, 1, 0] = rates, -rates
+        self.pieces, self.axes = Pieces(table), (columns,)
+        box = Feasible.box(np.zeros(size), np.full(size, np.inf), cost.integer)
+        self.feasible = box.with_constraints(cost.constraints, (size,))
+
+    def start(self, points: Array) -> tuple[Array, Array]:
+        return np.maximum(np.median(points, axis=0), 0.0), spread(points)

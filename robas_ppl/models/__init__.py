@@ -1,0 +1,1 @@
+"""From a user's NumPyro or PyMC model to a differentiable JAX simulator."""

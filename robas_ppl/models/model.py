@@ -1,0 +1,259 @@
+"""A user's model with its data: which arguments are rows, and what the outcome is."""
+
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from robas_ppl import data
+from robas_ppl.data import Array, Axis, Table
+from robas_ppl.errors import DataError, ModelError, RobasError, SettingError
+from robas_ppl.models import arguments as args_
+from robas_ppl.models import base, numpyro
+from robas_ppl.models.base import Graph
+
+MOST_VALUES = 20_000_000
+
+
+def is_pymc_model(value: Any) -> bool:
+    """Whether `value` is a `pm.Model`, without importing PyMC."""
+    return "pymc" in sys.modules and isinstance(value, sys.modules["pymc"].Model)
+
+
+def as_call(
+    model: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]
+) -> tuple[Callable[..., Any], dict[str, Any]]:
+    """A function and its arguments by name, also for a `pm.Model` that already exists."""
+    if not is_pymc_model(model):
+        return model, args_.bind(model, args, kwargs)
+    from robas_ppl.models import pymc
+
+    held = pymc.data_arguments(model)
+    if args or set(kwargs) - set(held):
+        raise DataError(f"fit() of an existing model takes only its pm.Data, by name: {list(held)}.")
+    return pymc.as_function(model), held | dict(kwargs)
+
+
+def _build(fn: Callable[..., Any], arguments: Mapping[str, Any], outcome: str | None) -> Graph:
+    returned, trace = numpyro.run(fn, arguments, numpyro.at_prior_centre)
+    if not is_pymc_model(returned):
+        return numpyro.NumPyroGraph(fn, arguments, trace, outcome)
+    from robas_ppl.models.pymc import PyMCGraph
+
+    return PyMCGraph(fn, returned, outcome)
+
+
+class Model:
+    """The model, called with the user's data.
+
+    Attributes
+    ----------
+    arguments
+        As the model receives them.
+    y
+        The outcome, `(n, D)` in float64.
+    sources
+        The arguments from which the outcome's data come.
+    """
+
+    def __init__(
+        self,
+        fn: Callable[..., Any],
+        arguments: Mapping[str, Any],
+        outcome: str | None,
+        covariates: tuple[str, ...],
+    ) -> None:
+        self.fn, self.original, self.covariates = fn, dict(arguments), covariates
+        self.tables = args_.read_arrays(arguments)
+        self._check_arguments()
+        self.arguments, self.graph = self._first_working(outcome)
+        observed = self.graph.observed
+        if observed.ndim not in (1, 2):
+            raise DataError(
+                f"The outcome {self.graph.outcome!r} must have shape (rows,) or (rows, columns), "
+                f"not {observed.shape}."
+            )
+        self.sources = self._sources()
+        self._check_rows()
+        self.y = data.read_points(self.graph.outcome, observed).values
+        self.rows, self.columns = self._axes()
+
+    def __len__(self) -> int:
+        return len(self.graph.observed)
+
+    def _check_arguments(self) -> None:
+        unknown = [name for name in self.covariates if name not in self.tables]
+        if unknown:
+            raise SettingError(
+                f"covariates names {unknown}, but the model's array arguments (or pm.Data) are "
+                f"{list(self.tables)}."
+            )
+        for name, table in self.tables.items():
+            if table.values.size == 0:
+                raise DataError(f"{name} has no rows. Pass at least two.")
+            if table.values.size > MOST_VALUES:
+                raise DataError(f"{name} is beyond the limit of {MOST_VALUES:,} values. Sample it.")
+
+    def _first_working(self, outcome: str | None) -> tuple[dict[str, Any], Graph]:
+        errors = []
+        for arguments in args_.variants(self.original, self.tables, self.covariates):
+            try:
+                return arguments, _build(self.fn, arguments, outcome)
+            except Exception as error:
+                errors.append(error)
+        # The model's own error is often the symptom of a fault in the data that has a name.
+        for name, table in self.tables.items():
+            if table.numeric or table.columns is None or not isinstance(errors[-1], RobasError):
+                data.require_numbers(name, table)
+        if self.covariates:
+            longest = max(self.tables, key=lambda n: n not in self.covariates and len(self.tables[n].values))
+            args_.require_aligned({name: self.tables[name] for name in (*self.covariates, longest)})
+        if isinstance(errors[0], RobasError):
+            raise errors[0]
+        shapes = {name: table.values.shape for name, table in self.tables.items()}
+        raise ModelError(
+            f"The model failed on arguments of shapes {shapes}: {errors[0]!r}. Check that they "
+            "have one row per observation."
+        ) from errors[0]
+
+    def _sources(self) -> list[str]:
+        observed = self.graph.observed
+        names = [n for n, t in self.tables.items() if len(t.values) == len(observed)]
+        names = [name for name in names if name not in self.covariates]
+        if self.graph.outcome in names:
+            return [self.graph.outcome]
+        equal = [n for n in names if np.array_equal(self.tables[n].values.ravel(), observed.ravel())]
+        return equal or names
+
+    def _check_rows(self) -> None:
+        tables = {name: self.tables[name] for name in (*self.sources, *self.covariates)}
+        args_.require_aligned(tables | {"the outcome": Table(self.graph.observed)})
+        for name, table in tables.items():
+            if table.numeric or name == self.graph.outcome:
+                data.require_numbers(name, table)
+        table = self.outcome_table
+        if self.graph.whole and (fractional := table.values % 1 != 0).any():
+            raise DataError(
+                f"The model's outcome takes whole numbers, but {self.graph.outcome} has fractions in "
+                f"{table.name_rows(fractional)}. Round them, or use a continuous family."
+            )
+
+    @cached_property
+    def outcome_table(self) -> Table:
+        """The outcome with the labels that the user gave it, before any cast by the model."""
+        observed, index = self.graph.observed, None
+        for name in (*self.sources, *self.covariates):
+            table = self.tables[name]
+            index = table.index if index is None else index
+            if name in self.sources and table.numeric and table.values.size == observed.size:
+                values = table.values.reshape(observed.shape)
+                cast = self.graph.whole and np.array_equal(np.trunc(values), observed)
+                return Table(values if cast else observed, index, table.columns)
+        return Table(observed, index)
+
+    def _axes(self) -> tuple[Axis, Axis]:
+        table, axes = self.outcome_table, self.graph.axes
+        rows = axes[0] if axes[0].labels is not None else replace(axes[0], labels=table.index)
+        columns = axes[1] if len(axes) > 1 else Axis("column", 1)
+        if columns.labels is None:
+            return rows, replace(columns, labels=table.columns)
+        given = table.columns
+        if given is not None and set(given) == set(columns.labels) and not given.equals(columns.labels):
+            raise DataError(
+                f"The outcome's columns are {list(given)}, but the model's coords order them as "
+                f"{list(columns.labels)}. Reorder the columns."
+            )
+        return rows, columns
+
+    @cached_property
+    def _resizing(self) -> tuple[list[str], list[str], Graph | None]:
+        """The arguments that run along the rows, those that count them, and the model with more.
+
+        An argument can have n entries, or equal n, by coincidence. So the fewest that let the
+        model grow are the ones that count.
+        """
+        n, known = len(self), [*self.sources, *self.covariates]
+        same = [name for name, table in self.tables.items() if len(table.values) == n]
+        counts = [name for name, v in self.arguments.items() if isinstance(v, int) and v == n]
+        tried = []
+        for option in ((known, counts), (known, []), (same, counts), (same, [])):
+            if option not in tried:
+                tried.append(option)
+                longer = self._rebuilt(self._cut(self.arguments, np.arange(n + 3) % n, *option), n + 3)
+                if longer is not None:
+                    return *option, longer
+        return known, [], None
+
+    @property
+    def row_arguments(self) -> list[str]:
+        return self._resizing[0]
+
+    @staticmethod
+    def _cut(
+        arguments: Mapping[str, Any], rows: Array, names: list[str], counts: list[str]
+    ) -> dict[str, Any]:
+        cut = {name: args_.take(arguments[name], rows) for name in names}
+        return dict(arguments) | cut | dict.fromkeys(counts, len(rows))
+
+    def _rebuilt(self, arguments: Mapping[str, Any], rows: int) -> Graph | None:
+        try:
+            graph = self.graph.rebuild(arguments)
+        except Exception:
+            return None
+        return graph if graph.observed.shape == (rows, *self.graph.observed.shape[1:]) else None
+
+    def at_rows(self, rows: Array, **replaced: Any) -> Graph | None:
+        """The model on these rows, with some arguments replaced; None if it cannot run so."""
+        names, counts, _ = self._resizing
+        return self._rebuilt(self._cut(self.arguments, rows, names, counts) | replaced, len(rows))
+
+    def subset(self, rows: Array) -> "Model":
+        """The model as if the user had passed only these rows."""
+        names, counts, longer = self._resizing
+        if longer is None:
+            raise ModelError(
+                "The model cannot be refitted on some of its rows, because their number is fixed "
+                "in it. Size the plate with len(y), or make the model a function of its data."
+            )
+        arguments = self._cut(self.original, rows, names, counts)
+        return Model(self.fn, arguments, self.graph.outcome, self.covariates)
+
+    def given(self, rows: Array) -> dict[str, Any]:
+        """The covariates of these rows, as `decide` takes them."""
+        return {name: args_.take(self.original[name], rows) for name in self.covariates}
+
+    def read_given(self, given: Any) -> tuple[dict[str, Any], Axis]:
+        """New covariates in the form that the model takes, and the dimension of their rows."""
+        if not isinstance(given, Mapping) or set(given) != set(self.covariates):
+            wanted = ", ".join(f"{name!r}: ..." for name in self.covariates)
+            raise DataError(
+                f"The model has covariates, so decide() needs their new rows: given={{{wanted}}}."
+                if self.covariates
+                else "given= needs covariates=[...] in robust_decision, naming the arguments."
+            )
+        read = {n: args_.conform(n, given[n], self.tables[n], self.arguments[n]) for n in given}
+        tables = {name: table for name, (_, table) in read.items()}
+        args_.require_aligned(tables)
+        index = next((t.index for t in tables.values() if t.index is not None), None)
+        size = len(next(iter(tables.values())).values)
+        return {name: value for name, (value, _) in read.items()}, Axis("case", size, index)
+
+    @cached_property
+    def latents(self) -> list[str]:
+        """The sites with one value per row, which are simulated and not fitted."""
+        n, longer, found = len(self), self._resizing[2], []
+        for name, site in self.graph.sites.items():
+            if longer is None:
+                unnamed = site.shape[:1] == (n,) and site.axes[0].name == f"{name}_dim_0"
+                grows = site.per_row or (unnamed and n > self.y.shape[1])
+            else:
+                grows = name not in longer.sites or longer.sites[name].shape != site.shape
+            if grows and site.shape[:1] != (n,):
+                raise ModelError(f"{name!r} grows with the rows, but not one for one. {base.LAGS}")
+            found += [name] * grows
+        if longer is not None and set(longer.sites) != set(self.graph.sites):
+            raise ModelError(f"The model makes a new site for each row; use a plate. {base.LAGS}")
+        return found

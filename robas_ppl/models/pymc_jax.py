@@ -1,0 +1,125 @@
+"""PyTensor graphs as JAX functions."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import pytensor
+import pytensor.tensor as pt
+from pymc.logprob.utils import CheckParameterValue
+from pytensor.compile.builders import OpFromGraph
+from pytensor.compile.mode import JAX
+from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.replace import clone_replace
+from pytensor.graph.rewriting.basic import in2out, node_rewriter
+from pytensor.graph.traversal import ancestors, graph_inputs
+from pytensor.link.utils import fgraph_to_python
+from pytensor.raise_op import CheckAndRaise
+from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.random.type import RandomType
+
+_update = jax.config.update
+try:
+    # Importing the dispatch module sets JAX's global 64-bit flag, which belongs to the user.
+    jax.config.update = lambda name, value: None  # type: ignore[method-assign, assignment]
+    from pytensor.link.jax.dispatch import jax_funcify, jax_typify
+finally:
+    jax.config.update = _update  # type: ignore[method-assign]
+
+
+def _categorical(key: Any, size: Any, p: Any) -> Any:
+    """PyTensor's own JAX sampler passes logit(p) for log(p), and so draws the wrong shares."""
+    return jax.random.categorical(key, jnp.log(p), shape=size)
+
+
+def _weibull(key: Any, size: Any, shape: Any) -> Any:
+    return jax.random.exponential(key, size) ** (1 / shape)
+
+
+def _truncated_normal(key: Any, size: Any, mu: Any, sigma: Any, lower: Any, upper: Any) -> Any:
+    """By the inverse CDF, mirrored into the left tail, where that is accurate."""
+    low, high = (
+        jnp.where(jnp.isinf(side), side, (jnp.where(jnp.isinf(side), 0, side) - mu) / sigma)
+        for side in (lower, upper)
+    )
+    sign = jnp.where(low > 0, -1.0, 1.0)
+    near, far = (jax.scipy.special.ndtr(jnp.clip(sign * side, -37, 37)) for side in (low, high))
+    share = jnp.clip(near + jax.random.uniform(key, size) * (far - near), 1e-300, 1 - 1e-16)
+    return jnp.clip(mu + sigma * sign * jax.scipy.special.ndtri(share), lower, upper)
+
+
+_SAMPLERS: dict[str, Callable[..., Any]] = {
+    "categorical": _categorical,
+    "weibull": _weibull,
+    "truncated_normal": _truncated_normal,
+}
+
+
+def _convert(op: Any, node: Any = None, **options: Any) -> Any:
+    if not (isinstance(op, RandomVariable) and op.name in _SAMPLERS):
+        return jax_funcify(op, node=node, **options)
+
+    def sample(rng: Any, size: Any, *parameters: Any) -> Any:
+        following, key = jax.random.split(rng["jax_state"])
+        batches = [p.shape[: p.ndim - k] for p, k in zip(parameters, op.ndims_params, strict=True)]
+        shape = jnp.broadcast_shapes(*batches) if size is None else tuple(map(int, size))
+        return {"jax_state": following}, _SAMPLERS[op.name](key, shape, *parameters)
+
+    return sample
+
+
+@node_rewriter([OpFromGraph])
+def _inline(fgraph: Any, node: Any) -> Any:
+    """Mixtures and other composite families hide their random nodes in an inner graph."""
+    return clone_replace(
+        node.op.inner_outputs, dict(zip(node.op.inner_inputs, node.inputs, strict=True))
+    )
+
+
+@node_rewriter([CheckAndRaise])
+def _soften_checks(fgraph: Any, node: Any) -> Any:
+    """JAX cannot raise: invalid parameters give a log density of minus infinity."""
+    value, *conditions = node.inputs
+    if isinstance(node.op, CheckParameterValue) and node.op.can_be_replaced_by_ninf:
+        softened = pt.switch(pt.all(conditions), value, -jnp.inf)
+        return [softened.astype(value.dtype)]
+    return [value]
+
+
+def generators(outputs: Sequence[Any]) -> list[Any]:
+    """The random generators that a graph reads."""
+    return [v for v in graph_inputs(outputs) if isinstance(v.type, RandomType)]
+
+
+def with_generator_inputs(outputs: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+    """The graph with its shared generators as inputs, and those inputs."""
+    fresh = {generator: generator.type() for generator in generators(outputs)}
+    return clone_replace(list(outputs), fresh), list(fresh.values())
+
+
+class Function:
+    """`function(inputs, key)` evaluates a graph in JAX.
+
+    `random` says whether it draws anything, and `discrete` whether it draws whole numbers.
+    """
+
+    def __init__(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+        outputs, self.generators = with_generator_inputs(outputs)
+        graph = FunctionGraph([*inputs, *self.generators], outputs, clone=True)
+        while any(isinstance(node.op, OpFromGraph) for node in graph.apply_nodes):
+            in2out(_inline).rewrite(graph)
+        nodes = [v.owner for v in ancestors(graph.outputs) if v.owner]
+        drawn = [node.outputs[1] for node in nodes if isinstance(node.op, RandomVariable)]
+        self.random = bool(self.generators)
+        self.discrete = any(not v.dtype.startswith("float") for v in drawn)
+        in2out(_soften_checks).rewrite(graph)
+        with warnings.catch_warnings(), pytensor.config.change_flags(cxx=""):
+            warnings.simplefilter("ignore")
+            JAX.optimizer.rewrite(graph)
+            self.fn = fgraph_to_python(graph, _convert, type_conversion_fn=jax_typify)
+
+    def __call__(self, inputs: Sequence[Any], key: Any = None) -> Any:
+        states = [{"jax_state": jax.random.fold_in(key, i)} for i in range(len(self.generators))]
+        return self.fn(*inputs, *states)

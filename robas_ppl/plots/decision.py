@@ -1,0 +1,117 @@
+"""One decision against the data, the predictive and the worst case."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from robas_ppl.data import Array, match_labels
+from robas_ppl.plots.common import make_axes, pick, plain
+from robas_ppl.result import read
+from robas_ppl.summaries import entries
+
+_MOST_PANELS, _BINS = 6, 36
+
+
+def plot_decision(
+    result: Any,
+    *,
+    columns: Sequence[Any] | None = None,
+    case: int = 0,
+    radius: int = -1,
+    ax: Any = None,
+) -> Any:
+    """Show the data, the flagged rows, the predictive, the worst case and the decision.
+
+    Each column of the outcome has a panel. An order is a line in its product's panel; any other
+    decision, and all the orders when there are many, get a bar chart as the last panel.
+
+    Parameters
+    ----------
+    result
+        From `decide` or `solve`, or read back from disk.
+    columns
+        The labels of the columns to show. By default, up to six with the largest decisions.
+    case, radius
+        Positions along those dimensions, where the result has them.
+    ax
+        Matplotlib axes to draw on, one per panel.
+
+    Returns
+    -------
+    The axes: one, or an array of them.
+    """
+    decision, worst, centre = (
+        pick(read(result, group), case=case, radius=radius)
+        for group in ("decision", "worst_case", "scenarios")
+    )
+    index = centre[centre["points"].dims[-1]].to_index()
+    labels, x = entries(decision)
+    per_column = len(x) == len(index)
+    if columns is not None:
+        shown = match_labels("The outcome", index, columns)
+    else:
+        most = _MOST_PANELS - (len(index) > _MOST_PANELS)
+        shown = np.sort(np.argsort(-np.abs(x), kind="stable")[:most]) if per_column else np.arange(len(index))[:most]
+    orders = per_column and bool(decision.attrs["in_outcome_units"])
+    bars = not orders or (columns is None and len(shown) < len(index))
+    axes = make_axes(ax, len(shown) + bars)
+    name, rows, flagged = _data(result)
+    for panel, column in zip(axes, shown, strict=False):
+        data = None if rows is None or "case" in decision.coords else rows[:, column]
+        _distributions(panel, column, centre, worst, data, flagged)
+        if orders:
+            panel.axvline(x[column], color="black", linewidth=2, label="decision")
+            panel.set_title(f"decision: {x[column]:.4g}", fontsize="medium")
+        named = labels[0] or name if len(index) == 1 else index[column]
+        panel.set_xlabel(plain(named if isinstance(named, str) else f"{name}[{named}]"))
+    axes[0].legend(frameon=False, fontsize="small")
+    if bars:
+        _bars(axes[-1], labels, x)
+    return axes[0] if len(axes) == 1 else np.array(axes)
+
+
+def _data(result: Any) -> tuple[str, Array | None, Array]:
+    observed = read(result, "observed_data", optional=True)
+    if observed is None:
+        return "outcome", None, np.empty(0, bool)
+    ((name, values),) = observed.data_vars.items()
+    flagged = read(result, "diagnostics")["outlier"].values.astype(bool)
+    return str(name), values.values.reshape(len(values), -1), flagged
+
+
+def _distributions(
+    panel: Any, column: int, centre: Any, worst: Any, data: Array | None, flagged: Array
+) -> None:
+    points, weights = worst["points"].values[:, column], worst["weight"].values
+    own = centre["points"].values[:, column]
+    # A worst case may send a speck of mass very far, which would squash everything else.
+    seen = np.concatenate([own, points[weights > 1e-3]])
+    low, high = seen.min(), seen.max()
+    if (own % 1 == 0).all():
+        width = np.ceil((high - low + 1) / _BINS)
+        edges = np.arange(low - 0.5, high + width, width)
+    else:
+        edges = np.histogram_bin_edges(seen, _BINS)
+    mass = np.histogram(own, edges, weights=centre["weight"].values)[0]
+    panel.stairs(mass, edges, fill=True, color="C0", alpha=0.45, label="predictive")
+    mass = np.histogram(np.clip(points, low, high), edges, weights=weights)[0]
+    panel.stairs(mass, edges, color="C1", linewidth=1.6, label="worst case")
+    top = panel.get_ylim()[1]
+    if data is not None:
+        for rows, style in (
+            (data[~flagged], {"marker": "|", "color": "0.25", "label": "data"}),
+            (data[flagged], {"marker": "x", "color": "C3", "label": "flagged as outlier"}),
+        ):
+            if len(rows):
+                panel.plot(rows, np.full(len(rows), -0.04 * top), linestyle="", markersize=8, **style)
+    panel.set_ylim(-0.09 * top, 1.15 * top)
+    panel.set_ylabel("probability")
+
+
+def _bars(panel: Any, labels: list[str], x: Array) -> None:
+    most = 15
+    shown = np.sort(np.argsort(-np.abs(x), kind="stable")[:most])[::-1]
+    panel.barh(np.arange(len(shown)), x[shown], color="0.3")
+    panel.set_yticks(np.arange(len(shown)), [plain(labels[i]) for i in shown], fontsize="small")
+    panel.set_xlabel("decision" if len(x) <= most else f"decision (largest {most} of {len(x)})")

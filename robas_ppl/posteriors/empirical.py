@@ -1,0 +1,20 @@
+"""No model."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from robas_ppl.models.model import Model
+from robas_ppl.posteriors.base import Posterior
+from robas_ppl.scenarios import Source
+
+
+@dataclass(frozen=True)
+class Empirical(Posterior):
+    """Use the observed outcomes as the scenarios. Parameters and covariates are ignored."""
+
+    def _source(self, conditional: bool) -> Source:
+        return Source("Empirical()", conditional=conditional)
+
+    def _fit(self, model: Model, rng: np.random.Generator, progress: bool) -> None:
+        return None

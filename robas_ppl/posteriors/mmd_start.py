@@ -1,0 +1,205 @@
+"""Find the local optima from which the bootstrap's draws start.
+
+The MMD is flat far from the data, and a prior's centre can be anywhere. So several starts first
+minimise the energy distance, which always points to the data, and then the MMD. Some are drawn
+to either end of the data on the way, so that each mode of a bimodal posterior has a start.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from robas_ppl.data import Array
+from robas_ppl.errors import ModelError
+from robas_ppl.kernels import spread
+from robas_ppl.models import base
+from robas_ppl.models.simulator import Simulator
+from robas_ppl.models.staging import random_keys
+from robas_ppl.posteriors import mmd_objective
+from robas_ppl.posteriors.mmd_metric import Metric
+from robas_ppl.posteriors.mmd_objective import Plan, Problem
+
+CAP = 1.5
+_CANDIDATES, _SKETCH, _DENSE_PARAMETERS = 4, 32, 700
+
+
+@dataclass(frozen=True)
+class Start:
+    """A local optimum with its metric, its step limits, and its finite-difference steps."""
+
+    theta: Array
+    metric: Metric
+    caps: Array
+    steps: Array
+    jacobian: Array
+
+
+class Search:
+    """A batch of starts, moved together by Gauss-Newton steps with a line search."""
+
+    def __init__(
+        self, simulator: Simulator, plan: Plan, problem: Problem, rng: np.random.Generator
+    ) -> None:
+        self.simulator, self.plan, self.problem, self.rng = simulator, plan, problem, rng
+        cells, points, columns = problem.targets.shape
+        size, rows = simulator.free.size, len(simulator.model)
+        self.count = 1 if size > 64 else 2 if cells > 200 or plan.estimator == base.DIFFERENCES else 6
+        self.calls = plan.simulations if plan.conditional else -(-plan.simulations // simulator.view.block.rows)
+        self.diagonal = plan.estimator != base.DIFFERENCES and (
+            size > _DENSE_PARAMETERS or size * cells * columns > 3e6
+        )
+        self.features = int(np.clip(-(-max(32, 3 * size // 2) // cells), 4, 1024))
+        self.uniform = np.full((cells, points), 1 / (cells * points))
+        # A bounded parameter that moves the model by less than this is as good as free.
+        self.ridge = simulator.bounded * 0.02 / (rows * columns**2)
+        self.thetas = np.tile(simulator.start, (self.count, 1))
+        self.caps, self.steps = np.full_like(self.thetas, CAP), np.full_like(self.thetas, 0.2)
+        self.strides, self.earlier = np.ones(self.count), np.zeros_like(self.thetas)
+
+    def _keys(self) -> Array:
+        return random_keys(self.rng, self.calls)
+
+    def _features(self) -> tuple[Array, Array | None]:
+        cells, _, columns = self.problem.targets.shape
+        frequencies = self.rng.normal(size=(columns, self.features))
+        if not self.diagonal:
+            return frequencies, None
+        signs = self.rng.choice([-1.0, 1.0], (_SKETCH, 2 * cells * self.features))
+        return frequencies, signs / np.sqrt(_SKETCH)
+
+    def _linearise(self, keys: Array, weights: Array, rough: Array, features: Any) -> list[Array]:
+        made = mmd_objective.linearise(
+            self.plan, self.problem, self.thetas, keys, weights, rough, self.steps, *features
+        )
+        return [np.asarray(part) for part in made]
+
+    def _losses(self, thetas: Array, keys: Array, weights: Array, rough: Array) -> Array:
+        made = mmd_objective.losses(self.plan, self.problem, thetas, keys, weights, rough)
+        return np.nan_to_num(np.asarray(made), nan=np.inf, neginf=np.inf, posinf=np.inf)
+
+    def _judge(self, thetas: Array, weights: Array, rough: bool, repeats: int = 1) -> Array:
+        """The objective at each of `thetas`, under the same weights and noise."""
+        batch = self.count * _CANDIDATES
+        padded = thetas[np.arange(-(-len(thetas) // batch) * batch) % len(thetas)]
+        batches = padded.reshape(-1, self.count, _CANDIDATES, thetas.shape[1])
+        settings = np.tile(weights, (self.count, 1, 1)), np.full(self.count, rough)
+        totals = [
+            [self._losses(some, keys, *settings) for some in batches]
+            for keys in (self._keys() for _ in range(repeats))
+        ]
+        return np.mean(totals, axis=0).ravel()[: len(thetas)]
+
+    def _advance(self, weights: Array, rough: Array) -> Array:
+        """One step for every start; returns which are still on their way."""
+        keys, bounded = self._keys(), self.simulator.bounded
+        values, gradients, jacobians, reaches = self._linearise(keys, weights, rough, self._features())
+        candidates = np.repeat(self.thetas[:, None], _CANDIDATES, axis=1)
+        sensitivity, clipped = np.zeros_like(self.thetas), np.zeros(self.thetas.shape, bool)
+        for i in np.flatnonzero(np.isfinite(gradients.sum(1) + jacobians.sum((1, 2)))):
+            metric = Metric(jacobians[i], self.ridge * (not rough[i]), self.diagonal)
+            gradient, cap, stride = gradients[i] / reaches[i], self.caps[i], self.strides[i]
+            newton, damped = metric.step(gradient), metric.step(gradient, 0.1)
+            sensitivity[i], clipped[i] = metric.sensitivity, np.abs(damped) > cap
+            within = newton / max(1.0, np.abs(newton / cap).max())
+            cautious = stride * np.clip(damped, -cap, cap)
+            candidates[i] += [np.clip(2 * damped, -cap, cap), within, cautious, 0.3 * cautious]
+        trials = self._losses(candidates, keys, weights, rough)
+        picks, each = trials.argmin(axis=1), np.arange(self.count)
+        gains = np.nan_to_num((values - trials[each, picks]) / reaches, nan=0.0, neginf=-1.0)
+        moves = np.where(gains[:, None] > 0, candidates[each, picks] - self.thetas, 0.0)
+        self.thetas = self.thetas + moves
+        self.strides *= np.where(gains > 0, np.where(picks == 3, 0.6, 2.0), 0.25)
+        self.strides = np.clip(self.strides, 1e-8, 1.0)
+        self._adapt(sensitivity * reaches[:, None] ** 2, sensitivity, clipped, rough)
+        return (gains > 0.02) | (clipped & (np.abs(moves) > 0.5 * CAP) & (rough[:, None] | ~bounded)).any(1)
+
+    def _adapt(self, absolute: Array, sensitivity: Array, clipped: Array, rough: Array) -> None:
+        bounded, start = self.simulator.bounded, self.simulator.start
+        # A parameter whose effect stays the same as it moves is linear, and needs no limit.
+        steady = (absolute < 2.5 * self.earlier) & (self.earlier < 2.5 * absolute)
+        self.caps *= np.where(clipped & steady & ~bounded, 6.0, 1.0)
+        self.earlier = absolute
+        # One that has drifted to where it has no effect, such as a scale near zero, comes back.
+        lost = ~rough[:, None] & (sensitivity > 0) & (sensitivity < 0.1 * self.ridge)
+        self.thetas -= lost * (np.abs(self.thetas - start) > CAP) * np.sign(self.thetas - start) * CAP
+        # A difference must move the model enough to show through the noise of a black box.
+        wanted = 0.1 / np.sqrt(np.maximum(sensitivity, 1e-300))
+        self.steps = np.clip(wanted, self.steps / 4, 4 * self.steps)
+        self.steps = np.minimum(self.steps, np.where(self.caps > CAP, self.caps, 0.3 + 0.7 * ~bounded))
+
+    def _descend(self, weights: Array, rough: Array, least: int, most: int) -> None:
+        """Step until at least half of the starts have been at rest twice running."""
+        rested = np.zeros(self.count)
+        for done in range(1, most + 1):
+            with np.errstate(all="ignore"):
+                rested = np.where(self._advance(weights, rough), 0, rested + 1)
+            if done >= least and (rested >= 2).mean() >= 0.5:
+                return
+
+    def _keep(self, chosen: Any) -> None:
+        self.thetas, self.caps, self.steps = (v[chosen] for v in (self.thetas, self.caps, self.steps))
+        self.strides, self.earlier = np.ones(self.count), self.earlier[chosen]
+
+    def approach(self) -> None:
+        """Bring the starts to the data. The first is then the best."""
+        start, each = self.simulator.start, np.arange(self.count)
+        noise = self.rng.uniform(-1, 1, (12, len(start))) * np.geomspace(1e-3, 2, 12)[:, None]
+        options = noise + start * (np.arange(12) % 3 != 1)[:, None]
+        options = np.vstack([self.simulator.generic, options])
+        scores = self._judge(options, self.uniform, True)
+        if not np.isfinite(scores).any():
+            raise ModelError(
+                "The model simulates NaN or infinite values at every starting point tried. Make it "
+                "finite for all the parameters that the priors allow."
+            )
+        self.thetas = options[np.argsort(scores)[each % np.isfinite(scores).sum()]]
+        # Half of the starts ignore distant rows, on which a flexible model would spend itself.
+        trimmed = self.uniform * self._typical()
+        weights = np.array([self.uniform if i % 2 else trimmed / trimmed.sum() for i in each])
+        self._descend(weights, np.ones(self.count, bool), 4, 40)
+        best = [self._judge(self.thetas, w, True, 2).argmin() for w in weights[:2]]
+        self._keep(np.array(best)[each % len(best)])
+
+    def _typical(self) -> Array:
+        points = self.problem.targets[0]
+        if self.plan.conditional:
+            return np.ones(1)
+        distances = ((points - np.median(points, axis=0)) / spread(points)) ** 2
+        return distances.mean(axis=1) < max(36.0, np.quantile(distances.mean(axis=1), 0.7))
+
+    def settle(self) -> list[Start]:
+        """Minimise the MMD itself. Returns the local optima, best first."""
+        each, weights = np.arange(self.count), np.tile(self.uniform, (self.count, 1, 1))
+        fine = np.zeros(self.count, bool)
+        with np.errstate(all="ignore"):
+            shake = np.minimum(0.25 / np.sqrt(self.earlier), self.caps) * (self.earlier > 0)
+        local = (each >= 4) & (not self.plan.conditional)
+        shaken = (each >= min(2, max(self.count - 1, 1))) & ~local
+        self.thetas += shaken[:, None] * shake * self.rng.normal(size=shake.shape)
+        if local.any():
+            self._descend(np.concatenate([weights[:4], self._ends()]), local, 4, 4)
+        self._descend(weights, fine, 4 if self.count > 2 else 8, 25)
+        order = np.argsort(self._judge(self.thetas, self.uniform, False, 4))
+        self._keep(order)
+        features = self._features()
+        jacobians = sum(self._linearise(self._keys(), weights, fine, features)[2] for _ in range(6)) / 6
+        starts = []
+        for i in np.flatnonzero(np.isfinite(jacobians).all(axis=(1, 2))):
+            metric = Metric(jacobians[i], self.ridge, self.diagonal)
+            theta = np.where(metric.used, self.thetas[i], self.simulator.start)
+            starts.append(Start(theta, metric, np.where(self.caps[i] > CAP, np.inf, 1.0), self.steps[i], jacobians[i]))
+        if not np.isfinite(jacobians[0]).all():
+            raise ModelError(
+                "The model simulates NaN or infinite values near its best fit. Make it finite for "
+                "all the parameters that the priors allow."
+            )
+        return starts
+
+    def _ends(self) -> Array:
+        """Weights on the rows at either end of the data's main direction."""
+        points = self.problem.targets[0] / self.problem.scale[0]
+        clipped = np.tanh((points - np.median(points, axis=0)) / 4)
+        ranks = (clipped @ np.linalg.svd(clipped, full_matrices=False)[2][0]).argsort().argsort()
+        few = max(1, len(points) // 3)
+        return np.array([ranks < few, ranks >= len(points) - few])[:, None] / few

@@ -1,0 +1,239 @@
+"""The NPL-MMD posterior: sections 2.2 and 2.3 of the RoBAS paper."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import numpy as np
+from tqdm import tqdm
+
+from robas_ppl import checks, kernels
+from robas_ppl.data import Array
+from robas_ppl.errors import ModelError, SettingError
+from robas_ppl.kernels import Kernel
+from robas_ppl.models import base, domain
+from robas_ppl.models.model import Model
+from robas_ppl.models.simulator import Simulator
+from robas_ppl.posteriors import mmd_bootstrap
+from robas_ppl.posteriors.base import Draws, Posterior
+from robas_ppl.posteriors.dirichlet import Process, pseudo_rows
+from robas_ppl.posteriors.mmd_bootstrap import ControlVariate, Fitted, Gradients
+from robas_ppl.posteriors.mmd_metric import Metric
+from robas_ppl.posteriors.mmd_objective import Plan, Problem
+from robas_ppl.posteriors.mmd_start import Search, Start
+from robas_ppl.scenarios import Source
+
+_MOST_PARAMETERS, _MOST_WEIGHTS = 10_000, 50_000_000
+
+
+@dataclass(frozen=True)
+class NPLMMD(Posterior):
+    """The robust posterior bootstrap: each draw fits the model to reweighted data by MMD.
+
+    It needs only a simulator. The model's priors give the parameters' domains and a starting
+    point, and nothing else.
+
+    Parameters
+    ----------
+    draws
+        The number of independent draws.
+    alpha
+        The weight of a Dirichlet-process prior on the data's distribution, in rows.
+    base_measure
+        That prior's centre: an array of rows, a SciPy, NumPyro or PyMC distribution, or a
+        function `(rng, size) -> rows`.
+    kernel
+        `"gaussian"`, `"laplace"` or `"inverse_multiquadric"`.
+    lengthscale
+        A number, or one per column. None applies the median heuristic to the data or, with
+        covariates, to the residuals.
+    """
+
+    draws: int = 200
+    alpha: float = 0
+    base_measure: Any = None
+    kernel: str = "gaussian"
+    lengthscale: Any = None
+
+    def __post_init__(self) -> None:
+        checks.count("draws", self.draws, 2, 20_000)
+        checks.number("alpha", self.alpha)
+        kernels.check_settings(self.kernel, self.lengthscale)
+        if (self.alpha > 0) != (self.base_measure is not None):
+            raise SettingError("alpha > 0 and base_measure go together: give both, or neither.")
+
+    def _source(self, conditional: bool) -> Source:
+        if conditional and self.alpha:
+            raise SettingError("alpha > 0 cannot be used with covariates. Add prior rows to the data.")
+        return replace(super()._source(conditional), kernel=self.kernel)
+
+    def _fit(self, model: Model, rng: np.random.Generator, progress: bool) -> Draws:
+        if model.covariates and self.draws * len(model) > _MOST_WEIGHTS:
+            raise SettingError(f"With covariates, draws times rows is limited to {_MOST_WEIGHTS:,}. Lower draws.")
+        simulator = Simulator(model)
+        _require_fittable(simulator)
+        domain.require_inside(simulator)
+        with tqdm(desc="NPL-MMD", total=30, unit="step", leave=False, delay=0.5, disable=not progress) as bar:
+
+            def tick(total: int) -> None:
+                bar.total = total
+                bar.update()
+
+            return Bootstrap(self, simulator, rng).run(tick)
+
+
+def _require_fittable(simulator: Simulator) -> None:
+    discrete = [name for name, site in simulator.sites.items() if site.start is None]
+    if discrete:
+        raise ModelError(
+            f"NPLMMD fits continuous parameters, but {discrete} are discrete and shared by all "
+            "rows. Make them continuous, or use a mixture."
+        )
+    if terms := simulator.model.graph.likelihood_terms:
+        raise ModelError(
+            f"NPLMMD only simulates, so it would ignore the factors or potentials {terms}. Remove "
+            "them, or use posterior=NUTS()."
+        )
+    if not 0 < simulator.free.size <= _MOST_PARAMETERS:
+        raise ModelError(
+            f"NPLMMD takes from 1 to {_MOST_PARAMETERS:,} parameters, but the model has "
+            f"{simulator.free.size:,}. With many columns, give the covariance a factor structure."
+        )
+
+
+class Bootstrap:
+    """One fit: the kernel, the starts, the weights, and then the draws."""
+
+    def __init__(self, settings: NPLMMD, simulator: Simulator, rng: np.random.Generator) -> None:
+        self.settings, self.simulator, self.rng = settings, simulator, rng
+        model, block = simulator.model, simulator.view.block
+        self.estimator, self.draw = simulator.gradient
+        self.kernel = Kernel.fitted(settings.kernel, settings.lengthscale, model.y, model.columns)
+        if model.graph.whole and settings.lengthscale is None:
+            self.kernel = Kernel(settings.kernel, np.maximum(self.kernel.lengthscale, 0.5))
+        # Drawing counts is slow, so with covariates one simulation serves all the draws.
+        self.reweight = (
+            simulator.conditional
+            and self.estimator == base.SCORE
+            and not block.latents
+            and block.density is not None
+        )
+
+    def _plan(self, alone: int, per_row: int, reweight: bool = False) -> Plan:
+        """With this many simulations without covariates, and for each row with them."""
+        conditional, rows = self.simulator.conditional, len(self.simulator.model)
+        count = max(per_row, min(32, 512 // rows)) if conditional else alone
+        if self.estimator == base.DIFFERENCES:
+            count *= 4 if conditional else 2
+        return Plan(self.kernel.name, self.estimator, conditional, count, reweight)
+
+    def _problem(self, targets: Array, scale: Array) -> Problem:
+        density = self.simulator.full.density if self.reweight else None
+        return Problem(self.simulator.constrain, self.draw, density, targets, scale)
+
+    def run(self, tick: Callable[[int], None]) -> Draws:
+        fit = self._fit_conditional if self.simulator.conditional else self._fit_alike
+        return self._draws(*fit(tick))
+
+    def _gradients(self, plan: Plan, problem: Problem, weights: Array, best: Start) -> Gradients:
+        block = self.simulator.view.block
+        devices = jax.local_devices()[: 1 if block.graph.on_host else None]
+        return Gradients(plan, problem, weights, best, block.rows, devices, self.rng)
+
+    def _fit_alike(self, tick: Callable[[int], None]) -> tuple[Fitted, Array, Start]:
+        settings, y, size = self.settings, self.simulator.model.y, self.simulator.free.size
+        pool = pseudo_rows(settings.base_measure, y.shape[1], self.rng) if settings.alpha else y[:0]
+        process, scale = Process(y, settings.alpha, pool), self.kernel.lengthscale[None, None]
+        rows = process.typical_rows(128 if y.shape[1] < 3 else 512)
+        plan = self._plan(64 if size <= 2 else 128, 0)
+        search = Search(self.simulator, plan, self._problem(rows[None], scale), self.rng)
+        search.approach()
+        starts = search.settle()
+        targets = process.targets(self.kernel, settings.draws, self.rng)
+        plan = self._plan(32 if size <= 2 and self.estimator != base.SCORE else 64, 0)
+        problem = self._problem(targets.points[None], scale)
+        gradients = self._gradients(plan, problem, targets.weights[:, None], starts[0])
+        control = None
+        if len(y) > plan.simulations:
+            control = ControlVariate(gradients, targets.mean[None], len(y))
+        picks = self._nearest_starts(starts, targets.points, targets.weights)
+        return mmd_bootstrap.run(gradients, control, starts, picks, tick), targets.norms, starts[0]
+
+    def _nearest_starts(self, starts: list[Start], points: Array, weights: Array) -> Array:
+        """For each draw, the distinct local optimum with the least objective under its weights."""
+        values = self.simulator.values(np.array([start.theta for start in starts]))
+        samples = self.simulator.view.simulate(values, 192, self.rng, common=True)[0]
+        kept: dict[int, float] = {}
+        for i, sample in enumerate(samples):
+            within = self.kernel(sample, sample).mean()
+            gaps = [within + kept[j] - 2 * self.kernel(sample, samples[j]).mean() for j in kept]
+            if min(gaps, default=1.0) > 0.1 * within:
+                kept[i] = within
+        losses = [kept[i] - 2 * weights @ self.kernel.density(points, samples[i]) for i in kept]
+        return np.array(list(kept))[np.argmin(losses, axis=0)] if kept else np.zeros(len(weights), int)
+
+    def _fit_conditional(self, tick: Callable[[int], None]) -> tuple[Fitted, Array, Start]:
+        targets = self.simulator.model.y[:, None]
+        scale = np.broadcast_to(self.kernel.lengthscale, targets.shape).copy()
+        search = Search(self.simulator, self._plan(0, 4), self._problem(targets, scale), self.rng)
+        search.approach()
+        if self.settings.lengthscale is None:
+            search.problem = self._problem(targets, self._row_lengthscales(search.thetas[:1]))
+        best = search.settle()[0]
+        weights = self.rng.standard_exponential((self.settings.draws, len(targets), 1))
+        weights /= weights.sum(axis=1, keepdims=True)
+        gradients = self._gradients(self._plan(0, 4, self.reweight), search.problem, weights, best)
+        fitted = mmd_bootstrap.run(gradients, None, [best], np.zeros(len(weights), int), tick)
+        return fitted, np.ones(1), best
+
+    def _row_lengthscales(self, theta: Array) -> Array:
+        """The median heuristic on the residuals of a first fit, scaled by each row's own spread."""
+        model = self.simulator.model
+        samples = self.simulator.view.simulate(self.simulator.values(theta), 64, self.rng)[:, 0]
+        centres, spreads = kernels.row_scales(samples)
+        scale = spreads * kernels.median_heuristic((model.y - centres) / spreads)
+        # A fit that passes through most rows leaves no residuals to measure.
+        scale = np.maximum(scale, 0.5 if model.graph.whole else 0.1 * spreads)
+        return scale[:, None]
+
+    def _draws(self, fitted: Fitted, norms: Array, best: Start) -> Draws:
+        simulator, count = self.simulator, self.settings.draws
+        values = simulator.values(fitted.thetas)
+        usable = np.isfinite(values).all(axis=1)
+        if usable.mean() < 0.5:
+            raise ModelError(
+                f"{(~usable).sum()} of {count} draws failed, because the model simulated NaN or "
+                "infinite values. Make it finite for all the parameters that the priors allow."
+            )
+        notes: tuple[str, ...] = ()
+        if not usable.all():
+            notes += (f"{(~usable).sum()} of {count} draws failed with NaN simulations, and are left out.",)
+        converged = fitted.converged & usable
+        if converged.mean() < 0.8:
+            notes += (
+                f"{(~converged).sum()} of {count} draws had not converged. The data may say little "
+                "about some parameter: simplify the model, or add rows.",
+            )
+        metric = Metric(best.jacobian, 0 * best.theta, best.metric.vectors is None)
+        null = metric.null_directions()
+        unidentified, free_play = simulator.free.labels((null**2).sum(axis=0) > 1e-6), None
+        if unidentified:
+            notes += (
+                f"The data do not identify {', '.join(unidentified[:12])}. NPL-MMD ignores priors, so "
+                "these values mean nothing; predictions that do not depend on them are unaffected.",
+            )
+            nudge = 1e-4 * self.rng.uniform(0.5, 1, len(null)) @ null / metric.root
+            free_play = simulator.values(best.theta + np.array([0 * nudge, nudge]))
+        # The draws are independent. As several chains, ArviZ's diagnostics accept them.
+        chains = next((k for k in (4, 2, 3, 5) if count % k == 0 and count >= 4 * k), 1)
+        samples = simulator.layout.split(values) | simulator.deterministics(values)
+        stats = {"mmd": np.sqrt(np.maximum(fitted.losses + norms, 0)), "converged": converged}
+        samples, stats = (
+            {name: v.reshape(chains, -1, *v.shape[1:]) for name, v in group.items()}
+            for group in (samples, stats)
+        )
+        attributes = {"gradient_estimator": self.estimator, "unidentified": ", ".join(unidentified)}
+        return Draws(
+            simulator, values[usable], samples, stats, notes, attributes, self.kernel, free_play, self.settings.alpha
+        )

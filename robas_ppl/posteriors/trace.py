@@ -1,0 +1,125 @@
+"""A finished MCMC run, reused."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from robas_ppl.data import Array, Axis, match_labels
+from robas_ppl.errors import DataError, SettingError
+from robas_ppl.models import domain
+from robas_ppl.models.model import Model
+from robas_ppl.models.numpyro import read_mcmc
+from robas_ppl.models.simulator import Simulator
+from robas_ppl.posteriors.base import Draws, Posterior
+from robas_ppl.posteriors.nuts import from_samples
+from robas_ppl.scenarios import Source
+
+
+@dataclass(frozen=True, eq=False)
+class Trace(Posterior):
+    """Use draws that you already have. Nothing is sampled.
+
+    Parameters
+    ----------
+    trace
+        A NumPyro `MCMC` object, an `InferenceData`, a `DataTree`, or a dict of samples, each of
+        shape `(draw, ...)` or `(chain, draw, ...)`.
+    """
+
+    trace: Any = field(repr=False)
+
+    def __post_init__(self) -> None:
+        if hasattr(self.trace, "get_samples"):
+            if self.trace.last_state is None:
+                raise SettingError("The MCMC object has not been run. Call its run() first.")
+        elif not isinstance(self.trace, Mapping):
+            raise SettingError(
+                "trace must be a NumPyro MCMC object, an InferenceData, a DataTree or a dict of "
+                f"samples, not {type(self.trace).__name__}. Open a file with arviz.from_netcdf."
+            )
+        elif hasattr(self.trace, "groups") and "posterior" not in self.trace:
+            raise SettingError("The trace has no posterior group. Pass the result of sampling.")
+
+    def _source(self, conditional: bool) -> Source:
+        return Source("Trace(...)", has_draws=True, can_refit=False, conditional=conditional)
+
+    def _group(self, name: str) -> dict[str, Any]:
+        if not hasattr(self.trace, "groups") or name not in self.trace:
+            return {}
+        return dict(self.trace[name].data_vars)
+
+    def _saw(self, model: Model) -> bool | None:
+        """Whether the run was on exactly this outcome; None if the trace does not say."""
+        seen = self._group("observed_data").get(model.graph.outcome)
+        if seen is None:
+            return None
+        ours, theirs = np.sort(model.y, axis=None), np.sort(seen.values, axis=None)
+        return ours.shape == theirs.shape and bool(np.allclose(ours, theirs, atol=0))
+
+    def _read(self, simulator: Simulator) -> tuple[dict[str, Array], dict[str, Array]]:
+        if hasattr(self.trace, "get_samples"):
+            return read_mcmc(self.trace)
+        variables = self._group("posterior") or dict(self.trace)
+        samples = {}
+        for name, value in variables.items():
+            if name in simulator.sites:
+                samples[name] = _by_chain(name, value, simulator.sites[name].axes)
+            elif getattr(value, "dims", ())[:2] == ("chain", "draw"):
+                samples[name] = value.values
+        samples |= {name: np.empty(0) for name in variables if name not in samples}
+        return samples, {name: v.values for name, v in self._group("sample_stats").items()}
+
+    def _fit(self, model: Model, rng: np.random.Generator, progress: bool) -> Draws:
+        simulator = Simulator(model)
+        domain.require_inside(simulator)
+        samples, stats = self._read(simulator)
+        _require_fit(simulator, samples)
+        notes: tuple[str, ...] = ()
+        strangers = [n for n in samples if n not in model.graph.names and not n.endswith("__")]
+        if strangers:
+            notes += (
+                f"The trace has variables that the model does not: {strangers}. They are ignored. "
+                "Check that it is a trace of this model.",
+            )
+        if self._saw(model) is False:
+            notes += ("The trace was sampled on other data than those passed to fit().",)
+        kept = {n: v for n, v in samples.items() if n in model.graph.names and v.size}
+        return from_samples(simulator, kept, stats, notes)
+
+
+def _by_chain(name: str, value: Any, axes: tuple[Axis, ...]) -> Array:
+    """Samples as `(chain, draw, ...)`, with labelled dimensions in the model's order."""
+    if hasattr(value, "dims"):
+        lead = [dim for dim in ("chain", "draw", "sample") if dim in value.dims]
+        value = value.transpose(*lead, ...)
+        for axis in axes:
+            have = value.indexes.get(axis.name)
+            if axis.labels is not None and have is not None and have.isin(axis.labels).any():
+                value = value.isel({axis.name: match_labels(f"The trace's {name}", have, axis.labels)})
+    value = np.asarray(value)
+    return value[None] if value.ndim == len(axes) + 1 else value
+
+
+def _require_fit(simulator: Simulator, samples: dict[str, Array]) -> None:
+    sites = {n: s for n, s in simulator.sites.items() if n in samples or s.fixed is None}
+    missing = [name for name in sites if name not in samples]
+    if missing:
+        raise DataError(
+            f"The trace does not fit the model: it lacks {missing}, and holds {list(samples)}. "
+            "Pass a trace of this model, or use posterior=NUTS()."
+        )
+    leads = {samples[name].shape[:2] for name in sites}
+    wrong = [n for n, s in sites.items() if samples[n].ndim < 2 or samples[n].shape[2:] != s.shape]
+    if wrong or len(leads) > 1 or any(0 in lead for lead in leads):
+        found = {name: samples[name].shape for name in wrong or sites}
+        wanted = {name: ("chain", "draw", *sites[name].shape) for name in found}
+        raise DataError(f"The trace does not fit the model: it has shapes {found}, not {wanted}.")
+    reached = simulator.layout.split(domain.wide_values(simulator))
+    negative = [n for n in sites if (reached[n] >= 0).all() and (samples[n] < 0).any()]
+    if negative:
+        raise DataError(
+            f"The trace does not fit the model: it has negative draws of {negative}, which the "
+            "model keeps positive. Pass constrained values."
+        )

@@ -1,0 +1,1 @@
+"""Rules that choose the radius of an ambiguity set."""

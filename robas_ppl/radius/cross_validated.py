@@ -1,0 +1,45 @@
+"""The radius with the least held-out cost."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from robas_ppl.errors import SettingError
+from robas_ppl.radius.base import Choice, Evidence, Rule
+from robas_ppl.scenarios import Source
+from robas_ppl.splits import check_splits
+
+
+@dataclass(frozen=True)
+class CrossValidated(Rule):
+    """Refit on each training split, and keep the radius that costs least on the held-out rows.
+
+    It aims at a low cost, so its worst case need not bound the true cost.
+
+    Parameters
+    ----------
+    splits
+        A number of folds, a scikit-learn style splitter, or a list of `(train, test)` row indices.
+    """
+
+    splits: Any = 5
+
+    def __post_init__(self) -> None:
+        check_splits(self.splits)
+
+    def _check(self, source: Source, kernel: str | None) -> None:
+        if not source.can_refit:
+            raise SettingError(
+                "A reused Trace has already seen the held-out rows, so cross-validating it would "
+                "leak data. Use posterior=NUTS(), which refits on each split, or radius=Credible()."
+            )
+
+    def _choose(self, evidence: Evidence) -> list[Choice]:
+        first = evidence.programs[0]
+        offsets = first.guess * 3.0 ** np.arange(-4, 5)
+        offsets = np.unique(np.clip(offsets, first.smallest, first.largest))
+        costs = evidence.held_out(self.splits, offsets)
+        # Among radii that do equally well, up to the solvers' accuracy, take the smallest.
+        offset = offsets[np.argmax(costs <= costs.min() + 1e-6 * abs(costs.min()))]
+        return [Choice(p.floor + offset, p.solve(p.floor + offset)) for p in evidence.programs]

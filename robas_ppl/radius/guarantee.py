@@ -1,0 +1,72 @@
+"""The radius of Theorem 3.6 and Corollary 3.9 of the RoBAS paper."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from robas_ppl import checks
+from robas_ppl.errors import SettingError
+from robas_ppl.radius.base import Choice, Evidence, Rule
+from robas_ppl.scenarios import Source
+
+
+@dataclass(frozen=True)
+class Guarantee(Rule):
+    """A radius whose MMD ball holds the true distribution with probability `1 - delta`.
+
+    It needs `NPLMMD` with `MMD`, and is far more cautious than `Credible`.
+
+    Parameters
+    ----------
+    delta
+        The probability of failure.
+    contamination
+        The share of rows that are not from the model. If given, the ball holds the clean
+        distribution. If None, the model's misfit is estimated from the data.
+    """
+
+    delta: float = 0.05
+    contamination: float | None = None
+
+    _uses_posterior_kernel = True
+
+    def __post_init__(self) -> None:
+        checks.number("delta", self.delta, 0, 1, strict=True)
+        if self.contamination is not None:
+            checks.number("contamination", self.contamination, 0, 1)
+
+    def _check(self, source: Source, kernel: str | None) -> None:
+        if kernel is None or kernel != source.kernel or source.conditional:
+            raise SettingError(
+                "Guarantee holds only for posterior=NPLMMD() with ambiguity=MMD(), the same kernel "
+                "in both, and no covariates. Otherwise use Credible() or CrossValidated()."
+            )
+
+    def _choose(self, evidence: Evidence) -> list[Choice]:
+        (program,), rows = evidence.programs, evidence.sample().rows
+        constant = theorem_constant(len(rows), evidence.prior_rows, self.delta)
+        if self.contamination is None:
+            scenarios = program.scenarios
+            assert scenarios.kernel is not None
+            misfit = scenarios.kernel.distance(rows, scenarios.points, scenarios.weights)
+            radius = misfit + constant
+        else:
+            radius = 4 * self.contamination + 2 * constant
+        notes = (
+            f"The guarantee is vacuous: with {len(rows)} rows it needs radius {radius:.3g}, and no "
+            "MMD exceeds 1.41, so the decision guards against every distribution on the support. "
+            "Use more rows, or radius=Credible().",
+        )
+        return [Choice(radius, program.solve(radius), notes if radius >= np.sqrt(2) else ())]
+
+
+def theorem_constant(rows: int, alpha: float, delta: float) -> float:
+    """Twice the bound of Lemma A.4, for a kernel bounded by one."""
+    pairs, prior = (alpha + rows) * (alpha + rows + 1), alpha * (alpha + 1)
+    return 2 * (
+        math.sqrt(1 / rows)
+        + math.sqrt((2 * (rows - 1) + prior) / pairs)
+        + math.sqrt(prior / pairs)
+        + math.sqrt(-2 * rows * math.log(delta)) / (alpha + rows)
+    )

@@ -1,0 +1,80 @@
+"""Cutting planes over distributions: the certificate for any set, and its integer optimum.
+
+Every distribution in the set bounds the worst case from below, for every decision. Minimising
+the largest of those bounds gives a lower bound on the optimum and the next decision to try.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from robas_ppl.costs.base import Loss
+from robas_ppl.data import Array
+from robas_ppl.solvers import conic, dense
+from robas_ppl.solvers.adversaries import FixedWeights
+from robas_ppl.solvers.solution import Solution, WorstCase
+
+_MOST_CUTS = 60
+
+
+def best_reply(
+    loss: Loss, points: Array, weights: Array, near: Array | None = None
+) -> tuple[Array, float]:
+    """The continuous decision of least expected cost under one distribution, and that cost."""
+    kept = weights > 1e-14
+    points, weights = points[kept], weights[kept]
+    saddle = dense.minimise(loss, points, FixedWeights(weights), 1e-9)
+    if saddle is not None:
+        return saddle.x, float(weights @ loss.values(saddle.x, points)) - saddle.regret
+    problem = conic.Problem(loss, points, near)
+    x, value = problem.minimise(weights @ problem.cost(points), [])
+    if near is None and loss.pieces is None:
+        return best_reply(loss, points, weights, x)
+    return x, value
+
+
+def refine(
+    loss: Loss,
+    worst_case: Callable[[Array], WorstCase],
+    first: Solution,
+    allowance: float,
+    *,
+    integer: bool = False,
+) -> Solution:
+    """Add cuts until the gap is within `allowance`. With `integer`, `first` is only a cut."""
+    best = None if integer else first
+    cuts, tried, bound = [first.worst], [] if integer else [first.x], first.bound
+    for _ in range(_MOST_CUTS):
+        if best is not None and best.worst.value - bound <= allowance:
+            break
+        x, value = _master(loss, cuts, first.x, integer)
+        bound = max(bound, value)
+        if any(np.array_equal(x, earlier) for earlier in tried):
+            break
+        if best is None or best.worst.value - bound > allowance:
+            tried.append(x)
+            cuts.append(worst_case(x))
+            if best is None or cuts[-1].value < best.worst.value:
+                best = Solution(x, cuts[-1], bound)
+    return replace(best or first, bound=bound)
+
+
+def _master(loss: Loss, cuts: list[WorstCase], near: Array, integer: bool) -> tuple[Array, float]:
+    if len(cuts) == 1 and not integer:
+        x, value = best_reply(loss, cuts[0].points, cuts[0].weights, near)
+        return x, value - cuts[0].penalty
+    import cvxpy as cp
+
+    # Cuts mostly reweight the same points, which then need one epigraph variable each.
+    kept = [cut.weights > 1e-13 for cut in cuts]
+    stacked = np.vstack([cut.points[keep] for cut, keep in zip(cuts, kept, strict=True)])
+    points, position = np.unique(stacked, axis=0, return_inverse=True)
+    weights: Any = np.zeros((len(cuts), len(points)))
+    owner = np.repeat(np.arange(len(cuts)), [keep.sum() for keep in kept])
+    mass = np.concatenate([cut.weights[keep] for cut, keep in zip(cuts, kept, strict=True)])
+    np.add.at(weights, (owner, position.ravel()), mass)
+    problem = conic.Problem(loss, points, near, integer=integer)
+    penalties = np.array([cut.penalty for cut in cuts]) / problem.unit
+    return problem.minimise(cp.max(weights @ problem.cost(points) - penalties), [])

@@ -1,0 +1,53 @@
+"""What a solver returns."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from robas_ppl.data import Array
+
+
+@dataclass(frozen=True)
+class WorstCase:
+    """The worst distribution in the set for one decision.
+
+    Attributes
+    ----------
+    value
+        The worst-case cost. Unless the program is approximate, an upper bound on it.
+    attained
+        What `points` and `weights` reach: their expected cost less `penalty`.
+    multiplier
+        The derivative of `value` in the radius.
+    details
+        Figures for the result's `diagnostics` group.
+    """
+
+    points: Array
+    weights: Array
+    value: float
+    attained: float
+    multiplier: float = 0.0
+    penalty: float = 0.0
+    details: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Solution:
+    """A decision, its worst case, and a lower bound on the worst case of every decision."""
+
+    x: Array
+    worst: WorstCase
+    bound: float
+    converged: bool = True
+    notes: tuple[str, ...] = ()
+
+    @property
+    def gap(self) -> float:
+        return max(self.worst.value - self.bound, 0.0)
+
+
+def cost_unit(costs: Array) -> float:
+    """A positive scale of the variation in `costs`."""
+    return float(np.abs(costs - np.median(costs)).mean() or np.abs(costs).max() or 1.0)
