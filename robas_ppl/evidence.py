@@ -141,9 +141,6 @@ class Question(Evidence):
     def sample_programs(self) -> Sequence[Program]:
         return self.programs_at(self._judged[0])
 
-    def draws(self, case: int) -> Array | None:
-        return None if self.forecast is None else self.forecast.by_draw[case]
-
     def held_out(self, splits: Any, offsets: Array) -> Array:
         model, settings, costs = self.belief.model, self.belief.settings, []
         for train, test in make_splits(splits, len(model), settings.seed):

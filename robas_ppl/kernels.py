@@ -12,7 +12,7 @@ from robas_ppl.errors import SettingError
 
 KERNELS = ("gaussian", "laplace", "inverse_multiquadric")
 _MEDIAN_ROWS = 1000
-_BLOCK = 2**17
+_BLOCK, _PAIRED = 2**17, 16
 
 
 def profile(name: str, squared: Any, xp: Any = np) -> Any:
@@ -109,6 +109,23 @@ class Kernel:
         """The MMD from data rows, thinned if there are many, to a weighted sample."""
         rows = thin(rows, 2 * _MEDIAN_ROWS)
         return self.norm(np.vstack([rows, points]), np.r_[np.full(len(rows), -1 / len(rows)), weights])
+
+    def embedding_variance(self, draws: Array) -> float:
+        """`v` of equation 42, from outcomes `(draws, m, D)` that share their noise.
+
+        It is half the mean MMD² between two draws. Pairs of one noise value are left out, which
+        makes that unbiased.
+        """
+        count, m, _ = draws.shape
+        rows = (_PAIRED * np.arange(count)[:, None] + np.arange(_PAIRED)) % m
+        first = np.take_along_axis(draws, rows[..., None], 1) / self.lengthscale
+        second = np.take_along_axis(np.roll(draws, count // 2, 0), rows[..., None], 1) / self.lengthscale
+
+        def mean(a: Array, b: Array) -> float:
+            values = profile(self.name, ((a[:, :, None] - b[:, None]) ** 2).sum(axis=-1))
+            return float(values[:, ~np.eye(_PAIRED, dtype=bool)].mean())
+
+        return max((mean(first, first) + mean(second, second)) / 2 - mean(first, second), 0.0)
 
     def expansion(self, a: Array, b: Array, weights: Array) -> tuple[Array, Array]:
         """`K(a, b) @ weights` and its gradient in each row of `a`."""

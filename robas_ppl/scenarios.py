@@ -43,6 +43,8 @@ class Scenarios:
         Further rows that a default support must contain.
     kernel
         The kernel that the posterior was fitted with, if any.
+    by_draw
+        Returns outcomes `(draws, m, D)` simulated with common noise; None with no posterior.
     """
 
     points: Array
@@ -54,6 +56,7 @@ class Scenarios:
     space: Callable[[], tuple[Array, Array]] | None = None
     cover: Array | None = None
     kernel: Kernel | None = None
+    by_draw: Callable[[], Array] | None = None
 
     def merged(self) -> "Scenarios":
         """The same distribution on sorted, distinct points of positive weight."""

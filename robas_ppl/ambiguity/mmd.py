@@ -136,12 +136,15 @@ class _KernelBall(Program):
     def details(self) -> dict[str, Any]:
         points = self.factor.points
         lower, upper = (self.box.lower, self.box.upper) if self.box else (points.min(0), points.max(0))
-        return {
+        details = {
             "support_lower": lower,
             "support_upper": upper,
             "lengthscale": self.kernel.lengthscale,
             "rank": self.factor.rank,
         }
+        if self.scenarios.by_draw is not None:
+            details["embedding_variance"] = self.kernel.embedding_variance(self.scenarios.by_draw())
+        return details
 
     def solve(self, radius: float) -> Solution:
         """Solve, then add the points of the box at which the dual bound fails, and repeat."""

@@ -118,9 +118,7 @@ class _Entropic(Program):
             return None
         x = self.relaxed_nominal.x if self._last is None else self._last
         points, worst_case = self.scenarios.points, partial(self.worst_case, radius=radius)
-        scale = self.loss.start(points)[1]
-        if self.loss.pieces is None:
-            scale = scale * (np.abs(x).max() or 1.0)
+        scale = self.loss.start(points)[1] if self.loss.pieces else self.loss.scale_near(x, points)
         unit = max(cost_unit(self.loss.values(x, points)), self.epsilon)
         self._last = x = gradient.polish(self.loss, worst_case, x, scale, unit)
         return Solution(x, worst_case(x), -np.inf)

@@ -48,7 +48,7 @@ class InnerSearch:
         anchors = np.repeat(self.origins, 3, axis=1) if self.anchors is None else self.anchors
         stay = Response(self.points, self.loss.values(x, self.points), np.zeros(len(self.points)))
         before, stalled = -np.inf, 0
-        for round_ in range(30 if thorough else 1):
+        for round_ in range(30 if thorough else 8):
             parts = [self.origins, anchors, *self._follow(x, anchors[:, :2], ladder)]
             parts += [self._flips(anchors[:, :1]), self._flips(self.origins)]
             parts.append(self._probes(ladder, 8 if thorough and round_ == 0 else 1))
@@ -61,9 +61,9 @@ class InnerSearch:
             away = _best(table, np.where(costs > radius / 8, values, -np.inf), costs, worst.multiplier)
             anchors = np.stack([under.points, away.points, over.points], axis=1)
             gain = worst.attained - self.weights @ stay.values
-            stalled = stalled + 1 if worst.attained - before <= 1e-5 * gain else 0
+            stalled = stalled + 1 if worst.attained - before <= (1e-5 if thorough else 1e-3) * gain else 0
             before = worst.attained
-            if stalled == 2:
+            if stalled > thorough:
                 break
         self.anchors = anchors
         if not thorough:

@@ -71,6 +71,18 @@ class Loss(ABC):
     def start(self, points: Array) -> tuple[Array, Array]:
         """A plausible `x` for these points, and the scale on which each entry matters."""
 
+    def typical(self, points: Array) -> Array:
+        """Costs of a usual size at these points, before any decision is known."""
+        x, scale = self.start(points)
+        try:
+            return self.values(x if self.pieces else x + scale, points)
+        except SettingError:
+            return np.zeros(len(points))
+
+    def scale_near(self, x: Array, points: Array) -> Array:
+        """The scale of each entry, judged from a good decision where nothing else tells it."""
+        return np.full(self.size, max(np.abs(x).max(), 1e-6 * np.abs(points).max()) or 1.0)
+
     def gradient(self, x: Array, points: Array, weights: Array) -> Array:
         """The gradient in `x` of the weighted cost, here by central differences."""
         steps = 1e-6 * np.maximum(self.start(points)[1], np.abs(x))

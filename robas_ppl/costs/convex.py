@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from robas_ppl import checks
 from robas_ppl.costs.base import Cost, Loss, array_axes, require_finite
 from robas_ppl.costs.feasible import Feasible
-from robas_ppl.data import Array, Axis
+from robas_ppl.data import Array, Axis, thin
 from robas_ppl.errors import SettingError
 
 
@@ -53,6 +54,7 @@ class _Convex(Loss):
         self.axes = array_axes(self.shape, columns)
         free = Feasible.free(int(np.prod(self.shape)), cost.integer)
         self.feasible = free.with_constraints(cost.constraints, self.shape)
+        self.rows = thin(rows, 50)
         self._probe(rows)
 
     def _probe(self, rows: Array) -> None:
@@ -67,7 +69,8 @@ class _Convex(Loss):
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
-                made = self.fn(x, rows[np.arange(count) % len(rows)])
+                # cvxpy drops a term that is all zero, and with it the shape.
+                made = self.fn(x, np.where(rows == 0, 1, rows)[np.arange(count) % len(rows)])
         except Exception as error:
             raise SettingError(
                 f"The cost failed with x of shape {self.shape} and xi of shape "
@@ -91,13 +94,30 @@ class _Convex(Loss):
     def values(self, x: Array, points: Array) -> Array:
         import cvxpy as cp
 
-        made = self.fn(cp.Constant(x.reshape(self.shape)), points)
-        return require_finite(np.asarray(made.value, float).reshape(len(points)), points)
+        with np.errstate(all="ignore"):
+            made = self.fn(cp.Constant(x.reshape(self.shape)), points).value
+        return require_finite(np.asarray(made, float) + np.zeros(len(points)), points)
 
     def expression(self, x: Any, points: Array, unit: float) -> Any:
         import cvxpy as cp
 
-        return self.fn(cp.reshape(x, self.shape, order="C"), points) / unit
+        from robas_ppl.costs.rescale import divided
+
+        made = divided(self.fn(cp.reshape(x, self.shape, order="C"), points), unit)
+        return made if made.shape == (len(points),) else made * np.ones(len(points))
 
     def start(self, points: Array) -> tuple[Array, Array]:
-        return np.zeros(self.size), np.ones(self.size)
+        return np.zeros(self.size), np.full(self.size, self._reach)
+
+    @cached_property
+    def _reach(self) -> float:
+        """How far `x` must move from zero to change the cost as much as the outcome does."""
+        try:
+            costs = self.values(np.zeros(self.size), self.rows)
+            for reach in 10.0 ** np.arange(-8, 11) if np.ptp(costs) else []:
+                moved = self.values(np.full(self.size, reach), self.rows)
+                if np.abs(moved - costs).mean() > 0.3 * costs.std():
+                    return float(reach)
+        except SettingError:
+            pass  # zero is outside the cost's domain
+        return 1.0

@@ -86,10 +86,11 @@ class _Tail(Loss):
 
     def start(self, points: Array) -> tuple[Array, Array]:
         x, scale = self.inner.start(points)
-        if self.inner.pieces is None:
-            return np.r_[x, 0.0], np.r_[scale, 1.0]
-        costs = self.inner.values(x, points)
+        costs = self.inner.typical(points)
         return np.r_[x, np.quantile(costs, self.level)], np.r_[scale, spread(costs[:, None])]
+
+    def scale_near(self, x: Array, points: Array) -> Array:
+        return np.r_[self.inner.scale_near(x[:-1], points), spread(self.realised(x, points)[:, None])]
 
     def project(self, x: Array) -> Array:
         return np.r_[self.inner.project(x[:-1]), x[-1]]

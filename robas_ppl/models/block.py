@@ -11,6 +11,7 @@ import numpy as np
 from robas_ppl.data import Array
 from robas_ppl.errors import ModelError
 from robas_ppl.models.base import Graph
+from robas_ppl.models.noise import cheapen
 from robas_ppl.models.staging import Staged, map_rows, stage
 
 KEY = np.zeros(2, np.uint32)
@@ -60,7 +61,7 @@ class Block:
         self.rows = len(graph.observed)
         self.shape = (self.rows, graph.observed[0].size)
         self.estimators = graph.estimators(latents)
-        self._example = np.ones(layout.size)
+        self.example = np.ones(layout.size)
         self._scored: dict[bool | None, Staged] = {}
 
     def scored(self, score: bool | None) -> Staged:
@@ -76,7 +77,7 @@ class Block:
             return jnp.asarray(y, float).reshape(self.shape), log_probability
 
         if score not in self._scored:
-            self._scored[score] = stage(draw, self._example, KEY)
+            self._scored[score] = stage(cheapen(draw, self.example, KEY), self.example, KEY)
         return self._scored[score]
 
     def simulate(self, values: Array, keys: Array, slots: Any = slice(None)) -> Array:
@@ -95,7 +96,7 @@ class Block:
 
         latents = {name: np.ones(self.graph.sites[name].shape) for name in self.latents}
         try:
-            return stage(density, self._example, np.ones(self.shape), latents)
+            return stage(density, self.example, np.ones(self.shape), latents)
         except NotImplementedError:
             return None
 

@@ -25,7 +25,7 @@ def choose(block: Block, constrain: Staged, theta: Array, layout: Layout) -> tup
             draw = block.scored(everywhere)
             # The score of a lone discrete outcome is exact, like a path with no jumps in it.
             if estimator == base.SCORE and block.graph.whole and not block.latents:
-                jax.eval_shape(jax.grad(lambda v, f=draw: f(v, np.zeros(2, "u4"))[1].sum()), block._example)
+                jax.eval_shape(jax.grad(lambda v, f=draw: f(v, np.zeros(2, "u4"))[1].sum()), block.example)
                 return estimator, draw
             if not _JUMPS.search(source(draw)) or _sound(block, draw, constrain, theta, layout):
                 return estimator, draw

@@ -70,12 +70,13 @@ def _convert(op: Any, node: Any = None, **options: Any) -> Any:
     return sample
 
 
-@node_rewriter([OpFromGraph])
-def _inline(fgraph: Any, node: Any) -> Any:
+def _inline(graph: Any) -> None:
     """Mixtures and other composite families hide their random nodes in an inner graph."""
-    return clone_replace(
-        node.op.inner_outputs, dict(zip(node.op.inner_inputs, node.inputs, strict=True))
-    )
+    while node := next((n for n in graph.toposort() if isinstance(n.op, OpFromGraph)), None):
+        inner, swaps = node.op.fgraph, dict(zip(node.op.fgraph.inputs, node.inputs, strict=True))
+        # PyTensor 3 freezes inner graphs, and opens them with `bind`.
+        opened = inner.bind(swaps) if hasattr(inner, "bind") else clone_replace(inner.outputs, swaps)
+        graph.replace_all(list(zip(node.outputs, opened, strict=True)))
 
 
 @node_rewriter([CheckAndRaise])
@@ -108,8 +109,7 @@ class Function:
     def __init__(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
         outputs, self.generators = with_generator_inputs(outputs)
         graph = FunctionGraph([*inputs, *self.generators], outputs, clone=True)
-        while any(isinstance(node.op, OpFromGraph) for node in graph.apply_nodes):
-            in2out(_inline).rewrite(graph)
+        _inline(graph)
         nodes = [v.owner for v in ancestors(graph.outputs) if v.owner]
         drawn = [node.outputs[1] for node in nodes if isinstance(node.op, RandomVariable)]
         self.random = bool(self.generators)
@@ -118,6 +118,8 @@ class Function:
         with warnings.catch_warnings(), pytensor.config.change_flags(cxx=""):
             warnings.simplefilter("ignore")
             JAX.optimizer.rewrite(graph)
+        # The function outlives the trace that first needs it, so its constants must be concrete.
+        with jax.ensure_compile_time_eval():
             self.fn = fgraph_to_python(graph, _convert, type_conversion_fn=jax_typify)
 
     def __call__(self, inputs: Sequence[Any], key: Any = None) -> Any:

@@ -1,7 +1,7 @@
 """From posterior draws to scenarios, for each case that needs a decision."""
 
 from collections.abc import Callable, Mapping
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -79,8 +79,9 @@ class Forecast:
                 whole=model.graph.whole,
                 space=self.space,
                 kernel=self.draws.kernel,
+                by_draw=partial(self._by_draw_at, case),
             )
-            for rows, ratio in zip(points, ratios, strict=True)
+            for case, (rows, ratio) in enumerate(zip(points, ratios, strict=True))
         ]
 
     @property
@@ -110,8 +111,11 @@ class Forecast:
             start += len(view.slots)
         return np.nan_to_num(np.concatenate(ratios), nan=-np.inf, neginf=-np.inf)
 
+    def _by_draw_at(self, case: int) -> Array:
+        return self._by_draw[case]
+
     @cached_property
-    def by_draw(self) -> Array:
+    def _by_draw(self) -> Array:
         """Outcomes `(cases, draws, m, D)` with common noise, so that only the draws differ."""
         draws, count = (64, 128) if self.simulator.conditional else (200, 256)
         return self._simulate(some(self.draws.values, draws), count, 2, common=True)

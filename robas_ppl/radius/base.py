@@ -53,13 +53,9 @@ class Evidence(ABC):
         """With covariates, the program at each row of `sample`."""
         return []
 
-    def draws(self, case: int) -> Array | None:
-        """Outcomes `(draws, m, D)` simulated with common noise, or None with no posterior."""
-        return None
-
+    @abstractmethod
     def held_out(self, splits: Any, offsets: Array) -> Array:
         """The cross-validated cost at each of these distances above the smallest radius."""
-        raise NotImplementedError
 
 
 class Rule(ABC):

@@ -59,18 +59,17 @@ class Credible(Rule):
             found, notes = _search(partial(self._try_rows, judged, evidence.sample()), judged[0], 0)
             least, sample = found.offset, None
         choices = []
-        for case, program in enumerate(evidence.programs):
-            attempt = partial(self._try_case, program, evidence.draws(case), sample)
+        for program in evidence.programs:
+            attempt = partial(self._try_case, program, sample)
             found, missed = _search(attempt, program, least)
             choices.append(Choice(program.floor + found.offset, found.solution, notes + missed))
         return choices
 
-    def _try_case(
-        self, program: Program, draws: Array | None, sample: Sample | None, offset: float
-    ) -> "_Trial":
+    def _try_case(self, program: Program, sample: Sample | None, offset: float) -> "_Trial":
         solution = program.solve(program.floor + offset)
         nominal, targets = program.at_centre(solution.x).value, []
-        if draws is not None:
+        if program.scenarios.by_draw is not None:
+            draws = program.scenarios.by_draw()
             costs = program.loss.values(solution.x, draws.reshape(-1, draws.shape[-1]))
             means = costs.reshape(len(draws), -1).mean(axis=1)
             # The draws share their noise, so its error is common to them and cancels here.

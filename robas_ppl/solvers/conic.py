@@ -29,15 +29,13 @@ class Problem:
         import cvxpy as cp
 
         self.loss, self.integer = loss, loss.feasible.integer & integer
-        origin, self.scale = loss.start(points)
-        self.unit = 1.0
         if loss.pieces is None and near is not None:
-            # Nothing is known of a user's own cost until there is a decision to look at.
-            origin = near
-            self.scale = np.full(loss.size, max(np.abs(near).max(), 1e-6 * np.abs(points).max()))
-            self.scale[self.scale == 0] = 1.0
-        if loss.pieces is not None or near is not None:
+            # Little is known of a user's own cost until there is a decision to look at.
+            origin, self.scale = near, loss.scale_near(near, points)
             self.unit = cost_unit(loss.values(origin, points))
+        else:
+            origin, self.scale = loss.start(points)
+            self.unit = cost_unit(loss.typical(points))
         self.x = origin + cp.multiply(self.scale, cp.Variable(loss.size))
 
     def cost(self, points: Array) -> Any:

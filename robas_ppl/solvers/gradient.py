@@ -113,8 +113,9 @@ class _Search:
         return rate * np.where(travel > 0.4, 3.0, np.where(travel < 0.1, 0.5, 1.0))
 
 
-def minimise(loss: Loss, worst_case: Oracle, x: Array, projected: bool) -> tuple[Array, bool]:
-    """A local minimum from `x`, and whether the value had stopped falling."""
+def minimise(loss: Loss, worst_case: Oracle, x: Array) -> tuple[Array, float, bool]:
+    """A local minimum from `x`, its value, and whether that had stopped falling."""
+    projected = loss.projected
     with jax.enable_x64(True):
         search = _Search(loss, worst_case, x)
         initial, step = search.value, search.first_step()
@@ -129,8 +130,8 @@ def minimise(loss: Loss, worst_case: Oracle, x: Array, projected: bool) -> tuple
             if len(history) > _PATIENCE and history[-1 - _PATIENCE] - history[-1] <= (
                 _TOLERANCE * size
             ):
-                return search.x, True
-    return search.x, False
+                return search.x, search.value, True
+    return search.x, search.value, False
 
 
 def polish(loss: Loss, worst_case: Oracle, x: Array, scale: Array, unit: float) -> Array:

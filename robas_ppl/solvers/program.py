@@ -142,8 +142,13 @@ class Program(ABC):
 
     def _descend(self, track: gradient.Oracle, worst_case: gradient.Oracle) -> Solution:
         start = self.loss.start(self.scenarios.points)[0] if self._last is None else self._last
-        x, converged = gradient.minimise(self.loss, track, start, self.loss.projected)
-        self._last, worst = x, worst_case(x)
+        x, tracked, converged = gradient.minimise(self.loss, track, start)
+        worst = worst_case(x)
+        if worst.value - tracked > self.allowance(Solution(x, worst, tracked), 2e-3):
+            # The descent settled where the quick worst case was too low, not where the true one is.
+            x, _, converged = gradient.minimise(self.loss, worst_case, x)
+            worst = worst_case(x)
+        self._last = x
         notes = (
             "The gradient solver was still improving when it stopped. Pass its decision as init "
             "to go on.",

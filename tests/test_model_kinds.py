@@ -1,0 +1,132 @@
+"""Every kind of model recovers known parameters, and resists outliers better than NUTS."""
+
+from functools import cache
+
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pandas as pd
+import pytest
+from helpers import NEWSVENDOR, get, quiet
+from zoo import KINDS, groups, regression
+
+import robas_ppl as rp
+
+ROWS = 400
+
+
+def fit(name, language, corrupt=False, **settings):
+    kind = KINDS[name]
+    data = kind.simulate(np.random.default_rng(0), ROWS)
+    if corrupt:
+        data["y"][::10] = kind.outlier
+    model = getattr(kind, language)
+    with quiet():
+        return rp.robust_decision(model, cost=NEWSVENDOR, covariates=kind.covariates, **settings).fit(**data)
+
+
+def error(result, name):
+    """The largest relative error of a posterior median."""
+    return max(
+        np.abs(np.sort(np.median(get(result, key, "posterior"), axis=(0, 1)), axis=None) / value - 1).max()
+        for key, value in KINDS[name].truth.items()
+    )
+
+
+@cache
+def clean(name, language):
+    given = {key: [0, 1] for key in KINDS[name].covariates} or None
+    with quiet():
+        return fit(name, language).decide(ambiguity=rp.KL(0.01), given=given)
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_clean_data_in_both_languages(name):
+    kind, orders = KINDS[name], []
+    for language in ["numpyro"] * bool(kind.numpyro) + ["pymc"]:
+        result = clean(name, language)
+        assert error(result, name) < kind.tolerance
+        assert result["posterior"].attrs["gradient_estimator"] == kind.estimator
+        assert get(result, "converged", "sample_stats").mean() >= 0.8
+        orders.append(get(result, "x"))
+    assert orders[0] == pytest.approx(orders[-1], rel=0.03, abs=1 if kind.estimator == "score-function" else 0)
+
+
+@pytest.mark.parametrize("name", [name for name, kind in KINDS.items() if kind.outlier])
+def test_outliers_move_it_less_than_nuts(name):
+    robust = fit(name, "numpyro", corrupt=True).to_arviz()
+    bayes = fit(name, "numpyro", corrupt=True, posterior=rp.NUTS(200, 200, 1)).to_arviz()
+    assert error(robust, name) < error(bayes, name)
+    assert get(robust, "outlier", "diagnostics")[::10].mean() > 0.9
+
+
+def test_one_decision_per_row_whatever_their_number():
+    fitted = fit("regression", "numpyro", ambiguity=rp.Nominal())
+    for count in (1, 7, ROWS + 5):
+        x = np.linspace(0, 6, count)
+        result = fitted.decide(given={"x": x}, scenarios=200)
+        assert get(result, "x") == pytest.approx(10 + 4 * x + 2 * 0.6046, abs=0.9)
+    with pytest.raises(rp.DataError, match="given="):
+        fitted.decide()
+
+
+def test_a_forgotten_covariate_is_named():
+    data = KINDS["regression"].simulate(np.random.default_rng(0), 30)
+    with pytest.raises(rp.ModelError, match="Add 'x' to covariates"):
+        rp.robust_decision(regression, cost=NEWSVENDOR).fit(**data)
+
+
+def test_lags_work_as_covariates():
+    y, rng = [20.0], np.random.default_rng(0)
+    for _ in range(ROWS):
+        y.append(6 + 0.7 * y[-1] + rng.normal())
+    robust = rp.robust_decision(regression, cost=NEWSVENDOR, covariates=["x"])
+    result = robust.fit(x=y[:-1], y=y[1:]).decide(given={"x": [23]})
+    assert get(result, "x") == pytest.approx(6 + 0.7 * 23 + 0.6, abs=0.5)
+
+
+def test_unidentified_parameters_are_reported_and_do_no_harm():
+    def model(g, y):
+        centre = numpyro.sample("centre", dist.Normal(0, 30))
+        effect = numpyro.sample("effect", dist.Normal(centre, 30).expand([4]))
+        numpyro.sample("y", dist.Normal(effect[g], 2), obs=y)
+
+    data = KINDS["groups"].simulate(np.random.default_rng(0), 90)
+    with pytest.warns(rp.RobasWarning, match=r"do not identify centre, effect\[3\]"):
+        fitted = rp.robust_decision(model, cost=NEWSVENDOR, covariates=["g"]).fit(**data)
+    assert get(fitted.decide(given={"g": [2, 0]}), "x") == pytest.approx([41.2, 11.2], abs=1)
+    with pytest.warns(rp.RobasWarning, match="rows 1 of given"):
+        fitted.decide(given={"g": [0, 3]})
+
+
+def test_a_group_that_the_model_lacks_is_refused():
+    data = KINDS["groups"].simulate(np.random.default_rng(0), ROWS)
+    fitted = rp.robust_decision(groups, cost=NEWSVENDOR, covariates=["g"]).fit(**data)
+    with pytest.raises(rp.DataError, match="no parameter for"):
+        fitted.decide(given={"g": [3]})
+
+
+def linear(X, y):
+    beta = numpyro.sample("beta", dist.Normal(0, 30).expand([X.shape[1]]))
+    numpyro.sample("y", dist.Normal(X @ beta, 1), obs=y)
+
+
+def test_given_columns_are_matched_by_name():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"one": 1, "heat": rng.normal(size=50), "rain": rng.random(50) < 0.5})
+    y = 30 + 5 * X["heat"] - 8 * X["rain"] + rng.normal(size=50)
+    fitted = rp.robust_decision(linear, cost=NEWSVENDOR, covariates=["X"]).fit(X, y)
+    week = pd.DataFrame({"rain": [True, False], "one": 1, "heat": [0, 1.0]}, ["Mon", "Tue"])
+    orders = fitted.decide(given={"X": week})["decision"]["x"].to_series()
+    assert orders.to_dict() == pytest.approx({"Mon": 22.6, "Tue": 35.6}, abs=0.8)
+    with pytest.raises(rp.DataError, match="rain"):
+        fitted.decide(given={"X": week.drop(columns="rain")})
+    with pytest.raises(rp.DataError, match="different orders"):
+        rp.robust_decision(linear, cost=NEWSVENDOR, covariates=["X"]).fit(X, y[::-1])
+
+
+def test_covariates_centred_inside_the_model_are_refused_at_new_rows():
+    data = KINDS["regression"].simulate(np.random.default_rng(0), 40)
+    robust = rp.robust_decision(lambda x, y: regression(x - x.mean(), y), cost=NEWSVENDOR, covariates=["x"])
+    with pytest.raises(rp.ModelError, match="centred"):
+        robust.fit(**data).decide(given={"x": [9.0]})
