@@ -68,6 +68,8 @@ def read(name: str, value: Any) -> Table:
         index, columns, *_ = [value.indexes.get(dim) for dim in value.dims] + [None, None]
     try:
         values = np.atleast_1d(np.asarray(value))
+        if isinstance(value, list | tuple) and values.dtype.kind == "U":
+            values = np.asarray(value, object)  # one text would otherwise turn all into text
     except ValueError as error:
         raise DataError(f"{name} has rows of different lengths. Make it rectangular.") from error
     missing = np.asarray(pd.isna(values)) | np.ma.getmask(value if np.ma.isMA(value) else 0)

@@ -1,9 +1,10 @@
 """The decision layer alone: scenarios, a cost and an ambiguity set in, decisions out."""
 
 import contextlib
+import threading
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
@@ -11,13 +12,13 @@ import jax
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from robas_ppl.ambiguity.base import Ambiguity
 from robas_ppl.costs.base import Loss
 from robas_ppl.data import Array
 from robas_ppl.errors import RobasWarning
 from robas_ppl.radius.base import Choice, Evidence, Rule
-from robas_ppl.scenarios import Scenarios
 from robas_ppl.solvers.program import Program
+
+_TURN = threading.RLock()
 
 
 @cache
@@ -27,8 +28,12 @@ def _thread_pools() -> ThreadpoolController:
 
 @contextlib.contextmanager
 def numerics() -> Iterator[None]:
-    """64-bit JAX and one BLAS thread, which is faster at these sizes, for this block alone."""
-    with jax.enable_x64(True), _thread_pools().limit(limits=1, user_api="blas"):
+    """64-bit JAX and one BLAS thread, which is faster at these sizes, for this block alone.
+
+    Threads take turns, because NumPyro keeps its handlers on one stack per process, where two
+    models would see each other's sites.
+    """
+    with _TURN, jax.enable_x64(True), _thread_pools().limit(limits=1, user_api="blas"):
         yield
 
 

@@ -25,6 +25,13 @@ def profile(name: str, squared: Any, xp: Any = np) -> Any:
     return 1 / xp.sqrt(1 + squared)
 
 
+def decay(name: str, squared: Any, values: Any, xp: Any = np) -> Any:
+    """The gradient of `k(a, b)` in `a` is this times `b - a`, on scaled columns."""
+    if name == "laplace":
+        return values / xp.sqrt(xp.where(squared > 1e-10, squared, xp.inf))
+    return values if name == "gaussian" else values**3
+
+
 def check_settings(kernel: str, lengthscale: Any) -> None:
     """Validate the `kernel` and `lengthscale` arguments of a setting."""
     checks.choice("kernel", kernel, KERNELS)
@@ -131,11 +138,6 @@ class Kernel:
         """`K(a, b) @ weights` and its gradient in each row of `a`."""
         squared = self._squared(a, b)
         values = profile(self.name, squared)
-        if self.name == "gaussian":
-            rate = values
-        elif self.name == "laplace":
-            rate = values / np.sqrt(np.where(squared > 0, squared, np.inf))
-        else:
-            rate = values**3
+        rate = decay(self.name, squared, values)
         pull = rate @ (weights[:, None] * b) - (rate @ weights)[:, None] * a
         return values @ weights, pull / self.lengthscale**2

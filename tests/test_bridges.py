@@ -10,6 +10,7 @@ import pymc as pm
 import pytest
 from helpers import NEWSVENDOR, contaminated, get, quiet
 from numpyro.contrib.control_flow import scan
+from pymc.distributions.shape_utils import change_dist_size
 from scipy import stats
 from zoo import gaussian, gaussian_pm
 
@@ -17,7 +18,7 @@ import robas_ppl as rp
 from robas_ppl.models import noise
 from robas_ppl.models.model import Model
 from robas_ppl.models.simulator import Simulator
-from robas_ppl.models.staging import random_keys
+from robas_ppl.models.staging import random_keys, stage
 
 # Each family has one free positive parameter, which is 2 in the comparisons.
 FAMILIES = {
@@ -47,12 +48,12 @@ FAMILIES = {
 @pytest.mark.parametrize("family", FAMILIES)
 def test_pymc_draws_and_gradients(family):
     def reference(s):
-        return pm.draw(pm.distributions.shape_utils.change_dist_size(FAMILIES[family](s), 10**5), random_seed=1)
+        return pm.draw(change_dist_size(FAMILIES[family](s), 10**5), random_seed=1, mode="FAST_COMPILE")
 
     def build(y):
         with pm.Model() as model:
             variable = FAMILIES[family](pm.LogNormal("s", 0.7, 0.1))
-            model.register_rv(pm.distributions.shape_utils.change_dist_size(variable, len(y)), "y", observed=y)
+            model.register_rv(change_dist_size(variable, len(y)), "y", observed=y)
         return model
 
     expected = reference(2.0)
@@ -86,7 +87,8 @@ def test_pymc_draws_and_gradients(family):
 def test_the_cheaper_samplers_keep_their_distributions(sample, law):
     with jax.enable_x64(True):
         key = np.array([1, 2], np.uint32)
-        drawn = np.asarray(jax.jit(noise.cheapen(lambda k: (sample(noise.typed(k)),), key))(key)[0])
+        staged = stage(lambda k: sample(noise.typed(k)), key)
+        drawn = np.asarray(jax.jit(lambda k: staged(k))(key))
     levels = law.ppf([0.01, 0.1, 0.3, 0.5, 0.7, 0.9, 0.99])
     assert (drawn[:, None] <= levels).mean(axis=0) == pytest.approx(law.cdf(levels), abs=0.008)
     assert abs(np.corrcoef(drawn[1:], drawn[:-1])[0, 1]) < 0.02
@@ -126,7 +128,7 @@ def lkj(returns):
 
 
 def lkj_pm(returns):
-    with pm.Model(coords={"asset": ["a", "b", "c"]}) as model:
+    with pm.Model(coords={"asset": ["a", "b", "c"], "week": range(len(returns))}) as model:
         root, _, _ = pm.LKJCholeskyCov("root", n=3, eta=1, sd_dist=pm.HalfNormal.dist())
         pm.Deterministic("cov", root @ root.T)
         pm.MvNormal("returns", pm.Normal("mu", dims="asset"), chol=root, observed=returns, dims=("week", "asset"))

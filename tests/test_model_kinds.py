@@ -22,7 +22,7 @@ def fit(name, language, corrupt=False, **settings):
         data["y"][::10] = kind.outlier
     model = getattr(kind, language)
     with quiet():
-        return rp.robust_decision(model, cost=NEWSVENDOR, covariates=kind.covariates, **settings).fit(**data)
+        return rp.robust_decision(model, cost=NEWSVENDOR, covariates=kind.covariates, progress=False, **settings).fit(**data)
 
 
 def error(result, name):

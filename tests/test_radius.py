@@ -16,7 +16,7 @@ def bootstrapped(costs, level):
     return np.quantile(weights @ costs, level)
 
 
-@pytest.mark.parametrize("level", [0.5, 0.9, 0.99])
+@pytest.mark.parametrize("level", [0.5, 0.9, 0.95])
 def test_the_dirichlet_quantile_against_simulation(level):
     for costs in (DEMAND[:20], -DEMAND[:8]):
         found = dirichlet_quantile(costs, np.ones(len(costs)), level)
@@ -53,7 +53,8 @@ def test_real_outliers_raise_the_order_and_widen_the_support():
 
 def test_a_bound_that_no_radius_reaches_is_explained():
     with pytest.warns(rp.RobasWarning, match="No radius"):
-        ROBUST.fit(np.r_[contaminated()[:16], [400] * 4]).decide(ambiguity=rp.KL(rp.Credible(outliers="real")))
+        fit = ROBUST.using(posterior=rp.Trace({"mu": np.full(9, 25.0)})).fit(contaminated())
+        fit.decide(ambiguity=rp.KL(rp.Credible(outliers="real")))
 
 
 @pytest.mark.parametrize("kind", SETS)

@@ -11,7 +11,6 @@ import numpy as np
 from robas_ppl.data import Array
 from robas_ppl.errors import ModelError
 from robas_ppl.models.base import Graph
-from robas_ppl.models.noise import cheapen
 from robas_ppl.models.staging import Staged, map_rows, stage
 
 KEY = np.zeros(2, np.uint32)
@@ -77,7 +76,7 @@ class Block:
             return jnp.asarray(y, float).reshape(self.shape), log_probability
 
         if score not in self._scored:
-            self._scored[score] = stage(cheapen(draw, self.example, KEY), self.example, KEY)
+            self._scored[score] = stage(draw, self.example, KEY)
         return self._scored[score]
 
     def simulate(self, values: Array, keys: Array, slots: Any = slice(None)) -> Array:

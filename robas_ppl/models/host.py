@@ -3,7 +3,7 @@
 import itertools
 import weakref
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -29,7 +29,7 @@ class Host:
 
     def __call__(self, values: Any, key: Any) -> Any:
         words = jax.pure_callback(
-            partial(_call, self.shape),
+            _callback(self.shape),
             jax.ShapeDtypeStruct((*self.shape, 2), np.uint32),
             np.array([self.number], np.uint32),
             jax.lax.bitcast_convert_type(jax.lax.stop_gradient(values), np.uint32),
@@ -37,6 +37,11 @@ class Host:
             vmap_method="broadcast_all",
         )
         return jax.lax.bitcast_convert_type(words, np.float64)
+
+
+@cache
+def _callback(shape: tuple[int, ...]) -> Callable[..., Array]:
+    return partial(_call, shape)
 
 
 def _call(shape: tuple[int, ...], numbers: Any, words: Any, keys: Any) -> Array:

@@ -7,7 +7,6 @@ operation that is not recognised is left as it is.
 """
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import jax
@@ -15,10 +14,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Literal
 
-from robas_ppl.models.staging import typed
-
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _MOST_TRIES = 64
+
+
+def typed(key: Any) -> Any:
+    """A raw key as a JAX key, whatever the user's default generator."""
+    return jax.random.wrap_key_data(key, impl="threefry2x32")
 
 
 def _mix(z: Any) -> Any:
@@ -117,16 +119,16 @@ def _swapped(equation: Any, inputs: list[Any]) -> list[Any] | None:
     if name == "random_gamma":
         value = log_gamma(inputs[0], jnp.asarray(inputs[1], float))
         return [(value if options["log_space"] else jnp.exp(value)).astype(made.dtype)]
-    if name != "jit":
+    if name != "jit" or not any(jnp.issubdtype(v.aval.dtype, jax.dtypes.prng_key) for v in equation.invars):
         return None
     if options["name"] == "_poisson" and len(inputs) == 2:
         return [poisson(inputs[0], jnp.broadcast_to(inputs[1], made.shape).astype(float)).astype(made.dtype)]
-    return _evaluate(options["jaxpr"], *inputs)
+    return evaluate(options["jaxpr"].jaxpr, options["jaxpr"].consts, *inputs)
 
 
-def _evaluate(closed: Any, *arguments: Any) -> list[Any]:
-    jaxpr = closed.jaxpr
-    known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *arguments], strict=True))
+def evaluate(jaxpr: Any, constants: Any, *arguments: Any) -> list[Any]:
+    """Run a trace, with the cheaper random operations."""
+    known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *arguments], strict=True))
 
     def read(variables: Any) -> list[Any]:
         return [v.val if isinstance(v, Literal) else known[v] for v in variables]
@@ -140,8 +142,3 @@ def _evaluate(closed: Any, *arguments: Any) -> list[Any]:
             outputs = made if equation.primitive.multiple_results else [made]
         known.update(zip(equation.outvars, outputs, strict=True))
     return read(jaxpr.outvars)
-
-
-def cheapen(fn: Callable[..., tuple[Any, ...]], *example: Any) -> Callable[..., Any]:
-    """`fn`, of flat arrays to a tuple of arrays, with the cheaper random operations."""
-    return partial(_evaluate, jax.make_jaxpr(fn)(*example))

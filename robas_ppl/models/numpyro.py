@@ -16,7 +16,7 @@ from robas_ppl.errors import ModelError
 from robas_ppl.models import base
 from robas_ppl.models.base import Graph, Site, per_row
 from robas_ppl.models.numpyro_censored import Clipped, censoring_limits
-from robas_ppl.models.staging import typed
+from robas_ppl.models.noise import typed
 
 Message = dict[str, Any]
 

@@ -23,7 +23,7 @@ from robas_ppl.models import base, pymc_jax
 from robas_ppl.models.base import Graph, Site, per_row
 from robas_ppl.models.host import Host
 from robas_ppl.models.pymc_jax import Function
-from robas_ppl.models.staging import typed
+from robas_ppl.models.noise import typed
 
 # These graphs run once or hold one NumPy call, so compiling them would cost more than it saves.
 _INTERPRETED = Mode(linker="py", optimizer=None)

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytensor
 import pytensor.tensor as pt
 from pymc.logprob.utils import CheckParameterValue
@@ -64,7 +65,7 @@ def _convert(op: Any, node: Any = None, **options: Any) -> Any:
     def sample(rng: Any, size: Any, *parameters: Any) -> Any:
         following, key = jax.random.split(rng["jax_state"])
         batches = [p.shape[: p.ndim - k] for p, k in zip(parameters, op.ndims_params, strict=True)]
-        shape = jnp.broadcast_shapes(*batches) if size is None else tuple(map(int, size))
+        shape = jnp.broadcast_shapes(*batches) if size is None else tuple(np.asarray(size).tolist())
         return {"jax_state": following}, _SAMPLERS[op.name](key, shape, *parameters)
 
     return sample
@@ -112,16 +113,20 @@ class Function:
         _inline(graph)
         nodes = [v.owner for v in ancestors(graph.outputs) if v.owner]
         drawn = [node.outputs[1] for node in nodes if isinstance(node.op, RandomVariable)]
-        self.random = bool(self.generators)
         self.discrete = any(not v.dtype.startswith("float") for v in drawn)
         in2out(_soften_checks).rewrite(graph)
         with warnings.catch_warnings(), pytensor.config.change_flags(cxx=""):
             warnings.simplefilter("ignore")
             JAX.optimizer.rewrite(graph)
+        # A density may read a random node for its shape alone, which the rewrites resolve.
+        self.random = any(graph.clients[generator] for generator in graph.inputs[len(inputs) :])
         # The function outlives the trace that first needs it, so its constants must be concrete.
         with jax.ensure_compile_time_eval():
             self.fn = fgraph_to_python(graph, _convert, type_conversion_fn=jax_typify)
 
     def __call__(self, inputs: Sequence[Any], key: Any = None) -> Any:
-        states = [{"jax_state": jax.random.fold_in(key, i)} for i in range(len(self.generators))]
+        states = [
+            {"jax_state": jax.random.fold_in(key, i) if self.random else None}
+            for i in range(len(self.generators))
+        ]
         return self.fn(*inputs, *states)

@@ -1,48 +1,86 @@
 """Reuse compiled code across fits.
 
 A model is traced with its data as concrete arrays, so it may use NumPy on them. The data then
-leave the trace as arguments, and what remains is identified by its lowered text. New data of the
+leave the trace as arguments, and what remains is identified by its operations. New data of the
 same shape therefore hit JAX's cache, and a model that changed in any way does not.
 """
 
-import hashlib
+import re
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import jax
 import numpy as np
+from jax.extend.core import Literal
 
 from robas_ppl.data import Array
+from robas_ppl.models import noise
 
 Staged: TypeAlias = jax.tree_util.Partial
+_ADDRESS = re.compile(r"0x[0-9a-f]+")
+
+
+def _identity(value: Any) -> Any:
+    """A hashable stand-in that is equal for traces, or parts of them, that compute the same."""
+    if hasattr(value, "eqns"):
+        return _operations(getattr(value, "jaxpr", value)), _identity(getattr(value, "consts", ()))
+    if isinstance(value, tuple | list):
+        return tuple(map(_identity, value))
+    if hasattr(value, "callback_func"):
+        return value.callback_func
+    if isinstance(value, np.ndarray | jax.Array):
+        return str(value.dtype), value.shape, np.asarray(value).tobytes()
+    # A rule for derivatives is made anew in every trace, beside the operations that it is for.
+    return None if hasattr(value, "call_wrapped") else _ADDRESS.sub("", repr(value))
+
+
+@lru_cache(512)
+def _operations(jaxpr: Any) -> tuple[Any, ...]:
+    numbers: dict[Any, int] = {}
+
+    def names(variables: Any) -> tuple[Any, ...]:
+        return tuple(
+            (_identity(np.asarray(v.val)) if isinstance(v, Literal) else numbers.setdefault(v, len(numbers)), v.aval)
+            for v in variables
+        )
+
+    inputs = names([*jaxpr.constvars, *jaxpr.invars])
+    steps = [
+        (e.primitive.name, names(e.invars), names(e.outvars), _identity(list(e.params.items())))
+        for e in jaxpr.eqns
+    ]
+    return inputs, *steps, names(jaxpr.outvars)
 
 
 class _Code:
-    def __init__(self, closed: Any, outputs: Any, example: tuple[Any, ...]) -> None:
+    def __init__(self, closed: Any, outputs: Any) -> None:
         self.jaxpr, self.outputs = closed.jaxpr, jax.tree.structure(outputs)
-
-        def code(constants: Any, *arguments: Any) -> Any:
-            return self(constants, *arguments)
-
-        text = jax.jit(code, keep_unused=True).lower(closed.consts, *example).as_text()
-        self.digest = hashlib.sha256(f"{self.outputs}{text}".encode()).digest()
+        self.identity = self.outputs, _operations.__wrapped__(self.jaxpr)
+        self.hash = hash(self.identity)
 
     def __call__(self, constants: Any, *arguments: Any) -> Any:
-        flat = jax.core.eval_jaxpr(self.jaxpr, constants, *jax.tree.leaves(arguments))
+        flat = noise.evaluate(self.jaxpr, constants, *jax.tree.leaves(arguments))
         return jax.tree.unflatten(self.outputs, flat)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Code) and self.digest == other.digest
+        return isinstance(other, _Code) and self.identity == other.identity
 
     def __hash__(self) -> int:
-        return hash(self.digest)
+        return self.hash
+
+
+@lru_cache(256)
+def _first_seen(code: _Code) -> _Code:
+    """JAX compares the code on every call, which is instant when it is the same object."""
+    return code
 
 
 def stage(fn: Callable[..., Any], *example: Any) -> Staged:
     """`fn` as a pytree that can be passed to a jitted function."""
     closed, outputs = jax.make_jaxpr(fn, return_shape=True)(*example)
     constants = [jax.device_put(constant) for constant in closed.consts]
-    return jax.tree_util.Partial(_Code(closed, outputs, example), constants)
+    return jax.tree_util.Partial(_first_seen(_Code(closed, outputs)), constants)
 
 
 def source(staged: Staged) -> str:
@@ -54,11 +92,6 @@ def source(staged: Staged) -> str:
 def random_keys(rng: np.random.Generator, *shape: int) -> Array:
     """Raw keys, made on the host so that nothing is compiled for them."""
     return rng.integers(0, 2**32, (*shape, 2), dtype=np.uint32)
-
-
-def typed(key: Any) -> Any:
-    """A raw key as a JAX key, whatever the user's default generator."""
-    return jax.random.wrap_key_data(key, impl="threefry2x32")
 
 
 @jax.jit

@@ -1,7 +1,7 @@
 """The posterior bootstrap: every draw minimises its own weighted MMD, all in step."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -11,11 +11,13 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from robas_ppl.data import Array
 from robas_ppl.models.staging import random_keys
 from robas_ppl.posteriors import mmd_objective
+from robas_ppl.posteriors.mmd_metric import Metric
 from robas_ppl.posteriors.mmd_objective import Plan, Problem
-from robas_ppl.posteriors.mmd_start import Start
+from robas_ppl.posteriors.mmd_start import Search, Start
 
 _BLOCK, _LEAST_BLOCKS, _MOST_BLOCKS = 10, 3, 12
 _TRUST = 0.25
+_MOST_POLISHES = 20
 
 
 @dataclass(frozen=True)
@@ -100,24 +102,66 @@ class ControlVariate:
         return at_centre - self.total / self.count
 
 
+def polish(
+    gradients: Gradients, search: Search, start: Start, members: Array
+) -> tuple[Start, Metric]:
+    """Move a start to the optimum of its draws' mean objective, and measure the metric there.
+
+    The search uses few simulations, and can stop anywhere along a shallow, curved valley. Draws
+    that began there would step by a metric that does not hold where they belong.
+    """
+    rows, size = len(search.simulator.model), len(start.theta)
+
+    def mean(theta: Array, keys: Array) -> tuple[float, Array]:
+        """The mean objective, and the gradients behind it."""
+        losses, slopes = gradients(np.tile(theta, (gradients.draws, 1)), keys)
+        kept = members & np.isfinite(losses + slopes.sum(axis=1))
+        if kept.sum() <= members.sum() / 2:
+            return np.inf, np.zeros((1, size))
+        return losses[kept].mean(), slopes[kept]
+
+    metric, failures = search.measure(start), 0
+    for _ in range(_MOST_POLISHES):
+        keys = gradients.keys()
+        loss, slopes = mean(start.theta, keys)
+        white, slope = metric.whiten(metric.step(slopes)), slopes.mean(axis=0)
+        if (white.mean(axis=0) ** 2).sum() < 0.004 * size / rows + 3 * white.var(axis=0).sum() / len(white):
+            break
+        for damping, share in ((0, 1), (0, 0.3), (1e-2, 1), (0.3, 1), (0.3, 0.2)):
+            step = metric.step(slope, damping)
+            step *= share / max(1.0, np.abs(step / start.caps).max(), np.linalg.norm(metric.whiten(step)) / _TRUST)
+            if (gain := loss - mean(start.theta + step, keys)[0]) > 0:
+                start = replace(start, theta=start.theta + step)
+                metric = search.measure(start)
+                break
+        failures += not gain > 1e-3 * size / rows
+        if failures == 3:
+            break
+    return replace(start, theta=np.where(metric.used, start.theta, search.simulator.start)), metric
+
+
 def run(
     gradients: Gradients,
     control: ControlVariate | None,
-    starts: list[Start],
+    starts: list[tuple[Start, Metric]],
     picks: Array,
+    rows: int,
     tick: Callable[[int], None],
 ) -> Fitted:
     """Bounded Gauss-Newton steps in blocks; each draw is the mean of its later iterates."""
-    thetas = np.array([start.theta for start in starts])[picks]
-    caps = np.array([start.caps for start in starts])[picks]
-    groups = [(starts[i].metric, np.flatnonzero(picks == i)) for i in np.unique(picks)]
+    thetas = np.array([start.theta for start, _ in starts])[picks]
+    caps = np.array([start.caps for start, _ in starts])[picks]
+    groups = [(starts[i][1], np.flatnonzero(picks == i)) for i in np.unique(picks)]
 
     def by_group(method: str, vectors: Array) -> Array:
         result = np.empty_like(vectors)
-        for metric, rows in groups:
-            result[rows] = getattr(metric, method)(vectors[rows])
+        for metric, members in groups:
+            result[members] = getattr(metric, method)(vectors[members])
         return result
 
+    # The draws lie about this far apart. A longer step is noise, and could throw a draw on to a
+    # plateau from which no gradient leads back.
+    trust = min(_TRUST, 0.4 * np.sqrt(thetas.shape[1] / rows))
     gains, before, blocks = np.ones(len(thetas)), np.zeros_like(thetas), []
     while True:
         sums: list[Any] = [0.0] * 5
@@ -129,7 +173,7 @@ def run(
             steps = by_group("step", slopes)
             white = by_group("whiten", steps)
             lengths = np.linalg.norm(white, axis=1)
-            steps *= np.minimum(gains, _TRUST / np.maximum(lengths, 1e-300))[:, None]
+            steps *= np.minimum(gains, trust / np.maximum(lengths, 1e-300))[:, None]
             thetas = thetas + np.clip(steps, -caps, caps)
             # The metric is the start's. Steps that keep or reverse their direction correct it.
             turn = np.sign((white * before).sum(axis=1))
@@ -144,8 +188,8 @@ def run(
         blocks[: len(blocks) // 2] = [[]] * (len(blocks) // 2)
         means, drift, squares, losses, finite = (np.mean(part, 0) for part in zip(*window, strict=True))
         offsets = means.copy()
-        for _, rows in groups:
-            offsets[rows] -= np.median(means[rows], axis=0)
+        for _, members in groups:
+            offsets[members] -= np.median(means[members], axis=0)
         spread = (by_group("whiten", offsets) ** 2).sum(axis=1).mean()
         drift = (drift**2).sum(axis=1)
         noise = np.median(squares - drift) / (_BLOCK * len(window))

@@ -11,6 +11,7 @@ class Metric:
     """`J @ J.T`, or with `diagonal` only its diagonal, plus a ridge."""
 
     def __init__(self, jacobian: Array, ridge: Array, diagonal: bool) -> None:
+        self.jacobian, self.diagonal = jacobian, diagonal
         self.sensitivity = np.einsum("pf,pf->p", jacobian, jacobian)
         self.used = self.sensitivity > 0
         self.root = np.sqrt(np.where(self.used, self.sensitivity + ridge, 1.0))

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from robas_ppl.kernels import profile
+from robas_ppl.kernels import decay, profile
 from robas_ppl.models import base
 
 
@@ -64,6 +64,8 @@ def _loss(plan: Plan, problem: Problem, z: Any, log_ratio: Any, weights: Any, ro
         smooth = profile(plan.kernel, squared, jnp)
         return smooth if rough is None else jnp.where(rough, -jnp.sqrt(squared + 1e-30), smooth)
 
+    if not plan.conditional and plan.estimator == base.PATHWISE:
+        return _pathwise_loss(plan, z[0], _scaled(problem, problem.targets)[0], weights[0], rough)
     count, mass = z.shape[1], _mass(plan, weights)
     within = kernel(_squared(z, z)) * (1 - jnp.eye(count))
     across = (kernel(_squared(z, _scaled(problem, problem.targets))) * weights[:, None]).sum(-1)
@@ -77,6 +79,29 @@ def _loss(plan: Plan, problem: Problem, z: Any, log_ratio: Any, weights: Any, ro
     pairs = (share[:, :, None] * within * share[:, None]).sum((1, 2)) / (1 - (share**2).sum(1) + 1e-9)
     score = count / (count - 2) * mass @ pairs - 2 * count / (count - 1) * (share * across).sum()
     return value + score - jax.lax.stop_gradient(score)
+
+
+def _pathwise_loss(plan: Plan, z: Any, targets: Any, weights: Any, rough: Any) -> Any:
+    """The same loss with its gradient written out, which takes one pass over the pairs.
+
+    Near the data, 32 bits are far finer than the simulations' own noise.
+    """
+    count, fixed, dtype = len(z), jax.lax.stop_gradient(z), "f4" if rough is None else "f8"
+    points, far = jnp.concatenate([fixed, targets]) - fixed[0], jnp.finfo(dtype).max ** 0.4
+    points = jnp.where(jnp.isinf(points), jnp.nan, jnp.clip(points, -far, far)).astype(dtype)
+    own = jnp.full(count, 1 / (count - 1))
+    pulls, terms = (jnp.concatenate([own, -k * weights]).astype(dtype) for k in (1, 2))
+    squared = _squared(points[None, :count], points[None])[0]
+    values = profile(plan.kernel, squared, jnp)
+    rates, diagonal = decay(plan.kernel, squared, values, jnp), 1.0
+    if rough is not None:
+        distances, diagonal = jnp.sqrt(squared), 1.0 - rough
+        rates = jnp.where(rough, 1 / jnp.where(squared > 1e-10, distances, jnp.inf), rates)
+        values = jnp.where(rough, -distances, values)
+    sums = rates @ jnp.column_stack([terms, pulls, pulls[:, None] * points])
+    slopes = 2 * (sums[:, 2:] - sums[:, 1:2] * points[:count]) / count
+    value = (sums[:, 0] if rates is values else values @ terms).mean()
+    return value - diagonal / (count - 1) + (slopes * (z - fixed)).sum()
 
 
 def _mass(plan: Plan, weights: Any) -> Any:
@@ -133,7 +158,7 @@ def gradients(
 def losses(plan: Plan, problem: Problem, thetas: Any, keys: Any, weights: Any, rough: Any) -> Any:
     """The objective at several candidates for each start, `(starts, candidates)`."""
     fn = partial(_objective, plan, problem)
-    return jax.vmap(jax.vmap(fn, (0, None, None, None)), (0, None, 0, 0))(thetas, keys, weights, rough)
+    return jax.vmap(jax.vmap(fn, (0, None, None, None)), (0, 0, 0, 0))(thetas, keys, weights, rough)
 
 
 @partial(jax.jit, static_argnums=0)
@@ -155,7 +180,7 @@ def linearise(
     With a `sketch`, only those combinations of the features are differentiated.
     """
 
-    def one(theta: Any, weights: Any, rough: Any, steps: Any) -> tuple[Any, Any, Any, Any]:
+    def one(theta: Any, keys: Any, weights: Any, rough: Any, steps: Any) -> tuple[Any, Any, Any, Any]:
         simulate = partial(_simulate, plan, problem, keys=keys)
         root = jnp.sqrt(_mass(plan, weights) / frequencies.shape[1])[:, None]
 
@@ -203,4 +228,4 @@ def linearise(
             gradient += (score * in_ratio).sum((1, 2))
         return value, gradient, (root * jacobian / count).reshape(len(theta), -1), reach
 
-    return jax.vmap(one)(thetas, weights, rough, steps)
+    return jax.vmap(one)(thetas, keys, weights, rough, steps)

@@ -26,13 +26,11 @@ _CANDIDATES, _SKETCH, _DENSE_PARAMETERS = 4, 32, 700
 
 @dataclass(frozen=True)
 class Start:
-    """A local optimum with its metric, its step limits, and its finite-difference steps."""
+    """A local optimum with its step limits and its finite-difference steps."""
 
     theta: Array
-    metric: Metric
     caps: Array
     steps: Array
-    jacobian: Array
 
 
 class Search:
@@ -58,7 +56,8 @@ class Search:
         self.strides, self.earlier = np.ones(self.count), np.zeros_like(self.thetas)
 
     def _keys(self) -> Array:
-        return random_keys(self.rng, self.calls)
+        """The same noise for every start."""
+        return np.tile(random_keys(self.rng, self.calls), (self.count, 1, 1))
 
     def _features(self) -> tuple[Array, Array | None]:
         cells, _, columns = self.problem.targets.shape
@@ -182,19 +181,26 @@ class Search:
         self._descend(weights, fine, 4 if self.count > 2 else 8, 25)
         order = np.argsort(self._judge(self.thetas, self.uniform, False, 4))
         self._keep(order)
-        features = self._features()
-        jacobians = sum(self._linearise(self._keys(), weights, fine, features)[2] for _ in range(6)) / 6
-        starts = []
-        for i in np.flatnonzero(np.isfinite(jacobians).all(axis=(1, 2))):
-            metric = Metric(jacobians[i], self.ridge, self.diagonal)
-            theta = np.where(metric.used, self.thetas[i], self.simulator.start)
-            starts.append(Start(theta, metric, np.where(self.caps[i] > CAP, np.inf, 1.0), self.steps[i], jacobians[i]))
-        if not np.isfinite(jacobians[0]).all():
+        caps = np.where(self.caps > CAP, np.inf, 1.0)
+        return [Start(*parts) for parts in zip(self.thetas, caps, self.steps, strict=True)]
+
+    def measure(self, start: Start) -> Metric:
+        """The metric at a start, from many simulations."""
+        self.thetas, self.steps = (np.tile(v, (self.count, 1)) for v in (start.theta, start.steps))
+        weights, features = np.tile(self.uniform, (self.count, 1, 1)), self._features()
+        jacobians = np.concatenate(
+            [
+                self._linearise(keys, weights, np.zeros(self.count, bool), features)[2]
+                for keys in random_keys(self.rng, 3 if self.count > 1 else 4, self.count, self.calls)
+            ]
+        )
+        finite = np.isfinite(jacobians).all(axis=(1, 2))
+        if not finite.any():
             raise ModelError(
                 "The model simulates NaN or infinite values near its best fit. Make it finite for "
                 "all the parameters that the priors allow."
             )
-        return starts
+        return Metric(jacobians[finite].mean(axis=0), self.ridge, self.diagonal)
 
     def _ends(self) -> Array:
         """Weights on the rows at either end of the data's main direction."""

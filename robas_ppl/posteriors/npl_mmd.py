@@ -141,12 +141,12 @@ class Bootstrap:
         devices = jax.local_devices()[: 1 if block.graph.on_host else None]
         return Gradients(plan, problem, weights, best, block.rows, devices, self.rng)
 
-    def _fit_alike(self, tick: Callable[[int], None]) -> tuple[Fitted, Array, Start]:
+    def _fit_alike(self, tick: Callable[[int], None]) -> tuple[Fitted, Array, Array, Metric]:
         settings, y, size = self.settings, self.simulator.model.y, self.simulator.free.size
         pool = pseudo_rows(settings.base_measure, y.shape[1], self.rng) if settings.alpha else y[:0]
         process, scale = Process(y, settings.alpha, pool), self.kernel.lengthscale[None, None]
         rows = process.typical_rows(128 if y.shape[1] < 3 else 512)
-        plan = self._plan(64 if size <= 2 else 128, 0)
+        plan = self._plan(128 if size > 2 else 32 if self.estimator == base.PATHWISE else 64, 0)
         search = Search(self.simulator, plan, self._problem(rows[None], scale), self.rng)
         search.approach()
         starts = search.settle()
@@ -154,11 +154,14 @@ class Bootstrap:
         plan = self._plan(32 if size <= 2 and self.estimator != base.SCORE else 64, 0)
         problem = self._problem(targets.points[None], scale)
         gradients = self._gradients(plan, problem, targets.weights[:, None], starts[0])
+        used, picks = np.unique(self._nearest_starts(starts, targets.points, targets.weights), return_inverse=True)
+        polished = [mmd_bootstrap.polish(gradients, search, starts[i], picks == k) for k, i in enumerate(used)]
+        gradients.best, metric = polished[np.bincount(picks).argmax()]
         control = None
         if len(y) > plan.simulations:
             control = ControlVariate(gradients, targets.mean[None], len(y))
-        picks = self._nearest_starts(starts, targets.points, targets.weights)
-        return mmd_bootstrap.run(gradients, control, starts, picks, tick), targets.norms, starts[0]
+        fitted = mmd_bootstrap.run(gradients, control, polished, picks, len(y), tick)
+        return fitted, targets.norms, gradients.best.theta, metric
 
     def _nearest_starts(self, starts: list[Start], points: Array, weights: Array) -> Array:
         """For each draw, the distinct local optimum with the least objective under its weights."""
@@ -173,7 +176,7 @@ class Bootstrap:
         losses = [kept[i] - 2 * weights @ self.kernel.density(points, samples[i]) for i in kept]
         return np.array(list(kept))[np.argmin(losses, axis=0)] if kept else np.zeros(len(weights), int)
 
-    def _fit_conditional(self, tick: Callable[[int], None]) -> tuple[Fitted, Array, Start]:
+    def _fit_conditional(self, tick: Callable[[int], None]) -> tuple[Fitted, Array, Array, Metric]:
         targets = self.simulator.model.y[:, None]
         scale = np.broadcast_to(self.kernel.lengthscale, targets.shape).copy()
         search = Search(self.simulator, self._plan(0, 4), self._problem(targets, scale), self.rng)
@@ -184,8 +187,10 @@ class Bootstrap:
         weights = self.rng.standard_exponential((self.settings.draws, len(targets), 1))
         weights /= weights.sum(axis=1, keepdims=True)
         gradients = self._gradients(self._plan(0, 4, self.reweight), search.problem, weights, best)
-        fitted = mmd_bootstrap.run(gradients, None, [best], np.zeros(len(weights), int), tick)
-        return fitted, np.ones(1), best
+        picks = np.zeros(len(weights), int)
+        gradients.best, metric = mmd_bootstrap.polish(gradients, search, best, picks == 0)
+        fitted = mmd_bootstrap.run(gradients, None, [(gradients.best, metric)], picks, len(targets), tick)
+        return fitted, np.ones(1), gradients.best.theta, metric
 
     def _row_lengthscales(self, theta: Array) -> Array:
         """The median heuristic on the residuals of a first fit, scaled by each row's own spread."""
@@ -197,7 +202,7 @@ class Bootstrap:
         scale = np.maximum(scale, 0.5 if model.graph.whole else 0.1 * spreads)
         return scale[:, None]
 
-    def _draws(self, fitted: Fitted, norms: Array, best: Start) -> Draws:
+    def _draws(self, fitted: Fitted, norms: Array, centre: Array, metric: Metric) -> Draws:
         simulator, count = self.simulator, self.settings.draws
         values = simulator.values(fitted.thetas)
         usable = np.isfinite(values).all(axis=1)
@@ -215,7 +220,7 @@ class Bootstrap:
                 f"{(~converged).sum()} of {count} draws had not converged. The data may say little "
                 "about some parameter: simplify the model, or add rows.",
             )
-        metric = Metric(best.jacobian, 0 * best.theta, best.metric.vectors is None)
+        metric = Metric(metric.jacobian, 0 * centre, metric.diagonal)
         null = metric.null_directions()
         unidentified, free_play = simulator.free.labels((null**2).sum(axis=0) > 1e-6), None
         if unidentified:
@@ -224,7 +229,7 @@ class Bootstrap:
                 "these values mean nothing; predictions that do not depend on them are unaffected.",
             )
             nudge = 1e-4 * self.rng.uniform(0.5, 1, len(null)) @ null / metric.root
-            free_play = simulator.values(best.theta + np.array([0 * nudge, nudge]))
+            free_play = simulator.values(centre + np.array([0 * nudge, nudge]))
         # The draws are independent. As several chains, ArviZ's diagnostics accept them.
         chains = next((k for k in (4, 2, 3, 5) if count % k == 0 and count >= 4 * k), 1)
         samples = simulator.layout.split(values) | simulator.deterministics(values)
