@@ -3,9 +3,10 @@
 from functools import cached_property
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from robas_ppl import kernels
-from robas_ppl.data import Array, thin
+from robas_ppl.data import Array, evenly, thin
 from robas_ppl.kernels import Kernel
 from robas_ppl.lowrank import Factor
 from robas_ppl.posteriors.base import Draws
@@ -13,6 +14,10 @@ from robas_ppl.posteriors.forecast import Forecast, simulate, some
 
 _OUTLIER_RATIO = 0.1
 _POOL, _SUBSAMPLE, _NULL_DRAWS = 4000, 1000, 4000
+
+
+def _standardised(values: Array) -> Array:
+    return (values - values.mean(axis=0)) / np.maximum(values.std(axis=0), 1e-300)
 
 
 class Diagnostics:
@@ -53,14 +58,29 @@ class Diagnostics:
         return scaled[:, np.random.default_rng(0).permutation(scaled.shape[1])[:most]]
 
     @cached_property
+    def _by_centrality(self) -> Array:
+        values = some(self.draws.values, 200)
+        scaled = _standardised(values)
+        return values[cdist(scaled, scaled, "cityblock").sum(axis=1).argsort()]
+
+    @cached_property
     def outliers(self) -> Array:
-        """Rows at which the predictive's kernel density is under a tenth of the data's own."""
+        """Rows at which the predictive's kernel density is under a tenth of the data's own.
+
+        The least central tenth of the draws is left out. With few rows, some draws weight the
+        outliers enough to fit them, and those would hide the outliers.
+        """
         rows, kernel = self.rows, self.kernel
-        flagged = kernel.density(rows, thin(self.pool, 100)) < 3 * _OUTLIER_RATIO
+        values = self._by_centrality[: -(-len(self._by_centrality) * 9 // 10)]
+        if self.forecast is None:
+            values = values[evenly(len(values), min(len(values), 100))]
+        pool = self._pooled(self._at_rows(values, -(-20 // len(self.simulator.view.slots)), 8))
+        pool = thin(pool[:, : -(-_POOL // len(pool))].reshape(-1, rows.shape[1]), _POOL // 2)
+        flagged = kernel.density(rows, thin(pool, 100)) < 3 * _OUTLIER_RATIO
         if flagged.any():
             suspects = rows[flagged]
             own = np.maximum(kernel.density(suspects, thin(rows, _SUBSAMPLE)), 1 / min(len(rows), _SUBSAMPLE))
-            flagged[flagged] = kernel.density(suspects, self.pool) < _OUTLIER_RATIO * own
+            flagged[flagged] = kernel.density(suspects, pool) < _OUTLIER_RATIO * own
         return flagged
 
     @cached_property
@@ -79,9 +99,7 @@ class Diagnostics:
         values, rng = some(self.draws.values, 64), np.random.default_rng([self.seed, 4])
         cases = len(self.simulator.view.slots)
         by_draw = self._pooled(self._at_rows(values, -(-256 // cases), 5, common=True), 1024)
-        offsets = (values - values.mean(axis=0)) / np.maximum(values.std(axis=0), 1e-300)
-        distances = np.abs(offsets[:, None] - offsets).sum(axis=(1, 2))
-        central = values[[distances.argmin()]]
+        offsets, central = _standardised(values), self._by_centrality[:1]
         pool = self._pooled(self._at_rows(central, -(-_POOL // cases), 6))[0]
         factor = Factor(self.kernel, pool)
         factor.refine(1e-4, 128)

@@ -12,7 +12,7 @@ from helpers import NEWSVENDOR, contaminated, get, quiet
 from numpyro.contrib.control_flow import scan
 from pymc.distributions.shape_utils import change_dist_size
 from scipy import stats
-from zoo import gaussian, gaussian_pm
+from zoo import gaussian, gaussian_pm, lkj
 
 import robas_ppl as rp
 from robas_ppl.models import noise
@@ -115,16 +115,6 @@ def test_an_existing_model_with_data_and_coords():
     assert get(result, "x") == pytest.approx([25.6, 30.6, 40.6], abs=0.7)
     assert result["diagnostics"]["outlier"].dims == ("day",)
     assert np.array_equal(model["x"].get_value(), x)
-
-
-def lkj(returns):
-    size = returns.shape[1]
-    mu = numpyro.sample("mu", dist.Normal().expand([size]).to_event(1))
-    sd = numpyro.sample("sd", dist.HalfNormal().expand([size]).to_event(1))
-    root = sd[:, None] * numpyro.sample("root", dist.LKJCholesky(size))
-    numpyro.deterministic("cov", root @ root.T)
-    with numpyro.plate("week", len(returns)):
-        numpyro.sample("returns", dist.MultivariateNormal(mu, scale_tril=root), obs=returns)
 
 
 def lkj_pm(returns):

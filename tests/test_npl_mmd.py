@@ -4,14 +4,15 @@ import subprocess
 import sys
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pymc as pm
 import pytest
 from helpers import NEWSVENDOR, contaminated, gaussian_cost, get, quiet
-from scipy import stats
-from zoo import KINDS, gaussian, gaussian_pm
+from scipy import optimize, stats
+from zoo import KINDS, gaussian, gaussian_pm, lkj
 
 import robas_ppl as rp
 from robas_ppl.posteriors.dirichlet import Process
@@ -161,3 +162,23 @@ def test_new_processes_agree_on_any_number_of_devices():
     first = run(1, "1")
     assert run(1, "2") == first
     assert run(3, "3") == pytest.approx(first, rel=1e-4)
+
+
+def test_a_large_covariance_reaches_the_closed_form_optimum():
+    """A Gaussian's MMD is known exactly, and 90 parameters take the path for large models."""
+    rng, size = np.random.default_rng(0), 12
+    y = 0.02 * (rng.normal(size=(200, 1)) + rng.normal(size=(200, size)))
+    robust = rp.robust_decision(lkj, cost=rp.Portfolio(), posterior=rp.NPLMMD(100, lengthscale=0.1))
+    posterior = robust.fit(y).to_arviz()["posterior"]
+
+    def loss(v):
+        offsets, root = y / 0.1 - v[:size], v[size:].reshape(size, size)
+        once, twice = (np.eye(size) + k * root @ root.T for k in (1, 2))
+        across = jnp.exp(-0.5 * (offsets * jnp.linalg.solve(once, offsets.T).T).sum(1)).mean()
+        return 1e3 * (jnp.linalg.det(twice) ** -0.5 - 2 * jnp.linalg.det(once) ** -0.5 * across)
+
+    with jax.enable_x64(True):
+        start = np.r_[np.zeros(size), 0.2 * np.eye(size).ravel()]
+        best = optimize.minimize(jax.jit(jax.value_and_grad(loss)), start, jac=True).x
+    root = 0.1 * best[size:].reshape(size, size)
+    assert np.asarray(posterior["cov"]).mean(axis=(0, 1)) == pytest.approx(root @ root.T, abs=6e-5)

@@ -33,6 +33,16 @@ def gaussian_pm(y):
     return model
 
 
+def lkj(returns):
+    size = returns.shape[1]
+    mu = numpyro.sample("mu", dist.Normal().expand([size]).to_event(1))
+    sd = numpyro.sample("sd", dist.HalfNormal().expand([size]).to_event(1))
+    root = sd[:, None] * numpyro.sample("root", dist.LKJCholesky(size))
+    numpyro.deterministic("cov", root @ root.T)
+    with numpyro.plate("week", len(returns)):
+        numpyro.sample("returns", dist.MultivariateNormal(mu, scale_tril=root), obs=returns)
+
+
 def _observe(fn, y):
     with numpyro.plate("row", len(y)):
         numpyro.sample("y", fn, obs=y)

@@ -1,6 +1,7 @@
 """The three Kullback-Leibler sets: equations 2 to 4 of the RoBAS paper."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from robas_ppl.costs.base import Loss
 from robas_ppl.data import Array
 from robas_ppl.errors import InfeasibleError
 from robas_ppl.scenarios import Scenarios
-from robas_ppl.solvers import conic, dense
+from robas_ppl.solvers import conic, dense, scalar
 from robas_ppl.solvers.adversaries import EntropyBall
 from robas_ppl.solvers.program import Program
 from robas_ppl.solvers.solution import Solution, WorstCase
@@ -71,7 +72,10 @@ class _Tilting(Program):
     def propose(self, radius: float) -> Solution | None:
         if not self.loss.convex:
             return None
-        points, ball = self.scenarios.points, EntropyBall(self.centre, radius - self.floor)
+        points = self.scenarios.points
+        if found := scalar.minimise(self.loss, partial(self.worst_case, radius=radius), points):
+            return found
+        ball = EntropyBall(self.centre, radius - self.floor)
         saddle = dense.minimise(self.loss, points, ball, 1e-8)
         if saddle is None:
             x, bound = self._conic(radius - self.floor)

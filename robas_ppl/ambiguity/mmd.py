@@ -149,7 +149,8 @@ class _KernelBall(Program):
     def solve(self, radius: float) -> Solution:
         """Solve, then add the points of the box at which the dual bound fails, and repeat."""
         solution = super().solve(min(radius, self.largest))
-        rise, until = np.inf, min(self.work + _SEARCH_WORK, _SEARCH_WORK * (3 - 2 * self.calibrated))
+        each, total = (0.05, 0.5) if self.calibrated else (1, 3)
+        rise, until = np.inf, min(self.work + each * _SEARCH_WORK, total * _SEARCH_WORK)
         for round_ in range(_MOST_ROUNDS + 1):
             worst = solution.worst
             if self.box is None or not isinstance(worst, _Certificate):
@@ -181,7 +182,7 @@ class _KernelBall(Program):
         return self.factor.refine(residual * np.clip(0.3 * allowance / gap, 1e-3, 0.3), self.most_rank)
 
     def _first_rank(self, radius: float) -> None:
-        self.factor.refine(min(3 * radius**2, 0.1), self.most_rank)
+        self.factor.refine(max(0.03 * radius, 3e-4), self.most_rank)
 
     def propose(self, radius: float) -> Solution | None:
         if not self.loss.convex:

@@ -71,6 +71,10 @@ class Loss(ABC):
     def start(self, points: Array) -> tuple[Array, Array]:
         """A plausible `x` for these points, and the scale on which each entry matters."""
 
+    def closed_form(self, points: Array, weights: Array) -> Array | None:
+        """The continuous `x` of least expected cost, where a formula gives it."""
+        return None
+
     def typical(self, points: Array) -> Array:
         """Costs of a usual size at these points, before any decision is known."""
         x, scale = self.start(points)

@@ -59,5 +59,17 @@ class _Orders(PiecewiseLoss):
         box = Feasible.box(np.zeros(size), np.full(size, np.inf), cost.integer)
         self.feasible = box.with_constraints(cost.constraints, (size,))
 
+    def closed_form(self, points: Array, weights: Array) -> Array | None:
+        """Without constraints, each order is the critical quantile of its demand."""
+        holding, backorder = self.pieces.table[0, :, 0, 1], self.pieces.table[1, :, 1, 0]
+        if len(self.feasible.rows) or self.feasible.other or not backorder.all():
+            return None
+        levels = backorder / (holding + backorder)
+        orders = [
+            np.quantile(column, level, weights=weights, method="inverted_cdf")
+            for column, level in zip(points.T, levels, strict=True)
+        ]
+        return np.maximum(orders, 0.0)
+
     def start(self, points: Array) -> tuple[Array, Array]:
         return np.maximum(np.median(points, axis=0), 0.0), spread(points)

@@ -9,6 +9,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from robas_ppl.data import Array
+from robas_ppl.models.simulator import Simulator
 from robas_ppl.models.staging import random_keys
 from robas_ppl.posteriors import mmd_objective
 from robas_ppl.posteriors.mmd_metric import Metric
@@ -43,7 +44,7 @@ class Gradients:
         rng: np.random.Generator,
     ) -> None:
         self.plan, self.best, self.rng, self.draws = plan, best, rng, len(weights)
-        self.calls = plan.simulations if plan.conditional else -(-plan.simulations // block_rows)
+        self.calls = plan.calls(block_rows)
         cells, points, columns = problem.targets.shape
         size = cells * plan.simulations * (plan.simulations + points + 4 * columns)
         size += 8 * len(best.theta) + self.calls * block_rows * columns
@@ -102,6 +103,16 @@ class ControlVariate:
         return at_centre - self.total / self.count
 
 
+def squared_spread(simulator: Simulator) -> float:
+    """The order of the MMD² between two draws.
+
+    Without covariates it cannot grow with the parameters: it is bounded by that between two
+    reweightings of the data.
+    """
+    size = simulator.free.size
+    return (size if simulator.conditional else min(size, 3)) / len(simulator.model)
+
+
 def polish(
     gradients: Gradients, search: Search, start: Start, members: Array
 ) -> tuple[Start, Metric]:
@@ -110,14 +121,14 @@ def polish(
     The search uses few simulations, and can stop anywhere along a shallow, curved valley. Draws
     that began there would step by a metric that does not hold where they belong.
     """
-    rows, size = len(search.simulator.model), len(start.theta)
+    spread = squared_spread(search.simulator)
 
     def mean(theta: Array, keys: Array) -> tuple[float, Array]:
         """The mean objective, and the gradients behind it."""
         losses, slopes = gradients(np.tile(theta, (gradients.draws, 1)), keys)
         kept = members & np.isfinite(losses + slopes.sum(axis=1))
         if kept.sum() <= members.sum() / 2:
-            return np.inf, np.zeros((1, size))
+            return np.inf, np.zeros((1, len(theta)))
         return losses[kept].mean(), slopes[kept]
 
     metric, failures = search.measure(start), 0
@@ -125,16 +136,16 @@ def polish(
         keys = gradients.keys()
         loss, slopes = mean(start.theta, keys)
         white, slope = metric.whiten(metric.step(slopes)), slopes.mean(axis=0)
-        if (white.mean(axis=0) ** 2).sum() < 0.004 * size / rows + 3 * white.var(axis=0).sum() / len(white):
+        if (white.mean(axis=0) ** 2).sum() < 0.004 * spread + 3 * white.var(axis=0).sum() / len(white):
             break
-        for damping, share in ((0, 1), (0, 0.3), (1e-2, 1), (0.3, 1), (0.3, 0.2)):
-            step = metric.step(slope, damping)
-            step *= share / max(1.0, np.abs(step / start.caps).max(), np.linalg.norm(metric.whiten(step)) / _TRUST)
+        for damping, share in ((0, 1), (0, 0.3), (0.03, 0.5), (0.5, 0.3), (0.5, 0.05)):
+            step = share * np.clip(metric.step(slope, damping), -start.caps, start.caps)
+            step /= max(1.0, np.linalg.norm(metric.whiten(step)) / _TRUST)
             if (gain := loss - mean(start.theta + step, keys)[0]) > 0:
                 start = replace(start, theta=start.theta + step)
                 metric = search.measure(start)
                 break
-        failures += not gain > 1e-3 * size / rows
+        failures += not gain > 1e-3 * spread
         if failures == 3:
             break
     return replace(start, theta=np.where(metric.used, start.theta, search.simulator.start)), metric
@@ -145,7 +156,7 @@ def run(
     control: ControlVariate | None,
     starts: list[tuple[Start, Metric]],
     picks: Array,
-    rows: int,
+    spread: float,
     tick: Callable[[int], None],
 ) -> Fitted:
     """Bounded Gauss-Newton steps in blocks; each draw is the mean of its later iterates."""
@@ -161,7 +172,7 @@ def run(
 
     # The draws lie about this far apart. A longer step is noise, and could throw a draw on to a
     # plateau from which no gradient leads back.
-    trust = min(_TRUST, 0.4 * np.sqrt(thetas.shape[1] / rows))
+    trust = min(_TRUST, 0.4 * np.sqrt(spread))
     gains, before, blocks = np.ones(len(thetas)), np.zeros_like(thetas), []
     while True:
         sums: list[Any] = [0.0] * 5
@@ -190,9 +201,9 @@ def run(
         offsets = means.copy()
         for _, members in groups:
             offsets[members] -= np.median(means[members], axis=0)
-        spread = (by_group("whiten", offsets) ** 2).sum(axis=1).mean()
+        scatter = (by_group("whiten", offsets) ** 2).sum(axis=1).mean()
         drift = (drift**2).sum(axis=1)
         noise = np.median(squares - drift) / (_BLOCK * len(window))
-        converged = (drift <= 0.01 * spread + 3 * noise + 1e-14) & (finite > 0.7)
+        converged = (drift <= 0.01 * scatter + 3 * noise + 1e-14) & (finite > 0.7)
         if converged.mean() >= 0.95 or len(blocks) == _MOST_BLOCKS:
             return Fitted(np.where(finite[:, None] > 0.3, means, np.nan), losses / np.maximum(finite, 0.01), converged)

@@ -23,6 +23,10 @@ class Plan(NamedTuple):
     simulations: int
     reweight: bool = False
 
+    def calls(self, block_rows: int) -> int:
+        """How often a block of the model must be drawn."""
+        return self.simulations if self.conditional else -(-self.simulations // block_rows)
+
 
 class Problem(NamedTuple):
     """The model and the data: `targets` is `(cells, points, D)`, `scale` is `(cells, 1, D)`."""

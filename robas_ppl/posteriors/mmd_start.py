@@ -42,18 +42,28 @@ class Search:
         self.simulator, self.plan, self.problem, self.rng = simulator, plan, problem, rng
         cells, points, columns = problem.targets.shape
         size, rows = simulator.free.size, len(simulator.model)
-        self.count = 1 if size > 64 else 2 if cells > 200 or plan.estimator == base.DIFFERENCES else 6
-        self.calls = plan.simulations if plan.conditional else -(-plan.simulations // simulator.view.block.rows)
+        self.count = 1 if size > 32 else 2 if cells > 200 or plan.estimator == base.DIFFERENCES else 6
         self.diagonal = plan.estimator != base.DIFFERENCES and (
             size > _DENSE_PARAMETERS or size * cells * columns > 3e6
         )
+        self.measuring = plan, self.diagonal
+        if size > 32 and not plan.conditional and plan.estimator != base.DIFFERENCES:
+            # With fewer simulations than parameters the search would fit their noise.
+            self.plan, self.diagonal = plan._replace(simulations=min(4 * size, 1024)), True
         self.features = int(np.clip(-(-max(32, 3 * size // 2) // cells), 4, 1024))
         self.uniform = np.full((cells, points), 1 / (cells * points))
         # A bounded parameter that moves the model by less than this is as good as free.
         self.ridge = simulator.bounded * 0.02 / (rows * columns**2)
+        # Among many parameters, weak ones such as correlations would run to where their transform
+        # is flat while the strong ones are still wrong, and stay there.
+        self.brake = simulator.bounded * (self.plan != plan) * 2 / size
         self.thetas = np.tile(simulator.start, (self.count, 1))
         self.caps, self.steps = np.full_like(self.thetas, CAP), np.full_like(self.thetas, 0.2)
         self.strides, self.earlier = np.ones(self.count), np.zeros_like(self.thetas)
+
+    @property
+    def calls(self) -> int:
+        return self.plan.calls(self.simulator.view.block.rows)
 
     def _keys(self) -> Array:
         """The same noise for every start."""
@@ -96,7 +106,7 @@ class Search:
         candidates = np.repeat(self.thetas[:, None], _CANDIDATES, axis=1)
         sensitivity, clipped = np.zeros_like(self.thetas), np.zeros(self.thetas.shape, bool)
         for i in np.flatnonzero(np.isfinite(gradients.sum(1) + jacobians.sum((1, 2)))):
-            metric = Metric(jacobians[i], self.ridge * (not rough[i]), self.diagonal)
+            metric = Metric(jacobians[i], self.brake if rough[i] else self.ridge + 0.1 * self.brake, self.diagonal)
             gradient, cap, stride = gradients[i] / reaches[i], self.caps[i], self.strides[i]
             newton, damped = metric.step(gradient), metric.step(gradient, 0.1)
             sensitivity[i], clipped[i] = metric.sensitivity, np.abs(damped) > cap
@@ -143,9 +153,11 @@ class Search:
     def approach(self) -> None:
         """Bring the starts to the data. The first is then the best."""
         start, each = self.simulator.start, np.arange(self.count)
-        noise = self.rng.uniform(-1, 1, (12, len(start))) * np.geomspace(1e-3, 2, 12)[:, None]
+        # Many correlations, all far from zero, make a nearly singular matrix that is hard to leave.
+        widest = min(2, 8 / len(start))
+        noise = self.rng.uniform(-1, 1, (12, len(start))) * np.geomspace(1e-3, widest, 12)[:, None]
         options = noise + start * (np.arange(12) % 3 != 1)[:, None]
-        options = np.vstack([self.simulator.generic, options])
+        options = np.vstack([options, start + (self.simulator.generic[:-1] - start) * widest / 2])
         scores = self._judge(options, self.uniform, True)
         if not np.isfinite(scores).any():
             raise ModelError(
@@ -185,7 +197,8 @@ class Search:
         return [Start(*parts) for parts in zip(self.thetas, caps, self.steps, strict=True)]
 
     def measure(self, start: Start) -> Metric:
-        """The metric at a start, from many simulations."""
+        """The metric at a start, from many simulations. The search is then over."""
+        self.plan, self.diagonal = self.measuring
         self.thetas, self.steps = (np.tile(v, (self.count, 1)) for v in (start.theta, start.steps))
         weights, features = np.tile(self.uniform, (self.count, 1, 1)), self._features()
         jacobians = np.concatenate(
@@ -200,7 +213,7 @@ class Search:
                 "The model simulates NaN or infinite values near its best fit. Make it finite for "
                 "all the parameters that the priors allow."
             )
-        return Metric(jacobians[finite].mean(axis=0), self.ridge, self.diagonal)
+        return Metric(jacobians[finite].mean(axis=0), self.ridge + self.brake / len(self.simulator.model), self.diagonal)
 
     def _ends(self) -> Array:
         """Weights on the rows at either end of the data's main direction."""

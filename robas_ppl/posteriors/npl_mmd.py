@@ -108,6 +108,7 @@ class Bootstrap:
     def __init__(self, settings: NPLMMD, simulator: Simulator, rng: np.random.Generator) -> None:
         self.settings, self.simulator, self.rng = settings, simulator, rng
         model, block = simulator.model, simulator.view.block
+        self.spread = mmd_bootstrap.squared_spread(simulator)
         self.estimator, self.draw = simulator.gradient
         self.kernel = Kernel.fitted(settings.kernel, settings.lengthscale, model.y, model.columns)
         if model.graph.whole and settings.lengthscale is None:
@@ -151,7 +152,7 @@ class Bootstrap:
         search.approach()
         starts = search.settle()
         targets = process.targets(self.kernel, settings.draws, self.rng)
-        plan = self._plan(32 if size <= 2 and self.estimator != base.SCORE else 64, 0)
+        plan = self._plan(192 if size > 32 else 32 if size <= 2 and self.estimator != base.SCORE else 64, 0)
         problem = self._problem(targets.points[None], scale)
         gradients = self._gradients(plan, problem, targets.weights[:, None], starts[0])
         used, picks = np.unique(self._nearest_starts(starts, targets.points, targets.weights), return_inverse=True)
@@ -160,7 +161,7 @@ class Bootstrap:
         control = None
         if len(y) > plan.simulations:
             control = ControlVariate(gradients, targets.mean[None], len(y))
-        fitted = mmd_bootstrap.run(gradients, control, polished, picks, len(y), tick)
+        fitted = mmd_bootstrap.run(gradients, control, polished, picks, self.spread, tick)
         return fitted, targets.norms, gradients.best.theta, metric
 
     def _nearest_starts(self, starts: list[Start], points: Array, weights: Array) -> Array:
@@ -189,7 +190,7 @@ class Bootstrap:
         gradients = self._gradients(self._plan(0, 4, self.reweight), search.problem, weights, best)
         picks = np.zeros(len(weights), int)
         gradients.best, metric = mmd_bootstrap.polish(gradients, search, best, picks == 0)
-        fitted = mmd_bootstrap.run(gradients, None, [(gradients.best, metric)], picks, len(targets), tick)
+        fitted = mmd_bootstrap.run(gradients, None, [(gradients.best, metric)], picks, self.spread, tick)
         return fitted, np.ones(1), gradients.best.theta, metric
 
     def _row_lengthscales(self, theta: Array) -> Array:

@@ -25,6 +25,8 @@ def best_reply(
     """The continuous decision of least expected cost under one distribution, and that cost."""
     kept = weights > 1e-14
     points, weights = points[kept], weights[kept]
+    if (known := loss.closed_form(points, weights)) is not None:
+        return known, float(weights @ loss.values(known, points))
     saddle = dense.minimise(loss, points, FixedWeights(weights), 1e-9)
     if saddle is not None:
         return saddle.x, float(weights @ loss.values(saddle.x, points)) - saddle.regret

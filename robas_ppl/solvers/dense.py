@@ -199,13 +199,16 @@ class _Newton:
 
     def _factorise(self) -> bool:
         size, (_, groups, width, count) = len(self.x), self.slopes.shape
+        if self.steps == 0:
+            self.joint, self.scratch = np.empty((2, size + len(self.adversary.basis), count))
         self.stiffness = self.pieces.dual / self.pieces.slack
         self.give = 1 / self.stiffness.sum(axis=0)
         self.total_give = self.give.sum(axis=0)
         self.mean = np.einsum("kglm,kgm->glm", self.slopes, self.stiffness) * self.give[:, None]
         self.coupling = self.ease / (1 + self.ease * self.total_give)
-        self.joint = np.concatenate([self.mean.reshape(size, count), -self.adversary.basis])
-        weighted = self.joint * np.sqrt(self.coupling)
+        self.joint[:size] = self.mean.reshape(size, count)
+        np.negative(self.adversary.basis, out=self.joint[size:])
+        weighted = np.multiply(self.joint, np.sqrt(self.coupling), out=self.scratch)
         matrix = weighted @ weighted.T
         matrix[size:, size:] += self.hessian
         corner = (self.rows.T * (self.sides.dual / self.sides.slack)) @ self.rows

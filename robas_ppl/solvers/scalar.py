@@ -1,0 +1,51 @@
+"""A convex function of one variable, minimised with a certificate from two tangents."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from robas_ppl.costs.base import Loss
+from robas_ppl.data import Array
+from robas_ppl.solvers.solution import Solution, WorstCase
+
+
+class _Tangent(NamedTuple):
+    x: float
+    value: float
+    slope: float
+    worst: WorstCase
+
+
+def minimise(loss: Loss, worst_case: Callable[[Array], WorstCase], points: Array) -> Solution | None:
+    """None if the loss has more variables or constraints, or if no minimum was bracketed."""
+    feasible = loss.feasible
+    if loss.size > 1 or loss.pieces is None or len(feasible.rows) or feasible.other:
+        return None
+
+    def at(x: float) -> _Tangent:
+        inside = feasible.clean(np.array([x]))
+        worst = worst_case(inside)
+        slope = loss.gradient(inside, worst.points, worst.weights)[0]
+        return _Tangent(inside[0], worst.attained, slope, worst)
+
+    start, scale = loss.start(points)
+    near = far = at(start[0])
+    for doubling in range(12):
+        near, far = far, at(far.x - np.sign(near.slope) * scale[0] * 2.0 ** (doubling + 1))
+        if near.x == far.x or near.slope * far.slope <= 0:
+            break
+    if not near.slope * far.slope < 0:
+        return None
+    low, high = sorted([near, far], key=lambda tangent: tangent.x)
+    for step in range(60):
+        best, width = min(low, high, key=lambda tangent: tangent.value), high.x - low.x
+        meet = (low.value - high.value + high.slope * width) / (high.slope - low.slope)
+        bound = low.value + low.slope * meet
+        if best.value - bound <= 1e-10 * abs(best.value):
+            return Solution(np.array([best.x]), best.worst, bound)
+        # Secants are quick while the kinks look like a curve; the tangents meet on the last kink.
+        secant = width * low.slope / (low.slope - high.slope)
+        trial = at(low.x + (secant if step < 4 else meet))
+        low, high = (trial, high) if trial.slope < 0 else (low, trial)
+    return None
