@@ -23,7 +23,9 @@ def full_rank_mmd(samples, extra, lengthscale, radius):
     root = np.linalg.cholesky(gram + 1e-9 * np.eye(len(points)))
     x, level, w = cp.Variable(points.shape[1], nonneg=True), cp.Variable(), cp.Variable(len(points))
     objective = level + root[: len(samples)].mean(axis=0) @ w + radius * cp.norm(w)
-    return cp.Problem(cp.Minimize(objective), [_cost(x, points) <= level + root @ w]).solve("CLARABEL")
+    return cp.Problem(cp.Minimize(objective), [_cost(x, points) <= level + root @ w]).solve(
+        "CLARABEL"
+    )
 
 
 def exponential_cone(samples, radius, groups=1):
@@ -45,7 +47,9 @@ def rsome_kl(samples, radius):
 
     model, count = ro.Model(), len(samples)
     x, costs, weights = model.dvar(), model.dvar(count), model.rvar(count)
-    model.minmax(weights @ costs, weights >= 0, weights.sum() == 1, weights.kldiv(1 / count, radius))
+    model.minmax(
+        weights @ costs, weights >= 0, weights.sum() == 1, weights.kldiv(1 / count, radius)
+    )
     model.st(x >= 0, costs >= 3 * (x - samples[:, 0]), costs >= 8 * (samples[:, 0] - x))
     with mock.patch.object(ecos, "solve", partial(ecos.solve, verbose=False)):
         model.solve(eco_solver, display=False)

@@ -52,4 +52,9 @@ def figure(result, name="worst_case_cost", group="decision"):
 
 def show(*cells):
     """One row of a Markdown table."""
-    print("|", " | ".join(f"{c:.3g}" if isinstance(c, float) else str(c) for c in cells), "|", flush=True)
+    print(
+        "|",
+        " | ".join(f"{c:.3g}" if isinstance(c, float) else str(c) for c in cells),
+        "|",
+        flush=True,
+    )

@@ -31,11 +31,16 @@ def scenarios_5(count):
 
 
 def draws(count):
-    return timed(lambda: robust(location, posterior=rp.NPLMMD(count)).fit(_demand(100)).decide(), 2)[0]
+    return timed(
+        lambda: robust(location, posterior=rp.NPLMMD(count)).fit(_demand(100)).decide(), 2
+    )[0]
 
 
 def one_factor(y):
-    mu, load = (numpyro.sample(n, dist.Normal(m, 1).expand([y.shape[1]]).to_event()) for n, m in (("mu", 0), ("load", 0.01)))
+    mu, load = (
+        numpyro.sample(n, dist.Normal(m, 1).expand([y.shape[1]]).to_event())
+        for n, m in (("mu", 0), ("load", 0.01))
+    )
     sd = numpyro.sample("sd", dist.LogNormal(-3, 1).expand([y.shape[1]]).to_event())
     with numpyro.plate("row", len(y)):
         market = numpyro.sample("market", dist.Normal())[:, None]

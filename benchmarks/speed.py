@@ -83,8 +83,17 @@ def radii():
         name = kind.__name__
         one, single = timed(partial(fit.decide, ambiguity=kind(sweep[8])), 9)
         many, result = timed(partial(fit.decide, ambiguity=kind(sweep)), 5)
-        slower(f"{name}, 12 radii against one", many, one, agree(figure(result)[8], figure(single), 2e-3))
-        slower(f"{name}, Credible against one radius", timed(partial(fit.decide, ambiguity=kind()), 5)[0], one)
+        slower(
+            f"{name}, 12 radii against one",
+            many,
+            one,
+            agree(figure(result)[8], figure(single), 2e-3),
+        )
+        slower(
+            f"{name}, Credible against one radius",
+            timed(partial(fit.decide, ambiguity=kind()), 5)[0],
+            one,
+        )
 
 
 def bootstrap():
@@ -92,11 +101,15 @@ def bootstrap():
         rng, seen, draw = np.random.default_rng(0), [], Process.weights
         y = np.sort(np.r_[rng.normal(25, 5, rows * 4 // 5), rng.normal(75, 5, rows // 5)])
         ours, _ = timed(partial(robust(location).fit, y), 7)
-        with mock.patch.object(Process, "weights", lambda *a, s=seen, d=draw: s.append(d(*a)) or s[-1]):
+        with mock.patch.object(
+            Process, "weights", lambda *a, s=seen, d=draw: s.append(d(*a)) or s[-1]
+        ):
             found = figure(robust(location).fit(y).to_arviz(), "mu", "posterior").ravel()
         weights, squared = np.vstack(seen), np.median((y[:, None] - y) ** 2) / 2
         grid = np.linspace(15, 80, 13001)
-        exact = grid[(weights @ np.exp(-((y[:, None] - grid) ** 2) / (2 * (squared + 25)))).argmax(1)]
+        exact = grid[
+            (weights @ np.exp(-((y[:, None] - grid) ** 2) / (2 * (squared + 25)))).argmax(1)
+        ]
         unit = (np.quantile(exact, 0.84) - np.quantile(exact, 0.16)) / 2
         error = np.median(np.abs(found - exact)) / unit
         arguments = weights, jax.random.split(jax.random.key(0), 200), y, np.sqrt(squared)
@@ -129,8 +142,15 @@ def cases():
     rng = np.random.default_rng(0)
     x, new = rng.normal(size=200), rng.normal(size=100)
     fit = robust(regression, covariates=["x"]).fit(x, rng.normal(50 + 10 * x, 5))
-    (one, first), (many, every) = (timed(partial(fit.decide, given={"x": v}), 3) for v in (new[:1], new))
-    slower("100 cases against one", many, one, agree(figure(every, "x")[0], figure(first, "x")[0], 0.01))
+    (one, first), (many, every) = (
+        timed(partial(fit.decide, given={"x": v}), 3) for v in (new[:1], new)
+    )
+    slower(
+        "100 cases against one",
+        many,
+        one,
+        agree(figure(every, "x")[0], figure(first, "x")[0], 0.01),
+    )
 
 
 PARTS = {part.__name__: part for part in (mmd, kl, radii, bootstrap, cold_start, cases)}

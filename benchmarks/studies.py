@@ -29,7 +29,15 @@ def replicate(name, seed):
     def record(method, radius, x, **more):
         left = x - test.reshape(TEST_ROWS, -1)
         costs = -test @ x if "portfolio" in name else np.maximum(3 * left, -8 * left).sum(axis=1)
-        records.append({"method": method, "radius": radius, "mean": costs.mean(), "square": (costs**2).mean(), **more})
+        records.append(
+            {
+                "method": method,
+                "radius": radius,
+                "mean": costs.mean(),
+                "square": (costs**2).mean(),
+                **more,
+            }
+        )
 
     def sweep(method, fit, ambiguity, radii):
         for radius, x in zip(radii, figure(fit.decide(ambiguity=ambiguity), "x"), strict=True):
@@ -47,7 +55,9 @@ def replicate(name, seed):
         rejected=float(figure(default, "misfit_p_value", "diagnostics") < 0.05),
     )
     sweep("RoBAS", fit, rp.MMD(MMD_RADII), MMD_RADII)
-    sweep("empirical MMD", model.using(posterior=rp.Empirical()).fit(y), rp.MMD(MMD_RADII), MMD_RADII)
+    sweep(
+        "empirical MMD", model.using(posterior=rp.Empirical()).fit(y), rp.MMD(MMD_RADII), MMD_RADII
+    )
     fit = model.using(posterior=rp.Trace(study.bayes(rng, y))).fit(y)
     sweep("BAS_PP", fit, rp.KL(KL_RADII), KL_RADII)
     sweep("BDRO", fit, rp.BayesianKL(KL_RADII), KL_RADII)
@@ -73,7 +83,9 @@ def run(folder, names, replications, workers):
         finally:
             pool.shutdown(cancel_futures=True)
     saved = [json.loads((folder / "{}-{}.json".format(*job)).read_text()) for job in jobs]
-    print(f"{len(left)} new replications; all took {sum(s['seconds'] for s in saved) / workers / 60:.1f} min")
+    print(
+        f"{len(left)} new replications; all took {sum(s['seconds'] for s in saved) / workers / 60:.1f} min"
+    )
     return pd.json_normalize(saved, "records", ["study", "seed"])
 
 
@@ -89,7 +101,12 @@ def report(records):
         show(name, *(cell(*table.loc[name, *entry]) for entry in shown))
     show("study", "cost", "median radius", "coverage", "rows flagged", "misfit p < 0.05")
     for name, rows in records[records["radius"] < 0].groupby("study", sort=False):
-        show(name, cell(*table.loc[name, "RoBAS", -1]), rows["chosen"].median(), *rows[["covered", "flagged", "rejected"]].mean())
+        show(
+            name,
+            cell(*table.loc[name, "RoBAS", -1]),
+            rows["chosen"].median(),
+            *rows[["covered", "flagged", "rejected"]].mean(),
+        )
     return table
 
 
@@ -97,18 +114,46 @@ def draw(table, folder):
     """Figures 3 to 5, each curve running from its smallest radius (the large marker)."""
     for family in dict.fromkeys(name.split("_")[0] for name in table.index.levels[0]):
         names = [name for name in table.index.levels[0] if name.startswith(family)]
-        fig, axes = plt.subplots(1, len(names), figsize=(3.7 * len(names), 3.6), squeeze=False, layout="constrained")
+        fig, axes = plt.subplots(
+            1, len(names), figsize=(3.7 * len(names), 3.6), squeeze=False, layout="constrained"
+        )
         for ax, name in zip(axes[0], names, strict=True):
             for method, marker in zip(METHODS, "os^vD", strict=True):
                 curve = table.loc[name, method].loc[0:]
-                (line,) = ax.plot(curve["variance"], curve["mean"], marker=marker, markersize=3.5, linewidth=1, label=method)
-                ax.plot(*curve.iloc[0][["variance", "mean"]], marker, color=line.get_color(), markersize=7)
+                (line,) = ax.plot(
+                    curve["variance"],
+                    curve["mean"],
+                    marker=marker,
+                    markersize=3.5,
+                    linewidth=1,
+                    label=method,
+                )
+                ax.plot(
+                    *curve.iloc[0][["variance", "mean"]],
+                    marker,
+                    color=line.get_color(),
+                    markersize=7,
+                )
             default = table.loc[name, "RoBAS", -1]
-            ax.plot(default["variance"], default["mean"], "k*", markersize=11, label="RoBAS, default radius")
+            ax.plot(
+                default["variance"],
+                default["mean"],
+                "k*",
+                markersize=11,
+                label="RoBAS, default radius",
+            )
             number = name.split("_")[1]
-            title = f"bimodal, D={number}" if family == "bimodal" else f"{family}, {number}% outliers"
+            title = (
+                f"bimodal, D={number}" if family == "bimodal" else f"{family}, {number}% outliers"
+            )
             ax.set(title=title, xlabel="variance of cost", ylabel="mean cost")
-        fig.legend(*ax.get_legend_handles_labels(), loc="outside lower center", ncols=6, frameon=False, fontsize="small")
+        fig.legend(
+            *ax.get_legend_handles_labels(),
+            loc="outside lower center",
+            ncols=6,
+            frameon=False,
+            fontsize="small",
+        )
         fig.savefig(folder / f"frontier_{family}.png", dpi=90)
 
 
@@ -120,4 +165,7 @@ if __name__ == "__main__":
     parser.add_argument("--out", type=Path, default=Path("out/studies"))
     options = parser.parse_args()
     options.out.mkdir(parents=True, exist_ok=True)
-    draw(report(run(options.out, options.studies, options.replications, options.workers)), options.out)
+    draw(
+        report(run(options.out, options.studies, options.replications, options.workers)),
+        options.out,
+    )

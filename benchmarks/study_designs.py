@@ -31,12 +31,16 @@ class Study:
 
     def training(self, rng):
         bad = round(self.share * self.rows)
-        return np.concatenate([self.clean(rng, self.rows - bad), (self.outliers or self.clean)(rng, bad)])
+        return np.concatenate(
+            [self.clean(rng, self.rows - bad), (self.outliers or self.clean)(rng, bad)]
+        )
 
     def true_cost(self, x):
         """The expected cost, from a large sample."""
         y = self.clean(np.random.default_rng(0), 200_000).reshape(200_000, -1)
-        costs = np.maximum(3 * (x - y), 8 * (y - x)).sum(axis=1) if self.cost is NEWSVENDOR else -y @ x
+        costs = (
+            np.maximum(3 * (x - y), 8 * (y - x)).sum(axis=1) if self.cost is NEWSVENDOR else -y @ x
+        )
         return float(costs.mean())
 
 
@@ -69,7 +73,9 @@ def _normal(mean, sd):
 
 def _bimodal(low, high, sd):
     def draw(rng, rows):
-        return np.concatenate([_normal(low, sd)(rng, rows // 2), _normal(high, sd)(rng, rows - rows // 2)])
+        return np.concatenate(
+            [_normal(low, sd)(rng, rows // 2), _normal(high, sd)(rng, rows - rows // 2)]
+        )
 
     return Study(partial(location, sd=sd), partial(_location_draws, sd=sd), draw)
 
@@ -91,4 +97,6 @@ for name, parts, options in (
         {"rows": 100, "cost": rp.Portfolio()},
     ),
 ):
-    STUDIES |= {f"{name}_{percent}": Study(*parts, percent / 100, **options) for percent in (0, 10, 20)}
+    STUDIES |= {
+        f"{name}_{percent}": Study(*parts, percent / 100, **options) for percent in (0, 10, 20)
+    }

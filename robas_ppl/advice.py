@@ -32,10 +32,20 @@ def _misfit(question: Question, decisions: Decisions) -> tuple[str, ...]:
         return ()
     flagged, p_value = diagnostics.outliers, diagnostics.p_value
     many = flagged.sum() >= max(_MANY_ROWS, _MANY_SHARE * len(flagged))
-    if not (many or p_value < _SIGNIFICANT) or getattr(question.ambiguity.radius, "outliers", "") == "real":
+    if (
+        not (many or p_value < _SIGNIFICANT)
+        or getattr(question.ambiguity.radius, "outliers", "") == "real"
+    ):
         return ()
-    opening = f"The model does not match the data (misfit p-value {p_value:.2g}). " * (p_value < _SIGNIFICANT)
-    expected = np.mean([p.at_centre(row[0].solution.x).value for p, row in zip(decisions.programs, decisions.choices, strict=True)])
+    opening = f"The model does not match the data (misfit p-value {p_value:.2g}). " * (
+        p_value < _SIGNIFICANT
+    )
+    expected = np.mean(
+        [
+            p.at_centre(row[0].solution.x).value
+            for p, row in zip(decisions.programs, decisions.choices, strict=True)
+        ]
+    )
     if not question.discounted.any():
         return (
             f"{opening}If the model is right, the decision costs about {expected:.4g} a row; on the "

@@ -70,7 +70,9 @@ def compare(
     An ArviZ container for `summary` and `plot_compare`. A failed split is recorded in it.
     """
     if not isinstance(model, RobustModel) or not isinstance(data, Mapping):
-        raise SettingError("compare takes a model decorated with robust_decision, and a dict of data.")
+        raise SettingError(
+            "compare takes a model decorated with robust_decision, and a dict of data."
+        )
     configured = _configure(model, methods)
     with decision.numerics():
         full = model._with_data((), dict(data))
@@ -92,7 +94,9 @@ def compare(
                 f"methods' figures. The first was {first.method} on split {first.split}: {first.error}"
             ]
         )
-    return result.container(comparison_groups(list(configured), scores, [test for _, test in pairs]))
+    return result.container(
+        comparison_groups(list(configured), scores, [test for _, test in pairs])
+    )
 
 
 def _configure(model: RobustModel, methods: Any) -> dict[str, RobustModel]:
@@ -102,7 +106,10 @@ def _configure(model: RobustModel, methods: Any) -> dict[str, RobustModel]:
     for label, method in labelled.items():
         if isinstance(method, str) and method in METHODS:
             own = model._settings.posterior, model._settings.ambiguity
-            parts = [o if type(o) is kind else kind() for o, kind in zip(own, METHODS[method], strict=True)]
+            parts = [
+                o if type(o) is kind else kind()
+                for o, kind in zip(own, METHODS[method], strict=True)
+            ]
             method = model.using(posterior=parts[0], ambiguity=parts[1])
         if not isinstance(method, RobustModel):
             raise SettingError(
@@ -128,7 +135,9 @@ def _sharing_a_fit(configured: dict[str, RobustModel]) -> list[dict[str, RobustM
     groups: dict[Any, dict[str, RobustModel]] = {}
     for label, method in configured.items():
         s = method._settings
-        values = [v if isinstance(v, int | float | str) else id(v) for v in vars(s.posterior).values()]
+        values = [
+            v if isinstance(v, int | float | str) else id(v) for v in vars(s.posterior).values()
+        ]
         key = id(method._model), type(s.posterior), *values, s.outcome, s.covariates, s.seed
         groups.setdefault(key, {})[label] = method
     return list(groups.values())
@@ -167,7 +176,9 @@ class _Task:
             seconds, scores = time.perf_counter() - started, []
             for label in self.methods:
                 try:
-                    scores += [replace(s, fit_seconds=seconds) for s in self._score(label, belief, full)]
+                    scores += [
+                        replace(s, fit_seconds=seconds) for s in self._score(label, belief, full)
+                    ]
                 except Exception as error:
                     scores += self.failures(error, [label])
         return scores
@@ -178,8 +189,12 @@ class _Task:
         question = Question(belief, settings.cost, settings.ambiguity, given, SCENARIOS)
         decisions, scores = question.decide(), []
         seconds = (time.perf_counter() - started) / len(decisions.choices[0])
-        for blank, choices in zip(self._blanks(label), zip(*decisions.choices, strict=True), strict=True):
-            costs = decision.realised(question.loss, [c.solution.x for c in choices], full.y[self.test])
+        for blank, choices in zip(
+            self._blanks(label), zip(*decisions.choices, strict=True), strict=True
+        ):
+            costs = decision.realised(
+                question.loss, [c.solution.x for c in choices], full.y[self.test]
+            )
             scores.append(
                 replace(
                     blank,

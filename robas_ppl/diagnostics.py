@@ -79,7 +79,9 @@ class Diagnostics:
         flagged = kernel.density(rows, thin(pool, 100)) < 3 * _OUTLIER_RATIO
         if flagged.any():
             suspects = rows[flagged]
-            own = np.maximum(kernel.density(suspects, thin(rows, _SUBSAMPLE)), 1 / min(len(rows), _SUBSAMPLE))
+            own = np.maximum(
+                kernel.density(suspects, thin(rows, _SUBSAMPLE)), 1 / min(len(rows), _SUBSAMPLE)
+            )
             flagged[flagged] = kernel.density(suspects, pool) < _OUTLIER_RATIO * own
         return flagged
 
@@ -109,11 +111,19 @@ class Diagnostics:
             return factor.project(self.kernel.density(pool[factor.pivots], points))
 
         embedded = np.array([embed(points) for points in by_draw])
-        explained = offsets @ np.linalg.lstsq(offsets, embedded - embedded.mean(axis=0), rcond=1e-8)[0]
+        explained = (
+            offsets @ np.linalg.lstsq(offsets, embedded - embedded.mean(axis=0), rcond=1e-8)[0]
+        )
         _, sizes, directions = np.linalg.svd(explained, full_matrices=False)
         tangent = directions[sizes > 0.1 * sizes[0]]
         keep = np.eye(factor.rank) - tangent.T @ tangent
         statistic = ((keep @ (embed(self.rows) - factor.rows.mean(axis=1))) ** 2).sum()
-        variances = np.maximum(np.linalg.eigvalsh(keep @ features.T @ features @ keep), 0) / len(pool)
-        null = rng.chisquare(1, (_NULL_DRAWS, factor.rank)) @ variances * (1 / len(self.rows) + 1 / len(pool))
+        variances = np.maximum(np.linalg.eigvalsh(keep @ features.T @ features @ keep), 0) / len(
+            pool
+        )
+        null = (
+            rng.chisquare(1, (_NULL_DRAWS, factor.rank))
+            @ variances
+            * (1 / len(self.rows) + 1 / len(pool))
+        )
         return float((1 + (null + 1e-14 >= statistic).sum()) / (1 + _NULL_DRAWS))

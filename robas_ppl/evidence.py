@@ -133,7 +133,9 @@ class Question(Evidence):
     @cached_property
     def _judged(self) -> tuple[Array, Array]:
         trusting = self.ambiguity.radius._trusts_outliers
-        return self.stand_ins(np.ones(len(self.belief.model), bool) if trusting else ~self.discounted)
+        return self.stand_ins(
+            np.ones(len(self.belief.model), bool) if trusting else ~self.discounted
+        )
 
     def sample(self) -> Sample:
         return Sample(self.belief.model.y[self._judged[0]], self._judged[1])
@@ -151,4 +153,6 @@ class Question(Evidence):
             programs = Question(belief, self.cost, self.ambiguity, given, self.count).programs
             xs = [[p.solve(p.floor + offset).x for p in programs] for offset in offsets]
             costs.append([decision.realised(self.loss, some, model.y[test]) for some in xs])
-        return np.array([self.loss.objective(c, uniform(len(c))) for c in np.concatenate(costs, axis=1)])
+        return np.array(
+            [self.loss.objective(c, uniform(len(c))) for c in np.concatenate(costs, axis=1)]
+        )

@@ -20,7 +20,9 @@ class Fit:
 
     def __repr__(self) -> str:
         model, posterior = self._belief.model, self._belief.settings.posterior
-        return f"<Fit of {model.graph.outcome!r} on {len(model)} rows by {result.describe(posterior)}>"
+        return (
+            f"<Fit of {model.graph.outcome!r} on {len(model)} rows by {result.describe(posterior)}>"
+        )
 
     @cached_property
     def _groups(self) -> result.Groups:

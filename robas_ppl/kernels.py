@@ -115,7 +115,9 @@ class Kernel:
     def distance(self, rows: Array, points: Array, weights: Array) -> float:
         """The MMD from data rows, thinned if there are many, to a weighted sample."""
         rows = thin(rows, 2 * _MEDIAN_ROWS)
-        return self.norm(np.vstack([rows, points]), np.r_[np.full(len(rows), -1 / len(rows)), weights])
+        return self.norm(
+            np.vstack([rows, points]), np.r_[np.full(len(rows), -1 / len(rows)), weights]
+        )
 
     def embedding_variance(self, draws: Array) -> float:
         """`v` of equation 42, from outcomes `(draws, m, D)` that share their noise.
@@ -126,7 +128,9 @@ class Kernel:
         count, m, _ = draws.shape
         rows = (_PAIRED * np.arange(count)[:, None] + np.arange(_PAIRED)) % m
         first = np.take_along_axis(draws, rows[..., None], 1) / self.lengthscale
-        second = np.take_along_axis(np.roll(draws, count // 2, 0), rows[..., None], 1) / self.lengthscale
+        second = (
+            np.take_along_axis(np.roll(draws, count // 2, 0), rows[..., None], 1) / self.lengthscale
+        )
 
         def mean(a: Array, b: Array) -> float:
             values = profile(self.name, ((a[:, :, None] - b[:, None]) ** 2).sum(axis=-1))

@@ -82,7 +82,9 @@ def read(result: Any, group: str, optional: bool = False) -> Any:
     found = result[group]
     found = found.to_dataset() if isinstance(found, xr.DataTree) else found
     if found.attrs.get("format_version", 0) > FORMAT_VERSION:
-        raise DataError("This result was saved by a later release of robas_ppl. Upgrade to open it.")
+        raise DataError(
+            "This result was saved by a later release of robas_ppl. Upgrade to open it."
+        )
     return found
 
 
@@ -98,7 +100,10 @@ def posterior_groups(belief: Belief) -> Groups:
         own = list(model.graph.axes_of(name, table.values.shape)[1:])
         if table.columns is not None and own:
             own[0] = Axis(own[0].name, own[0].size, table.columns)
-        constants[name] = [model.rows, *own], table.values if table.numeric else table.values.astype(str)
+        constants[name] = (
+            [model.rows, *own],
+            table.values if table.numeric else table.values.astype(str),
+        )
     if constants:
         groups["constant_data"] = dataset(constants)
     flags: dict[str, Variable] = {"outlier": ([model.rows], belief.outliers)}
@@ -113,7 +118,10 @@ def posterior_groups(belief: Belief) -> Groups:
         variables: dict[str, Variable] = {}
         for name, values in arrays.items():
             own = model.graph.axes_of(name, values.shape[2:])
-            own = tuple(known[a.name] if a.name in known and known[a.name].size == a.size else a for a in own)
+            own = tuple(
+                known[a.name] if a.name in known and known[a.name].size == a.size else a
+                for a in own
+            )
             variables[name] = (*map(Axis, ("chain", "draw"), values.shape[:2]), *own), values
         return variables
 
@@ -154,7 +162,9 @@ def _price(program: Program, nominal_cost: float) -> float:
 
 def _padded(arrays: Sequence[Array], mode: Any) -> Array:
     most = max(map(len, arrays))
-    return np.array([np.pad(a, [(0, most - len(a))] + [(0, 0)] * (a.ndim - 1), mode) for a in arrays])
+    return np.array(
+        [np.pad(a, [(0, most - len(a))] + [(0, 0)] * (a.ndim - 1), mode) for a in arrays]
+    )
 
 
 def _distribution(lead: list[Axis], columns: Axis, parts: Sequence[Any]) -> xr.Dataset:
@@ -162,7 +172,9 @@ def _distribution(lead: list[Axis], columns: Axis, parts: Sequence[Any]) -> xr.D
     points = _padded([part.points[part.weights > 0] for part in parts], "edge")
     weights = _padded([part.weights[part.weights > 0] for part in parts], "constant")
     point = Axis("point", weights.shape[1])
-    return dataset({"points": ([*lead, point, columns], points), "weight": ([*lead, point], weights)})
+    return dataset(
+        {"points": ([*lead, point, columns], points), "weight": ([*lead, point], weights)}
+    )
 
 
 def decision_groups(
@@ -179,7 +191,9 @@ def decision_groups(
     figures = {
         "worst_case_cost": [s.worst.value for s in solutions],
         "nominal_cost": nominal,
-        "price_of_robustness": [_price(p, cost) for (p, _), cost in zip(pairs, nominal, strict=True)],
+        "price_of_robustness": [
+            _price(p, cost) for (p, _), cost in zip(pairs, nominal, strict=True)
+        ],
         "gap": [s.gap for s in solutions],
         "converged": [s.converged for s in solutions],
     }

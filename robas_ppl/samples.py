@@ -56,7 +56,9 @@ def _weights(weights: Any, samples: Table) -> Array:
     table = read_points("weights", weights)
     require_aligned({"samples": samples, "weights": table})
     if (table.values < 0).any():
-        raise DataError(f"weights is negative in {table.name_rows(table.values < 0)}. Correct that.")
+        raise DataError(
+            f"weights is negative in {table.name_rows(table.values < 0)}. Correct that."
+        )
     if table.values.shape[1] > 1 or not table.values.any():
         raise DataError("weights must be one number per sample, and not all zero.")
     return table.values[:, 0] / table.values.sum()
@@ -70,16 +72,25 @@ class _Samples(Evidence):
     def sample(self) -> Sample:
         """Weighted rows count as their effective number of rows."""
         weights = self.scenarios.weights
-        return Sample(self.scenarios.points[weights > 0], weights[weights > 0] / (weights @ weights))
+        return Sample(
+            self.scenarios.points[weights > 0], weights[weights > 0] / (weights @ weights)
+        )
 
     def held_out(self, splits: Any, offsets: Array) -> Array:
         kept = self.scenarios.weights > 0
         points, weights = self.scenarios.points[kept], self.scenarios.weights[kept]
         costs, mass = [], []
         for train, test in make_splits(splits, len(points), 0):
-            part = replace(self.scenarios, points=points[train], weights=weights[train] / weights[train].sum())
+            part = replace(
+                self.scenarios, points=points[train], weights=weights[train] / weights[train].sum()
+            )
             program = self.ambiguity._program(part, self.loss)
-            costs.append([self.loss.realised(program.solve(program.floor + r).x, points[test]) for r in offsets])
+            costs.append(
+                [
+                    self.loss.realised(program.solve(program.floor + r).x, points[test])
+                    for r in offsets
+                ]
+            )
             mass.append(weights[test])
         share = np.concatenate(mass) / np.concatenate(mass).sum()
         return np.array([self.loss.objective(row, share) for row in np.concatenate(costs, axis=1)])

@@ -21,11 +21,15 @@ class Summary(pd.DataFrame):
         shared = [c for c in frame if frame[c].dtype.kind == "O" and frame[c].nunique() == 1]
         figures, style = frame.drop(columns=shared), "{:.4g}".format
         if len(frame) == 1:
-            table = figures.astype(object).T.to_string(header=False, float_format=style, max_rows=60)
+            table = figures.astype(object).T.to_string(
+                header=False, float_format=style, max_rows=60
+            )
         else:
             table = figures.to_string(float_format=style, max_rows=60, max_cols=20, line_width=100)
         lines = [f"{name}: {line}" for name in shared for line in frame[name].iloc[0].splitlines()]
-        return "\n".join([table, *(textwrap.fill(line, 100, subsequent_indent="  ") for line in lines)])
+        return "\n".join(
+            [table, *(textwrap.fill(line, 100, subsequent_indent="  ") for line in lines)]
+        )
 
 
 def summary(result: Any) -> pd.DataFrame:
@@ -59,7 +63,11 @@ def _decisions(result: Any) -> pd.DataFrame:
     names = [f"x[{label}]" if label else "x" for label in labels]
     frame = pd.DataFrame(values.reshape(len(index), -1), index, names)
     notes = decision.attrs
-    figures = {n: decision[n].broadcast_like(template).values.ravel() for n in _FIGURES if n not in template.dims}
+    figures = {
+        n: decision[n].broadcast_like(template).values.ravel()
+        for n in _FIGURES
+        if n not in template.dims
+    }
     method = notes["ambiguity"]
     if method != "Nominal":
         method += f" set, radius {'as given' if notes['radius_rule'] == 'as given' else 'by ' + notes['radius_rule']}"
@@ -96,7 +104,15 @@ def _methods(comparison: xr.Dataset) -> pd.DataFrame:
     units = differences.groupby(splits).mean() if comparison.sizes["split"] > 1 else differences
     objective, worst, radius, fit, decide, errors, warnings = (
         pd.DataFrame(comparison[name].values.T)
-        for name in ("objective", "worst_case_cost", "radius_used", "fit_seconds", "decide_seconds", "error", "warnings")
+        for name in (
+            "objective",
+            "worst_case_cost",
+            "radius_used",
+            "fit_seconds",
+            "decide_seconds",
+            "error",
+            "warnings",
+        )
     )
     frame = pd.DataFrame(
         {
@@ -116,4 +132,6 @@ def _methods(comparison: xr.Dataset) -> pd.DataFrame:
     index = pd.MultiIndex.from_arrays(
         [comparison["method"].values, comparison["radius"].values], names=["method", "radius"]
     )
-    return frame.set_axis(index if np.isfinite(comparison["radius"].values).any() else index.droplevel(1))
+    return frame.set_axis(
+        index if np.isfinite(comparison["radius"].values).any() else index.droplevel(1)
+    )

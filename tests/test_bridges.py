@@ -48,7 +48,9 @@ FAMILIES = {
 @pytest.mark.parametrize("family", FAMILIES)
 def test_pymc_draws_and_gradients(family):
     def reference(s):
-        return pm.draw(change_dist_size(FAMILIES[family](s), 10**5), random_seed=1, mode="FAST_COMPILE")
+        return pm.draw(
+            change_dist_size(FAMILIES[family](s), 10**5), random_seed=1, mode="FAST_COMPILE"
+        )
 
     def build(y):
         with pm.Model() as model:
@@ -71,17 +73,28 @@ def test_pymc_draws_and_gradients(family):
         def surrogate(s):
             y, log_probability = jax.vmap(draw, (None, 0))(s, keys)
             bump = jnp.tanh(((y[..., 0] - centre) / scale + 0.5) ** 2) + y[..., 0] / scale
-            return bump.mean() + (jax.lax.stop_gradient(bump - bump.mean()) * log_probability).mean()
+            return (
+                bump.mean() + (jax.lax.stop_gradient(bump - bump.mean()) * log_probability).mean()
+            )
 
         slope = float(jax.jit(jax.grad(surrogate))(np.array([2.0]))[0])
-    ends = [np.mean(np.tanh(((y - centre) / scale + 0.5) ** 2) + y / scale) for y in map(reference, (1.7, 2.3))]
+    ends = [
+        np.mean(np.tanh(((y - centre) / scale + 0.5) ** 2) + y / scale)
+        for y in map(reference, (1.7, 2.3))
+    ]
     assert slope == pytest.approx((ends[1] - ends[0]) / 0.6, rel=0.1, abs=0.02)
 
 
 @pytest.mark.parametrize(
     ("sample", "law"),
-    [(lambda k, r=r: jax.random.poisson(k, r, (40_000,)), stats.poisson(r)) for r in (0.05, 9.9, 10, 3e4)]
-    + [(lambda k, a=a: jax.random.gamma(k, a, (40_000,)), stats.gamma(a)) for a in (0.05, 1.0, 7.0, 1e5)]
+    [
+        (lambda k, r=r: jax.random.poisson(k, r, (40_000,)), stats.poisson(r))
+        for r in (0.05, 9.9, 10, 3e4)
+    ]
+    + [
+        (lambda k, a=a: jax.random.gamma(k, a, (40_000,)), stats.gamma(a))
+        for a in (0.05, 1.0, 7.0, 1e5)
+    ]
     + [(lambda k: jax.random.normal(jax.random.split(k)[1], (40_000,)), stats.norm())],
 )
 def test_the_cheaper_samplers_keep_their_distributions(sample, law):
@@ -101,7 +114,9 @@ def decided(model, *data, given=None, **settings):
 
 def test_the_two_languages_and_an_existing_model_agree():
     y = contaminated()
-    orders = [get(decided(*call), "x") for call in ((gaussian, y), (gaussian_pm, y), (gaussian_pm(y),))]
+    orders = [
+        get(decided(*call), "x") for call in ((gaussian, y), (gaussian_pm, y), (gaussian_pm(y),))
+    ]
     assert orders == pytest.approx([orders[0]] * 3, abs=0.3)
 
 
@@ -110,7 +125,9 @@ def test_an_existing_model_with_data_and_coords():
     x = rng.normal(size=60)
     with pm.Model(coords={"day": pd.date_range("2024-01-01", periods=60)}) as model:
         mean = pm.Normal("a", 0, 50) + pm.Normal("b", 0, 50) * pm.Data("x", x, dims="day")
-        pm.Normal("y", mean, 1, observed=pm.Data("sold", rng.normal(30 + 5 * x), dims="day"), dims="day")
+        pm.Normal(
+            "y", mean, 1, observed=pm.Data("sold", rng.normal(30 + 5 * x), dims="day"), dims="day"
+        )
     result = decided(model, covariates=["x"], given={"x": [-1, 0, 2]})
     assert get(result, "x") == pytest.approx([25.6, 30.6, 40.6], abs=0.7)
     assert result["diagnostics"]["outlier"].dims == ("day",)
@@ -121,7 +138,13 @@ def lkj_pm(returns):
     with pm.Model(coords={"asset": ["a", "b", "c"], "week": range(len(returns))}) as model:
         root, _, _ = pm.LKJCholeskyCov("root", n=3, eta=1, sd_dist=pm.HalfNormal.dist())
         pm.Deterministic("cov", root @ root.T)
-        pm.MvNormal("returns", pm.Normal("mu", dims="asset"), chol=root, observed=returns, dims=("week", "asset"))
+        pm.MvNormal(
+            "returns",
+            pm.Normal("mu", dims="asset"),
+            chol=root,
+            observed=returns,
+            dims=("week", "asset"),
+        )
     return model
 
 
@@ -193,21 +216,36 @@ REFUSED = {
     "subsample": (subsampled, "subsample"),
     "nan": (not_a_number, "NaN"),
     "unobserved": (lambda y: _mu(), "no observed site"),
-    "pm lagged": (in_pymc(lambda mu, y: pm.Normal("y", mu * np.r_[0, y[:-1]], observed=y)), "covariates"),
+    "pm lagged": (
+        in_pymc(lambda mu, y: pm.Normal("y", mu * np.r_[0, y[:-1]], observed=y)),
+        "covariates",
+    ),
     "pm ar": (
-        in_pymc(lambda mu, y: pm.AR("y", rho=mu[None], init_dist=pm.Normal.dist(), ar_order=1, observed=y)),
+        in_pymc(
+            lambda mu, y: pm.AR(
+                "y", rho=mu[None], init_dist=pm.Normal.dist(), ar_order=1, observed=y
+            )
+        ),
         "covariates",
     ),
     "pm walk": (
-        in_pymc(lambda mu, y: pm.GaussianRandomWalk("y", mu, init_dist=pm.Normal.dist(), observed=y)),
+        in_pymc(
+            lambda mu, y: pm.GaussianRandomWalk("y", mu, init_dist=pm.Normal.dist(), observed=y)
+        ),
         "covariates",
     ),
     "pm nan": (
-        in_pymc(lambda mu, y: pm.Simulator("y", lambda rng, m, size: np.full(size, np.nan), mu, observed=y)),
+        in_pymc(
+            lambda mu, y: pm.Simulator(
+                "y", lambda rng, m, size: np.full(size, np.nan), mu, observed=y
+            )
+        ),
         "NaN",
     ),
     "pm density only": (
-        in_pymc(lambda mu, y: pm.CustomDist("y", mu, logp=lambda v, m: -((v - m) ** 2), observed=y)),
+        in_pymc(
+            lambda mu, y: pm.CustomDist("y", mu, logp=lambda v, m: -((v - m) ** 2), observed=y)
+        ),
         "random",
     ),
 }
@@ -231,7 +269,9 @@ def fixed_plate(y):
 
 
 def with_param(y):
-    numpyro.sample("y", dist.Normal(numpyro.param("mu", 1.0, constraint=dist.constraints.positive), 5), obs=y)
+    numpyro.sample(
+        "y", dist.Normal(numpyro.param("mu", 1.0, constraint=dist.constraints.positive), 5), obs=y
+    )
 
 
 def improper(y):

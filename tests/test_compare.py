@@ -24,8 +24,12 @@ def test_every_named_method_with_one_fit_for_each_posterior(monkeypatch):
     assert list(table.index) == names and len(fits) == 1
     assert table["mean"].idxmin() == "robas"
     costs = newsvendor_cost(np.sort(Y[:20])[14], Y[20:35])
-    assert table.loc["saa", ["mean", "variance"]].tolist() == pytest.approx([costs.mean(), costs.var(ddof=1)])
-    assert table.loc["saa", "difference"] == pytest.approx(costs.mean() - table.loc["robas", "mean"])
+    assert table.loc["saa", ["mean", "variance"]].tolist() == pytest.approx(
+        [costs.mean(), costs.var(ddof=1)]
+    )
+    assert table.loc["saa", "difference"] == pytest.approx(
+        costs.mean() - table.loc["robas", "mean"]
+    )
     assert (table["difference_se"][1:] > 0).all() and table["coverage"].between(0, 1).all()
 
 
@@ -42,7 +46,9 @@ def test_sweeps_folds_and_paired_errors():
 def test_time_order_with_covariates():
     data = KINDS["regression"].simulate(np.random.default_rng(0), 60)
     model = rp.robust_decision(regression, cost=NEWSVENDOR, covariates=["x"])
-    comparison = rp.compare(model, data, ["robas", "saa"], TimeSeriesSplit(2, max_train_size=40, test_size=10))
+    comparison = rp.compare(
+        model, data, ["robas", "saa"], TimeSeriesSplit(2, max_train_size=40, test_size=10)
+    )
     assert list(get(comparison, "row", "comparison")) == list(range(40, 60))
     means = rp.summary(comparison)["mean"]
     assert means["robas"] < 0.5 * means["saa"]
@@ -62,7 +68,9 @@ def test_a_trace_that_saw_the_test_rows_is_refused():
 
 def costs(executor):
     with quiet():
-        return get(rp.compare(ROBUST, {"y": Y}, ["robas", "saa"], SPLITS, executor), "cost", "comparison")
+        return get(
+            rp.compare(ROBUST, {"y": Y}, ["robas", "saa"], SPLITS, executor), "cost", "comparison"
+        )
 
 
 def test_a_process_pool_gives_the_same_numbers():
@@ -76,6 +84,11 @@ def test_a_process_pool_gives_the_same_numbers():
 
 
 def test_a_dask_cluster_gives_the_same_numbers():
-    options = {"n_workers": 1, "threads_per_worker": 2, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    options = {
+        "n_workers": 1,
+        "threads_per_worker": 2,
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+    }
     with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster) as client:
         assert np.array_equal(costs(client.get_executor()), costs(None))

@@ -17,7 +17,9 @@ from helpers import (
 
 import robas_ppl as rp
 
-RETURNS = np.random.default_rng(3).normal([0.02, 0.01, 0.0, 0.015], [0.1, 0.04, 0.01, 0.07], (80, 4))
+RETURNS = np.random.default_rng(3).normal(
+    [0.02, 0.01, 0.0, 0.015], [0.1, 0.04, 0.01, 0.07], (80, 4)
+)
 SETS = [rp.Nominal(), rp.KL(0.05), rp.MMD(0.05), rp.Wasserstein(0.002)]
 
 
@@ -75,12 +77,17 @@ def test_integers_with_a_curved_cost_and_with_sinkhorn():
     samples = np.random.default_rng(0).normal([2.4, 0.7], 1, (30, 2))
     cost = rp.ConvexCost(lambda x, xi: cp.square(xi @ x - 5), 2, integer=True)
     grid = list(itertools.product(range(-3, 5), repeat=2))
-    best = min(grid, key=lambda x: kl_worst_case((samples @ x - 5) ** 2 + 1e-9 * samples[:, 0], 0.1))
+    best = min(
+        grid, key=lambda x: kl_worst_case((samples @ x - 5) ** 2 + 1e-9 * samples[:, 0], 0.1)
+    )
     assert tuple(get(rp.solve(cost, samples, rp.KL(0.1)), "x")) == best
     ball = rp.Sinkhorn(2.0, scale=1, epsilon=1)
     found = rp.solve(rp.Newsvendor(3, 8, integer=True), DEMAND[:20], ball)
     values = {
-        x: get(rp.solve(rp.Newsvendor(3, 8, constraints=lambda v, x=x: [v == x]), DEMAND[:20], ball), "worst_case_cost")
+        x: get(
+            rp.solve(rp.Newsvendor(3, 8, constraints=lambda v, x=x: [v == x]), DEMAND[:20], ball),
+            "worst_case_cost",
+        )
         for x in get(found, "x") + np.arange(-2, 3)
     }
     assert min(values, key=values.get) == get(found, "x")
@@ -100,7 +107,9 @@ def test_cvar_with_limits_and_turnover_equals_a_direct_program(weight):
     assert get(result, "x") == pytest.approx(x.value, abs=1e-4)
 
 
-@pytest.mark.parametrize("ambiguity", [rp.Nominal(), rp.KL(0.05), rp.MMD(0.05, support=RETURNS * 1.5)])
+@pytest.mark.parametrize(
+    "ambiguity", [rp.Nominal(), rp.KL(0.05), rp.MMD(0.05, support=RETURNS * 1.5)]
+)
 def test_cvar_agrees_across_solver_paths(ambiguity):
     own = rp.ConvexCost(lambda x, xi: -xi @ x, 4, lambda x: [x >= 0, cp.sum(x) == 1])
     values = [
@@ -136,7 +145,9 @@ def test_infeasible_problems_say_so(ambiguity):
         rp.solve(whole, DEMAND[:20], ambiguity)
 
 
-@pytest.mark.parametrize("ambiguity", [rp.Nominal(), rp.KL(1e-3), rp.MMD(1e-3), rp.Wasserstein(1e-5)])
+@pytest.mark.parametrize(
+    "ambiguity", [rp.Nominal(), rp.KL(1e-3), rp.MMD(1e-3), rp.Wasserstein(1e-5)]
+)
 def test_unbounded_problems_say_so(ambiguity):
     with pytest.raises(rp.UnboundedError, match="unbounded"):
         rp.solve(rp.Portfolio(bounds=(None, None)), RETURNS + np.array([1, 0, 0, 0]), ambiguity)
@@ -160,7 +171,14 @@ def test_bad_convex_costs_are_refused(fn, message):
 @pytest.mark.parametrize(
     ("fn", "power"),
     [
-        (lambda x, xi: cp.square(xi[:, 0] - x[0]) + cp.power(cp.pos(xi[:, 1] - x[1]), 2) + cp.square(x[1]) / 4, 2),
+        (
+            lambda x, xi: (
+                cp.square(xi[:, 0] - x[0])
+                + cp.power(cp.pos(xi[:, 1] - x[1]), 2)
+                + cp.square(x[1]) / 4
+            ),
+            2,
+        ),
         (lambda x, xi: cp.norm(xi - x[None], 2, axis=1), 1),
         (lambda x, xi: cp.abs(xi - x[None]) @ np.array([2.0, 3.0]) - cp.minimum(xi[:, 0], x[0]), 1),
     ],
@@ -170,4 +188,6 @@ def test_a_users_cost_follows_a_change_of_units(fn, power, unit):
     samples, cost = DEMAND[:200].reshape(100, 2), rp.ConvexCost(fn, 2)
     base, other = (rp.solve(cost, samples * u, rp.KL(0.1)) for u in (1, unit))
     assert get(other, "x") / unit == pytest.approx(get(base, "x"), rel=2e-3)
-    assert get(other, "worst_case_cost") / unit**power == pytest.approx(get(base, "worst_case_cost"), rel=1e-5)
+    assert get(other, "worst_case_cost") / unit**power == pytest.approx(
+        get(base, "worst_case_cost"), rel=1e-5
+    )

@@ -52,15 +52,21 @@ def clean():
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_gives_the_same_decision(form, clean):
     assert order(FORMS[form]) == pytest.approx(clean, rel=1e-6)
-    assert get(rp.solve(NEWSVENDOR, FORMS[form], rp.KL()), "x") == get(rp.solve(NEWSVENDOR, Y, rp.KL()), "x")
+    assert get(rp.solve(NEWSVENDOR, FORMS[form], rp.KL()), "x") == get(
+        rp.solve(NEWSVENDOR, Y, rp.KL()), "x"
+    )
 
 
 def test_pymc_takes_the_same_forms():
-    orders = [order(FORMS[form], gaussian_pm) for form in ("list", "nullable frame", "polars", "int")]
+    orders = [
+        order(FORMS[form], gaussian_pm) for form in ("list", "nullable frame", "polars", "int")
+    ]
     assert orders == pytest.approx([orders[0]] * 4, rel=1e-6)
 
 
-@pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame, lambda d: pd.DataFrame(d).to_xarray()])
+@pytest.mark.parametrize(
+    "make", [pd.DataFrame, pl.DataFrame, lambda d: pd.DataFrame(d).to_xarray()]
+)
 def test_frames_keep_their_labels(make):
     result = rp.solve(NEWSVENDOR, make({"rye": Y, "bun": 2 * Y}), rp.Nominal())
     orders = result["decision"]["x"].to_series()
@@ -75,7 +81,10 @@ BAD = {
     "nan": (spoiled(np.nan), "missing values.*row 3. Drop"),
     "none": (spoiled(None), "missing values.*row 3"),
     "null": (pl.Series(spoiled(None)), "missing values.*row 3"),
-    "na": (pd.Series(spoiled(None), list("abcdefghijklmnopqrst"), "Int64"), "missing values.*row d"),
+    "na": (
+        pd.Series(spoiled(None), list("abcdefghijklmnopqrst"), "Int64"),
+        "missing values.*row d",
+    ),
     "masked": (np.ma.array(Y, mask=np.arange(20) == 3), "masked.*row 3"),
     "infinite": (spoiled(np.inf), "infinite.*row 3"),
     "text": ([str(v) for v in Y], "text.*to_numeric"),
@@ -99,7 +108,12 @@ def test_bad_data_are_named(name):
 def test_one_row():
     for y in ([25.0], 25.0):
         with pytest.raises(rp.DataError, match="row"):
-            order(y, lambda y: numpyro.sample("y", dist.Normal(numpyro.sample("m", dist.Normal())), obs=y))
+            order(
+                y,
+                lambda y: numpyro.sample(
+                    "y", dist.Normal(numpyro.sample("m", dist.Normal())), obs=y
+                ),
+            )
     assert get(rp.solve(NEWSVENDOR, [25.0]), "x") == pytest.approx(25)
 
 
@@ -144,9 +158,17 @@ def test_mismatched_lengths():
         (lambda: rp.NPLMMD(draws=10**6), "Lower draws"),
         (lambda: rp.NPLMMD(alpha=5), "base_measure"),
         (lambda: rp.robust_decision(cost=NEWSVENDOR, ambiguity=rp.KL), "ambiguity"),
-        (lambda: rp.robust_decision(cost=NEWSVENDOR, posterior=rp.Empirical(), ambiguity=rp.BayesianKL()), "NUTS"),
+        (
+            lambda: rp.robust_decision(
+                cost=NEWSVENDOR, posterior=rp.Empirical(), ambiguity=rp.BayesianKL()
+            ),
+            "NUTS",
+        ),
         (lambda: rp.robust_decision(gaussian, cost=NEWSVENDOR).using(radius=1), "ambiguity"),
-        (lambda: rp.robust_decision(gaussian, cost=NEWSVENDOR).fit(Y).decide(scenarios=10**7), "Lower scenarios"),
+        (
+            lambda: rp.robust_decision(gaussian, cost=NEWSVENDOR).fit(Y).decide(scenarios=10**7),
+            "Lower scenarios",
+        ),
         (lambda: rp.solve(rp.Newsvendor([1, 2], 8), Y), "holding has 2 values"),
     ],
 )

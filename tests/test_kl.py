@@ -16,7 +16,9 @@ from zoo import gaussian, latent, normal
 
 import robas_ppl as rp
 
-COSTS = pytest.mark.parametrize("cost", [NEWSVENDOR, newsvendor_in_cvxpy(1)], ids=["dense", "cvxpy"])
+COSTS = pytest.mark.parametrize(
+    "cost", [NEWSVENDOR, newsvendor_in_cvxpy(1)], ids=["dense", "cvxpy"]
+)
 
 
 @COSTS
@@ -52,7 +54,9 @@ def test_bayesian_kl_is_the_mean_of_the_worst_cases(cost):
     fit = fitted(gaussian, {"mu": rng.normal(25, 1, 400)}, rng.normal(25, 5, 25))
     result = fit.decide(cost=cost, ambiguity=rp.BayesianKL(0.2), scenarios=100)
     groups = get(result, "points", "scenarios").reshape(10, 10)
-    best = least(lambda x: np.mean([kl_worst_case(newsvendor_cost(x, g), 0.2) for g in groups]), 0, 60)
+    best = least(
+        lambda x: np.mean([kl_worst_case(newsvendor_cost(x, g), 0.2) for g in groups]), 0, 60
+    )
     assert get(result, "worst_case_cost") == pytest.approx(best.fun, rel=1e-4)
 
 

@@ -41,7 +41,9 @@ def test_a_projection_and_a_pytree():
         return {"a": jnp.clip(x["a"], 0, 10), "b": x["b"]}
 
     cost = rp.JaxCost(
-        lambda x, xi: newsvendor(jnp.append(x["a"], x["b"]), xi), {"a": 0.0, "b": np.zeros(1)}, project
+        lambda x, xi: newsvendor(jnp.append(x["a"], x["b"]), xi),
+        {"a": 0.0, "b": np.zeros(1)},
+        project,
     )
     demand = DEMAND[:60].reshape(30, 2)
     found = rp.solve(cost, demand, rp.KL(0.1))
@@ -70,7 +72,9 @@ def test_label_flips_agree_between_the_exact_program_and_the_search():
     ball = rp.Wasserstein(0.05, categorical=[3], flip_cost=0.8)
     exact = rp.solve(rp.Logistic(), np.c_[features, labels > 0], ball)
     searched = rp.solve(own, np.c_[features, labels], ball)
-    assert get(searched, "worst_case_cost") == pytest.approx(get(exact, "worst_case_cost"), rel=0.01)
+    assert get(searched, "worst_case_cost") == pytest.approx(
+        get(exact, "worst_case_cost"), rel=0.01
+    )
 
 
 def test_least_squares_equals_the_square_root_form():

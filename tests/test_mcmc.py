@@ -63,7 +63,9 @@ def test_a_numpyro_run_in_every_form(tmp_path):
     converted.to_netcdf(tmp_path / "trace.nc")
     tree = converted.to_datatree() if hasattr(converted, "to_datatree") else converted
     forms = mcmc, mcmc.get_samples(), mcmc.get_samples(True), converted, tree
-    results = [order(gaussian, rp.Trace(t)) for t in (*forms, az.from_netcdf(tmp_path / "trace.nc"))]
+    results = [
+        order(gaussian, rp.Trace(t)) for t in (*forms, az.from_netcdf(tmp_path / "trace.nc"))
+    ]
     assert [get(r, "x") for r in results] == pytest.approx([get(results[0], "x")] * 6)
     assert get(results[0], "x") == pytest.approx(ORDER, abs=0.25)
     assert np.array_equal(get(results[0], "mu", "posterior")[0], mcmc.get_samples()["mu"])
@@ -71,7 +73,9 @@ def test_a_numpyro_run_in_every_form(tmp_path):
 
 def test_a_pymc_run_and_a_run_on_other_data():
     model = gaussian_pm(Y)
-    trace = pm.sample(500, tune=300, chains=2, cores=1, model=model, random_seed=0, progressbar=False)
+    trace = pm.sample(
+        500, tune=300, chains=2, cores=1, model=model, random_seed=0, progressbar=False
+    )
     result = rp.robust_decision(model, cost=NEWSVENDOR, posterior=rp.Trace(trace)).fit().decide()
     assert get(result, "x") == pytest.approx(ORDER, abs=0.6)
     with pytest.warns(rp.RobasWarning, match="other data"):

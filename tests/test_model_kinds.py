@@ -22,13 +22,17 @@ def fit(name, language, corrupt=False, **settings):
         data["y"][::10] = kind.outlier
     model = getattr(kind, language)
     with quiet():
-        return rp.robust_decision(model, cost=NEWSVENDOR, covariates=kind.covariates, progress=False, **settings).fit(**data)
+        return rp.robust_decision(
+            model, cost=NEWSVENDOR, covariates=kind.covariates, progress=False, **settings
+        ).fit(**data)
 
 
 def error(result, name):
     """The largest relative error of a posterior median."""
     return max(
-        np.abs(np.sort(np.median(get(result, key, "posterior"), axis=(0, 1)), axis=None) / value - 1).max()
+        np.abs(
+            np.sort(np.median(get(result, key, "posterior"), axis=(0, 1)), axis=None) / value - 1
+        ).max()
         for key, value in KINDS[name].truth.items()
     )
 
@@ -49,7 +53,9 @@ def test_clean_data_in_both_languages(name):
         assert result["posterior"].attrs["gradient_estimator"] == kind.estimator
         assert get(result, "converged", "sample_stats").mean() >= 0.8
         orders.append(get(result, "x"))
-    assert orders[0] == pytest.approx(orders[-1], rel=0.03, abs=1 if kind.estimator == "score-function" else 0)
+    assert orders[0] == pytest.approx(
+        orders[-1], rel=0.03, abs=1 if kind.estimator == "score-function" else 0
+    )
 
 
 @pytest.mark.parametrize("name", [name for name, kind in KINDS.items() if kind.outlier])
@@ -127,6 +133,8 @@ def test_given_columns_are_matched_by_name():
 
 def test_covariates_centred_inside_the_model_are_refused_at_new_rows():
     data = KINDS["regression"].simulate(np.random.default_rng(0), 40)
-    robust = rp.robust_decision(lambda x, y: regression(x - x.mean(), y), cost=NEWSVENDOR, covariates=["x"])
+    robust = rp.robust_decision(
+        lambda x, y: regression(x - x.mean(), y), cost=NEWSVENDOR, covariates=["x"]
+    )
     with pytest.raises(rp.ModelError, match="centred"):
         robust.fit(**data).decide(given={"x": [9.0]})

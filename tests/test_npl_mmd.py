@@ -82,10 +82,14 @@ def test_default_settings_on_contaminated_data():
 @pytest.mark.parametrize("kernel", ["laplace", "inverse_multiquadric"])
 def test_other_kernels_are_robust_too(kernel):
     y = contaminated()
-    assert draws(ROBUST.using(posterior=rp.NPLMMD(kernel=kernel)).fit(y)).mean() == pytest.approx(y[:16].mean(), abs=1.5)
+    assert draws(ROBUST.using(posterior=rp.NPLMMD(kernel=kernel)).fit(y)).mean() == pytest.approx(
+        y[:16].mean(), abs=1.5
+    )
 
 
-@pytest.mark.parametrize("base", [stats.norm(30, 5), dist.Normal(30, 5), lambda rng, n: rng.normal(30, 5, n)])
+@pytest.mark.parametrize(
+    "base", [stats.norm(30, 5), dist.Normal(30, 5), lambda rng, n: rng.normal(30, 5, n)]
+)
 def test_the_prior_counts_as_alpha_rows(base):
     y = stats.norm(26, 5).ppf((np.arange(20) + 0.5) / 20)
     found = draws(ROBUST.using(posterior=rp.NPLMMD(alpha=60, base_measure=base)).fit(y))
@@ -154,8 +158,13 @@ print(jax.device_count(), repr(float(result["decision"]["x"])))
 
 def test_new_processes_agree_on_any_number_of_devices():
     def run(devices, hash_seed):
-        flags = {"XLA_FLAGS": f"--xla_force_host_platform_device_count={devices}", "PYTHONHASHSEED": hash_seed}
-        printed = subprocess.check_output([sys.executable, "-c", SCRIPT], env=os.environ | flags, text=True)
+        flags = {
+            "XLA_FLAGS": f"--xla_force_host_platform_device_count={devices}",
+            "PYTHONHASHSEED": hash_seed,
+        }
+        printed = subprocess.check_output(
+            [sys.executable, "-c", SCRIPT], env=os.environ | flags, text=True
+        )
         assert int(printed.split()[0]) == devices
         return float(printed.split()[1])
 

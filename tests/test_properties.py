@@ -11,7 +11,9 @@ import robas_ppl as rp
 SETS = {
     "kl": lambda r, unit=1: rp.KL(r),
     "mmd": lambda r, unit=1: rp.MMD(r),
-    "wasserstein": lambda r, unit=1: rp.Wasserstein(np.multiply(r, 10 * unit), support=rp.Box(0, 90 * unit)),
+    "wasserstein": lambda r, unit=1: rp.Wasserstein(
+        np.multiply(r, 10 * unit), support=rp.Box(0, 90 * unit)
+    ),
     "wasserstein2": lambda r, unit=1: rp.Wasserstein(np.multiply(r, 100 * unit**2), 2, 2),
     "sinkhorn": lambda r, unit=1: rp.Sinkhorn(np.multiply(r, 100 * unit**2), unit, unit / 10),
 }
@@ -51,13 +53,19 @@ def test_the_worst_distribution_is_in_the_set_and_attains_the_value(name, seed):
         distance = special.rel_entr(weights, 1 / 25).sum()
     elif name == "mmd":
         both, signed = np.vstack([points, samples]), np.r_[weights, np.full(25, -1 / 25)]
-        distance = (signed @ gram(both, both, get(result, "lengthscale", "diagnostics")) @ signed) ** 0.5
+        distance = (
+            signed @ gram(both, both, get(result, "lengthscale", "diagnostics")) @ signed
+        ) ** 0.5
     elif name == "sinkhorn":
         distance = weights @ ((points[:, None] - samples) ** 2).sum(-1).min(axis=1)
     else:
         prices = (np.abs(samples[:, None] - points) ** (1 if name == "wasserstein" else 2)).sum(-1)
-        sums = np.vstack([np.kron(np.eye(25), np.ones(len(points))), np.tile(np.eye(len(points)), 25)])
-        distance = optimize.linprog(prices.ravel(), A_eq=sums, b_eq=np.r_[np.full(25, 1 / 25), weights]).fun
+        sums = np.vstack(
+            [np.kron(np.eye(25), np.ones(len(points))), np.tile(np.eye(len(points)), 25)]
+        )
+        distance = optimize.linprog(
+            prices.ravel(), A_eq=sums, b_eq=np.r_[np.full(25, 1 / 25), weights]
+        ).fun
     assert distance <= get(result, "radius") * (1 + 1e-4)
 
 
@@ -67,14 +75,18 @@ def test_units_and_the_order_of_rows(name, seed):
     base = rp.solve(NEWSVENDOR, samples, SETS[name](0.1))
     other = rp.solve(NEWSVENDOR, unit * samples[::-1], SETS[name](0.1, unit))
     assert get(other, "x") / unit == pytest.approx(get(base, "x"), rel=0.01)
-    assert get(other, "worst_case_cost") / unit == pytest.approx(get(base, "worst_case_cost"), rel=2e-3)
+    assert get(other, "worst_case_cost") / unit == pytest.approx(
+        get(base, "worst_case_cost"), rel=2e-3
+    )
 
 
 @pytest.mark.parametrize("kind", [rp.BayesianKL, rp.ExpectedKL])
 def test_the_sets_that_need_a_posterior(kind, seed):
     rng = np.random.default_rng(seed)
     posterior = rp.Trace({"mu": rng.normal(25, 1, 400)})
-    fit = rp.robust_decision(gaussian, cost=NEWSVENDOR, posterior=posterior).fit(rng.normal(25, 5, 25))
+    fit = rp.robust_decision(gaussian, cost=NEWSVENDOR, posterior=posterior).fit(
+        rng.normal(25, 5, 25)
+    )
     with quiet():
         first = fit.decide(ambiguity=kind(1.0))
         floor = get(first, "minimum_radius", "diagnostics") if kind is rp.ExpectedKL else 0

@@ -62,7 +62,9 @@ def test_cross_validation_picks_the_least_held_out_cost(kind):
     samples, split = np.r_[DEMAND[:30], 1.5 * DEMAND[30:60]], [(range(30), range(30, 60))]
     with quiet():
         chosen = get(rp.solve(NEWSVENDOR, samples, kind(rp.CrossValidated(split))), "radius")
-        orders = get(rp.solve(NEWSVENDOR, samples[:30], kind(chosen * np.array([1, 1 / 3, 3]))), "x")
+        orders = get(
+            rp.solve(NEWSVENDOR, samples[:30], kind(chosen * np.array([1, 1 / 3, 3]))), "x"
+        )
     costs = [newsvendor_cost(x, samples[30:]).mean() for x in orders]
     assert costs[0] <= min(costs) * (1 + 1e-3)
 

@@ -41,7 +41,10 @@ def results():
     one = rp.robust_decision(gaussian, cost=NEWSVENDOR)
     conditional = rp.robust_decision(regression, cost=NEWSVENDOR, covariates=["x"])
     given = {"x": pd.Series([1.0, 2.0], ["Mon", "Tue"])}
-    methods = {"$a/b$": "saa", "_kl": one.using(posterior=rp.Empirical(), ambiguity=rp.KL([0.01, 1]))}
+    methods = {
+        "$a/b$": "saa",
+        "_kl": one.using(posterior=rp.Empirical(), ambiguity=rp.KL([0.01, 1])),
+    }
     with quiet():
         return {
             "one": one.fit(pd.Series(contaminated(), days.tz_localize(None))).decide(),
@@ -87,7 +90,9 @@ def test_arviz_reads_it(results):
     table = az.summary(result)
     assert float(table.loc["mu", "mean"]) == pytest.approx(contaminated()[:16].mean(), abs=1.5)
     assert float(table.loc["mu", "r_hat"]) < 1.1
-    for plot in ("plot_posterior", "plot_ppc") if az.__version__ < "1" else ("plot_dist", "plot_ppc_dist"):
+    for plot in (
+        ("plot_posterior", "plot_ppc") if az.__version__ < "1" else ("plot_dist", "plot_ppc_dist")
+    ):
         getattr(az, plot)(result)
         assert any(axes.lines for axes in plt.gcf().axes)
 
@@ -118,7 +123,14 @@ def test_plots_draw_on_given_axes_and_show_the_decision(results):
 
 def test_the_summary_reads_like_an_answer(results):
     text = " ".join(repr(rp.summary(results["one"])).split())
-    for part in ("worst_case_cost", "price_of_robustness", "Credible", "4 of 20", "2024-03-17", "If they"):
+    for part in (
+        "worst_case_cost",
+        "price_of_robustness",
+        "Credible",
+        "4 of 20",
+        "2024-03-17",
+        "If they",
+    ):
         assert part in text
     assert [f"x[{label}]" for label in LABELS] == list(rp.summary(results["labels"]).columns[:4])
 
@@ -146,6 +158,8 @@ def test_the_decorated_function_is_still_a_model(module):
         copy = module.loads(module.dumps(model))
         drawn = numpyro.infer.Predictive(copy, num_samples=5)(jax.random.key(0), sold)
         assert drawn["mean/day"].shape == (5, 2) and copy.__name__ == "bakery"
-    mcmc = numpyro.infer.MCMC(numpyro.infer.NUTS(bakery), num_warmup=100, num_samples=100, progress_bar=False)
+    mcmc = numpyro.infer.MCMC(
+        numpyro.infer.NUTS(bakery), num_warmup=100, num_samples=100, progress_bar=False
+    )
     mcmc.run(jax.random.key(0), sold + 20)
     assert mcmc.get_samples()["mean/day"].mean() == pytest.approx(20, abs=1.5)

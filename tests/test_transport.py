@@ -52,7 +52,9 @@ def test_type_one_adds_the_lipschitz_constant_and_leaves_the_order():
     assert get(result, "multiplier", "diagnostics")[1:] == pytest.approx(8)
 
 
-@pytest.mark.parametrize(("norm", "power", "dual"), [(1, 1, np.inf), (2, 1, 2), (2, 2, 2), (np.inf, 1, 1)])
+@pytest.mark.parametrize(
+    ("norm", "power", "dual"), [(1, 1, np.inf), (2, 1, 2), (2, 2, 2), (np.inf, 1, 1)]
+)
 def test_a_portfolio_pays_the_dual_norm(norm, power, dual):
     returns = np.random.default_rng(0).normal([0.02, 0.01, 0.0], 0.03, (200, 3))
     x = cp.Variable(3, nonneg=True)
@@ -67,9 +69,13 @@ def test_the_inner_search_finds_the_exact_value_and_is_labelled(own):
     ball = rp.Wasserstein(1.2, 2, 2, rp.Box(0, 6))
     exact = rp.solve(NEWSVENDOR, SAMPLES, ball)
     if own:
-        ball = rp.Wasserstein(1.2, support=rp.Box(0, 6), transport=lambda a, b: ((a - b) ** 2).sum(1))
+        ball = rp.Wasserstein(
+            1.2, support=rp.Box(0, 6), transport=lambda a, b: ((a - b) ** 2).sum(1)
+        )
     searched = rp.solve(newsvendor_in_cvxpy(2), SAMPLES, ball)
-    assert get(searched, "worst_case_cost") == pytest.approx(get(exact, "worst_case_cost"), rel=0.01)
+    assert get(searched, "worst_case_cost") == pytest.approx(
+        get(exact, "worst_case_cost"), rel=0.01
+    )
     assert "approximate" in rp.summary(searched)["method"].iloc[0]
 
 

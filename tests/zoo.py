@@ -175,77 +175,164 @@ KINDS = {
         normal,
         in_pymc(lambda y: pm.Normal("y", _pm_real("mu"), _pm_positive("sigma"), observed=y)),
         lambda rng, n: {"y": rng.normal(20, 3, n)},
-        {"mu": 20, "sigma": 3}, 0.15, "pathwise", 80,
+        {"mu": 20, "sigma": 3},
+        0.15,
+        "pathwise",
+        80,
     ),
     "poisson": Kind(
         lambda y: _observe(dist.Poisson(_positive("rate")), y),
         in_pymc(lambda y: pm.Poisson("y", _pm_positive("rate"), observed=y)),
         lambda rng, n: {"y": rng.poisson(6, n)},
-        {"rate": 6}, 0.1, "score-function", 60,
+        {"rate": 6},
+        0.1,
+        "score-function",
+        60,
     ),
     "negative_binomial": Kind(
         lambda y: _observe(dist.NegativeBinomial2(_positive("mean"), _positive("shape")), y),
-        in_pymc(lambda y: pm.NegativeBinomial("y", mu=_pm_positive("mean"), alpha=_pm_positive("shape"), observed=y)),
+        in_pymc(
+            lambda y: pm.NegativeBinomial(
+                "y", mu=_pm_positive("mean"), alpha=_pm_positive("shape"), observed=y
+            )
+        ),
         lambda rng, n: {"y": rng.poisson(rng.gamma(5, 200 / 5, n))},
-        {"mean": 200, "shape": 5}, 0.25, "score-function", 3000,
+        {"mean": 200, "shape": 5},
+        0.25,
+        "score-function",
+        3000,
     ),
     "bernoulli": Kind(
         lambda y: _observe(dist.Bernoulli(numpyro.sample("p", dist.Beta(1, 1))), y),
         in_pymc(lambda y: pm.Bernoulli("y", pm.Beta("p", 1, 1), observed=y)),
         lambda rng, n: {"y": rng.binomial(1, 0.3, n)},
-        {"p": 0.3}, 0.2, "score-function",
+        {"p": 0.3},
+        0.2,
+        "score-function",
     ),
     "zero_inflated": Kind(
-        lambda y: _observe(dist.ZeroInflatedPoisson(1 - numpyro.sample("psi", dist.Beta(1, 1)), _positive("rate")), y),
-        in_pymc(lambda y: pm.ZeroInflatedPoisson("y", pm.Beta("psi", 1, 1), _pm_positive("rate"), observed=y)),
+        lambda y: _observe(
+            dist.ZeroInflatedPoisson(1 - numpyro.sample("psi", dist.Beta(1, 1)), _positive("rate")),
+            y,
+        ),
+        in_pymc(
+            lambda y: pm.ZeroInflatedPoisson(
+                "y", pm.Beta("psi", 1, 1), _pm_positive("rate"), observed=y
+            )
+        ),
         lambda rng, n: {"y": rng.binomial(1, 0.7, n) * rng.poisson(8, n)},
-        {"psi": 0.7, "rate": 8}, 0.12, "score-function", 70,
+        {"psi": 0.7, "rate": 8},
+        0.12,
+        "score-function",
+        70,
     ),
     "mixture": Kind(
         mixture,
-        in_pymc(lambda y: pm.NormalMixture("y", pm.Dirichlet("w", np.ones(2)), pm.Normal("mu", [5, 25], 30), 2, observed=y)),
+        in_pymc(
+            lambda y: pm.NormalMixture(
+                "y", pm.Dirichlet("w", np.ones(2)), pm.Normal("mu", [5, 25], 30), 2, observed=y
+            )
+        ),
         lambda rng, n: {"y": rng.normal(np.where(rng.random(n) < 0.3, 10, 20), 2)},
-        {"w": [0.3, 0.7], "mu": [10, 20]}, 0.25, "score-function", 90,
+        {"w": [0.3, 0.7], "mu": [10, 20]},
+        0.25,
+        "score-function",
+        90,
     ),
     "truncated": Kind(
         lambda y: _observe(dist.TruncatedNormal(_real("mu"), _positive("sigma"), low=0), y),
-        in_pymc(lambda y: pm.TruncatedNormal("y", _pm_real("mu"), _pm_positive("sigma"), lower=0, observed=y)),
+        in_pymc(
+            lambda y: pm.TruncatedNormal(
+                "y", _pm_real("mu"), _pm_positive("sigma"), lower=0, observed=y
+            )
+        ),
         _truncated_data,
-        {"mu": 4, "sigma": 3}, 0.2, "pathwise", 60,
+        {"mu": 4, "sigma": 3},
+        0.2,
+        "pathwise",
+        60,
     ),
     "censored": Kind(
         censored,
-        in_pymc(lambda y: pm.Censored("y", pm.Normal.dist(_pm_real("mu"), _pm_positive("sigma")), lower=None, upper=12, observed=y)),
+        in_pymc(
+            lambda y: pm.Censored(
+                "y",
+                pm.Normal.dist(_pm_real("mu"), _pm_positive("sigma")),
+                lower=None,
+                upper=12,
+                observed=y,
+            )
+        ),
         lambda rng, n: {"y": np.minimum(rng.normal(10, 3, n), 12)},
-        {"mu": 10, "sigma": 3}, 0.15, "pathwise", -40,
+        {"mu": 10, "sigma": 3},
+        0.15,
+        "pathwise",
+        -40,
     ),
     "latent": Kind(
         latent,
-        in_pymc(lambda y: pm.Normal("y", pm.Normal("z", _pm_real("mu"), _pm_positive("tau"), shape=len(y)), 1, observed=y)),
+        in_pymc(
+            lambda y: pm.Normal(
+                "y",
+                pm.Normal("z", _pm_real("mu"), _pm_positive("tau"), shape=len(y)),
+                1,
+                observed=y,
+            )
+        ),
         lambda rng, n: {"y": rng.normal(rng.normal(10, 3, n), 1)},
-        {"mu": 10, "tau": 3}, 0.15, "pathwise", 70,
+        {"mu": 10, "tau": 3},
+        0.15,
+        "pathwise",
+        70,
     ),
     "g_and_k": Kind(
         g_and_k,
         in_pymc(_g_and_k_pm),
         lambda rng, n: {"y": quantile(rng.normal(size=2000), 3, 1, 2, 0.5, np)},
-        {"a": 3, "b": 1, "g": 2, "k": 0.5}, 0.2, "pathwise",
+        {"a": 3, "b": 1, "g": 2, "k": 0.5},
+        0.2,
+        "pathwise",
     ),
     "black_box": Kind(
         None,
-        in_pymc(lambda y: pm.Simulator("y", _black_box, _pm_real("mu"), _pm_positive("sigma"), observed=y)),
+        in_pymc(
+            lambda y: pm.Simulator(
+                "y", _black_box, _pm_real("mu"), _pm_positive("sigma"), observed=y
+            )
+        ),
         lambda rng, n: {"y": rng.normal(200, 30, n)},
-        {"mu": 200, "sigma": 30}, 0.15, "finite-difference",
+        {"mu": 200, "sigma": 30},
+        0.15,
+        "finite-difference",
     ),
     "regression": Kind(
-        regression, regression_pm, _regression_data,
-        {"a": 10, "b": 4, "sigma": 2}, 0.15, "pathwise", 150, ["x"],
+        regression,
+        regression_pm,
+        _regression_data,
+        {"a": 10, "b": 4, "sigma": 2},
+        0.15,
+        "pathwise",
+        150,
+        ["x"],
     ),
     "count_glm": Kind(
-        count_glm, count_glm_pm, _count_data,
-        {"a": 3, "b": 0.5, "shape": 8}, 0.3, "score-function", 600, ["x"],
+        count_glm,
+        count_glm_pm,
+        _count_data,
+        {"a": 3, "b": 0.5, "shape": 8},
+        0.3,
+        "score-function",
+        600,
+        ["x"],
     ),
     "groups": Kind(
-        groups, groups_pm, _group_data, {"effect": [10, 20, 40]}, 0.05, "pathwise", 150, ["g"],
+        groups,
+        groups_pm,
+        _group_data,
+        {"effect": [10, 20, 40]},
+        0.05,
+        "pathwise",
+        150,
+        ["g"],
     ),
 }

@@ -53,7 +53,11 @@ def violations(
     The ascent starts at the points that carry the worst case, where the bound is tight, and at
     the best of a fresh spread.
     """
-    kernel, pivots, coefficients = factor.kernel, factor.points[factor.pivots], factor.coefficients(w)
+    kernel, pivots, coefficients = (
+        factor.kernel,
+        factor.points[factor.pivots],
+        factor.coefficients(w),
+    )
 
     def height(points: Array) -> tuple[Array, Array]:
         bound, slope = kernel.expansion(points, pivots, coefficients)
@@ -63,7 +67,10 @@ def violations(
     fresh_heights = loss.values(x, fresh) - kernel.apply(fresh, pivots, coefficients)
     starts = min(_STARTS * len(region.lower) // 4, 2 * _STARTS)
     points = np.vstack(
-        [factor.points[np.argsort(-weights)[:starts]], fresh[np.argsort(-fresh_heights)[: starts // 2]]]
+        [
+            factor.points[np.argsort(-weights)[:starts]],
+            fresh[np.argsort(-fresh_heights)[: starts // 2]],
+        ]
     )
     heights, slopes = height(points)
     steps = np.full((len(points), 1), 0.25)

@@ -69,7 +69,9 @@ class MMD(Ball):
         points, weights = scenarios.points, scenarios.weights
         if np.ptp(weights) > 0:
             merged = scenarios.merged()
-            points = merged.points[np.searchsorted(merged.weights.cumsum(), evenly(10**6, 1000) / 1e6)]
+            points = merged.points[
+                np.searchsorted(merged.weights.cumsum(), evenly(10**6, 1000) / 1e6)
+            ]
         if not getattr(self.radius, "_uses_posterior_kernel", False):
             return Kernel.fitted(self.kernel, self.lengthscale, points, scenarios.columns)
         assert scenarios.kernel is not None
@@ -135,7 +137,9 @@ class _KernelBall(Program):
 
     def details(self) -> dict[str, Any]:
         points = self.factor.points
-        lower, upper = (self.box.lower, self.box.upper) if self.box else (points.min(0), points.max(0))
+        lower, upper = (
+            (self.box.lower, self.box.upper) if self.box else (points.min(0), points.max(0))
+        )
         details = {
             "support_lower": lower,
             "support_upper": upper,
@@ -172,14 +176,18 @@ class _KernelBall(Program):
             "The search for the worst case over the support had not settled, so the true one may "
             "be higher. With this many columns, KL or Wasserstein is a better set than MMD.",
         ) * bool(not settled and not self.calibrated and min(rise, excess[0]) > 10 * allowance)
-        return replace(solution, worst=replace(worst, details=details), notes=solution.notes + notes)
+        return replace(
+            solution, worst=replace(worst, details=details), notes=solution.notes + notes
+        )
 
     def _raise_rank(self, radius: float, gap: float, allowance: float) -> bool:
         """The gap is about proportional to the residual of the factor."""
         if gap <= allowance:
             return False
         residual = self.factor.residual.max()
-        return self.factor.refine(residual * np.clip(0.3 * allowance / gap, 1e-3, 0.3), self.most_rank)
+        return self.factor.refine(
+            residual * np.clip(0.3 * allowance / gap, 1e-3, 0.3), self.most_rank
+        )
 
     def _first_rank(self, radius: float) -> None:
         self.factor.refine(max(0.03 * radius, 3e-4), self.most_rank)

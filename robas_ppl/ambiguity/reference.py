@@ -33,7 +33,9 @@ class Reference:
         self.origins, self.scale, self.transport = origins, scale, transport
         self.laplace = transport.norm == transport.power == 1
         self.moving = ~transport.categorical & (transport.lower < transport.upper)
-        self.each = int(np.clip(2 ** round(np.log2(_POINTS / len(origins))), _LEAST_EACH, _MOST_EACH))
+        self.each = int(
+            np.clip(2 ** round(np.log2(_POINTS / len(origins))), _LEAST_EACH, _MOST_EACH)
+        )
         if origins.size * self.each > _MOST_VALUES:
             raise SettingError(
                 f"Sinkhorn takes at most {int(_MOST_VALUES / _LEAST_EACH):,} values (scenarios "
@@ -92,7 +94,9 @@ class Reference:
 
     def _quantile(self, p: Array) -> Array:
         p = np.clip(p, 1e-15, 1 - 1e-15)
-        return -np.sign(p - 0.5) * np.log1p(-np.abs(2 * p - 1)) if self.laplace else special.ndtri(p)
+        return (
+            -np.sign(p - 0.5) * np.log1p(-np.abs(2 * p - 1)) if self.laplace else special.ndtri(p)
+        )
 
     def _log_shape(self, z: Array) -> Array:
         return -(np.abs(z) if self.laplace else z**2 / 2).sum(axis=-1)

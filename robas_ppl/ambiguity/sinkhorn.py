@@ -138,7 +138,9 @@ class _Entropic(Program):
             total = shares.sum(axis=1, keepdims=True)
             shares /= total
             log_total = np.log(total[:, 0])
-            divergence = mass @ (np.einsum("ns,ns->n", shares, logits - cloud.log_weights) - log_total)
+            divergence = mass @ (
+                np.einsum("ns,ns->n", shares, logits - cloud.log_weights) - log_total
+            )
             used = mass @ np.einsum("ns,ns->n", shares, cloud.costs) + self.tau * divergence
             return shares, heat * mass @ (top[:, 0] + log_total), divergence, used
 
@@ -154,7 +156,10 @@ class _Entropic(Program):
             low = 1e-14 * high
             if coupling(low)[3] > radius:
                 at = optimize.brentq(
-                    lambda at: coupling(np.exp(at))[3] - radius, np.log(low), np.log(high), xtol=1e-8
+                    lambda at: coupling(np.exp(at))[3] - radius,
+                    np.log(low),
+                    np.log(high),
+                    xtol=1e-8,
                 )
                 price = float(np.exp(at))
         shares, generator, divergence, _ = coupling(price)
@@ -165,4 +170,6 @@ class _Entropic(Program):
             "entropy_penalty": penalty,
         }
         attained = float(weights @ values.ravel()) - penalty
-        return WorstCase(points, weights, price * radius + generator, attained, price, penalty, details)
+        return WorstCase(
+            points, weights, price * radius + generator, attained, price, penalty, details
+        )

@@ -126,7 +126,10 @@ def spend(
     value, share = weights @ over.values, 1.0
     if free > radius:
         for _ in range(200):
-            gain, cost = weights @ (over.values - under.values), weights @ (over.costs - under.costs)
+            gain, cost = (
+                weights @ (over.values - under.values),
+                weights @ (over.costs - under.costs),
+            )
             price, share = max(gain / cost, 0.0), (radius - weights @ under.costs) / cost
             lower = weights @ under.values + share * gain
             reply = respond(price)

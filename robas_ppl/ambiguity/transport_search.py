@@ -52,16 +52,22 @@ class InnerSearch:
             parts = [self.origins, anchors, *self._follow(x, anchors[:, :2], ladder)]
             parts += [self._flips(anchors[:, :1]), self._flips(self.origins)]
             parts.append(self._probes(ladder, 8 if thorough and round_ == 0 else 1))
-            table = np.clip(np.concatenate(parts, axis=1), self.transport.lower, self.transport.upper)
+            table = np.clip(
+                np.concatenate(parts, axis=1), self.transport.lower, self.transport.upper
+            )
             values = self.loss.values(x, table.reshape(-1, table.shape[-1])).reshape(len(table), -1)
             costs = np.minimum(self.transport(self.points, table), 1e200)
             respond = partial(_best, table, values, costs)
             worst, over, under = spend(respond, stay, self.weights, radius)
             # The best real move is kept even where staying wins, or it could never be refined.
-            away = _best(table, np.where(costs > radius / 8, values, -np.inf), costs, worst.multiplier)
+            away = _best(
+                table, np.where(costs > radius / 8, values, -np.inf), costs, worst.multiplier
+            )
             anchors = np.stack([under.points, away.points, over.points], axis=1)
             gain = worst.attained - self.weights @ stay.values
-            stalled = stalled + 1 if worst.attained - before <= (1e-5 if thorough else 1e-3) * gain else 0
+            stalled = (
+                stalled + 1 if worst.attained - before <= (1e-5 if thorough else 1e-3) * gain else 0
+            )
             before = worst.attained
             if stalled > thorough:
                 break

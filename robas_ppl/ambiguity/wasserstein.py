@@ -67,7 +67,9 @@ class Wasserstein(Ball):
         if loss.label is not None:
             categorical[loss.label] = True
         limits = transport.space(self.support, scenarios)
-        cost = Transport(self.norm, self.power, *limits, categorical, self.flip_cost, self.transport)
+        cost = Transport(
+            self.norm, self.power, *limits, categorical, self.flip_cost, self.transport
+        )
         return _TransportBall(scenarios.merged(), loss, cost)
 
 
@@ -138,7 +140,9 @@ class _TransportBall(Program):
             flipped = np.c_[points[:, :-1], labels.sum() - points[:, -1]]
             costs = cp.maximum(costs, problem.cost(flipped) - flip_cost * price)
         steepness = cp.pnorm(problem.x[: points.shape[1] - 1], self.transport.dual_norm)
-        return problem.minimise(radius * price + self.scenarios.weights @ costs, [steepness / problem.unit <= price])
+        return problem.minimise(
+            radius * price + self.scenarios.weights @ costs, [steepness / problem.unit <= price]
+        )
 
     def solve(self, radius: float) -> Solution:
         return transport.warn_if_degenerate(super().solve(radius), radius)

@@ -90,7 +90,9 @@ class _Tail(Loss):
         return np.r_[x, np.quantile(costs, self.level)], np.r_[scale, spread(costs[:, None])]
 
     def scale_near(self, x: Array, points: Array) -> Array:
-        return np.r_[self.inner.scale_near(x[:-1], points), spread(self.realised(x, points)[:, None])]
+        return np.r_[
+            self.inner.scale_near(x[:-1], points), spread(self.realised(x, points)[:, None])
+        ]
 
     def project(self, x: Array) -> Array:
         return np.r_[self.inner.project(x[:-1]), x[-1]]

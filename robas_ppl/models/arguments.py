@@ -12,7 +12,9 @@ from robas_ppl.data import Array, Table
 from robas_ppl.errors import DataError
 
 
-def bind(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+def bind(
+    fn: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]
+) -> dict[str, Any]:
     """The arguments of a call, all by name."""
     signature = inspect.signature(fn)
     try:

@@ -99,7 +99,9 @@ class Block:
         except NotImplementedError:
             return None
 
-    def log_density(self, values: Array, y: Array, latents: Mapping[str, Array] | None = None) -> Array:
+    def log_density(
+        self, values: Array, y: Array, latents: Mapping[str, Array] | None = None
+    ) -> Array:
         """The log density of `y[i]`, `(rows, D)`, under `values[i]`."""
         assert self.density is not None
         chunk = int(np.clip(2**15 // (np.prod(self.shape) + self.layout.size), 1, 256))

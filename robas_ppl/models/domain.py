@@ -12,7 +12,9 @@ def wide_values(simulator: Simulator) -> Array:
     y, bounded = simulator.model.y, simulator.bounded
     reach = 2 * np.abs(y).max() + 1
     signs = np.random.default_rng(0).choice([-1, 1], (8, len(bounded)))
-    signs[:4] = np.where(bounded, np.array([[1], [1], [-1], [-1]]), np.array([[1], [-1], [1], [-1]]))
+    signs[:4] = np.where(
+        bounded, np.array([[1], [1], [-1], [-1]]), np.array([[1], [-1], [1], [-1]])
+    )
     wide = signs * np.where(bounded, np.log(1e4 * reach), reach)
     thetas = np.vstack([simulator.generic[:3], wide, signs[:4] * np.where(bounded, 3, 0)])
     return simulator.values(thetas)
@@ -29,7 +31,9 @@ def require_inside(simulator: Simulator) -> None:
     if block.density is None or block.latents:
         return
     values = wide_values(simulator)
-    outside = ~_possible(block.log_density(values, np.broadcast_to(model.y, (len(values), *block.shape))))
+    outside = ~_possible(
+        block.log_density(values, np.broadcast_to(model.y, (len(values), *block.shape)))
+    )
     if outside.any():
         raise DataError(
             f"{model.graph.outcome} is outside the model's support in "

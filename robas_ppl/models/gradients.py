@@ -13,7 +13,9 @@ from robas_ppl.models.block import Block, Layout
 from robas_ppl.models.staging import Staged, random_keys, source
 
 # Without any of these operations a simulation is smooth in its parameters.
-_JUMPS = re.compile(r"= (lt|le|gt|ge|eq|ne|floor|ceil|round|sign|argm..|while|stop_gradient)\b|int64\b")
+_JUMPS = re.compile(
+    r"= (lt|le|gt|ge|eq|ne|floor|ceil|round|sign|argm..|while|stop_gradient)\b|int64\b"
+)
 _SAMPLES = 2**14
 
 
@@ -25,7 +27,9 @@ def choose(block: Block, constrain: Staged, theta: Array, layout: Layout) -> tup
             draw = block.scored(everywhere)
             # The score of a lone discrete outcome is exact, like a path with no jumps in it.
             if estimator == base.SCORE and block.graph.whole and not block.latents:
-                jax.eval_shape(jax.grad(lambda v, f=draw: f(v, np.zeros(2, "u4"))[1].sum()), block.example)
+                jax.eval_shape(
+                    jax.grad(lambda v, f=draw: f(v, np.zeros(2, "u4"))[1].sum()), block.example
+                )
                 return estimator, draw
             if not _JUMPS.search(source(draw)) or _sound(block, draw, constrain, theta, layout):
                 return estimator, draw

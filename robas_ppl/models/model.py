@@ -33,7 +33,9 @@ def as_call(
 
     held = pymc.data_arguments(model)
     if args or set(kwargs) - set(held):
-        raise DataError(f"fit() of an existing model takes only its pm.Data, by name: {list(held)}.")
+        raise DataError(
+            f"fit() of an existing model takes only its pm.Data, by name: {list(held)}."
+        )
     return pymc.as_function(model), held | dict(kwargs)
 
 
@@ -109,7 +111,9 @@ class Model:
             if table.numeric or table.columns is None or not isinstance(errors[-1], RobasError):
                 data.require_numbers(name, table)
         if self.covariates:
-            longest = max(self.tables, key=lambda n: n not in self.covariates and len(self.tables[n].values))
+            longest = max(
+                self.tables, key=lambda n: n not in self.covariates and len(self.tables[n].values)
+            )
             args_.require_aligned({name: self.tables[name] for name in (*self.covariates, longest)})
         if isinstance(errors[0], RobasError):
             raise errors[0]
@@ -125,7 +129,9 @@ class Model:
         names = [name for name in names if name not in self.covariates]
         if self.graph.outcome in names:
             return [self.graph.outcome]
-        equal = [n for n in names if np.array_equal(self.tables[n].values.ravel(), observed.ravel())]
+        equal = [
+            n for n in names if np.array_equal(self.tables[n].values.ravel(), observed.ravel())
+        ]
         return equal or names
 
     def _check_rows(self) -> None:
@@ -161,7 +167,11 @@ class Model:
         if columns.labels is None:
             return rows, replace(columns, labels=table.columns)
         given = table.columns
-        if given is not None and set(given) == set(columns.labels) and not given.equals(columns.labels):
+        if (
+            given is not None
+            and set(given) == set(columns.labels)
+            and not given.equals(columns.labels)
+        ):
             raise DataError(
                 f"The outcome's columns are {list(given)}, but the model's coords order them as "
                 f"{list(columns.labels)}. Reorder the columns."
@@ -182,7 +192,9 @@ class Model:
         for option in ((known, counts), (known, []), (same, counts), (same, [])):
             if option not in tried:
                 tried.append(option)
-                longer = self._rebuilt(self._cut(self.arguments, np.arange(n + 3) % n, *option), n + 3)
+                longer = self._rebuilt(
+                    self._cut(self.arguments, np.arange(n + 3) % n, *option), n + 3
+                )
                 if longer is not None:
                     return *option, longer
         return known, [], None

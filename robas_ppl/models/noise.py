@@ -66,7 +66,9 @@ def poisson(key: Any, rate: Any) -> Any:
         return k + 1, count + (left > 0), mass * small / k, left - mass * small / k
 
     start = 1, jnp.zeros(rate.shape), jnp.exp(-small), level - jnp.exp(-small)
-    inverted = jax.lax.while_loop(lambda s: (s[0] < _MOST_TRIES) & (s[3] > 0).any(), climb, start)[1]
+    inverted = jax.lax.while_loop(lambda s: (s[0] < _MOST_TRIES) & (s[3] > 0).any(), climb, start)[
+        1
+    ]
     b = 0.931 + 2.53 * jnp.sqrt(rate)
     a = 0.02483 * b - 0.059
 
@@ -79,7 +81,9 @@ def poisson(key: Any, rate: Any) -> Any:
         under = hat <= k * jnp.log(rate) - rate - jax.lax.lgamma(k + 1)
         return k, sure | (under & (k >= 0) & ((edge >= 0.013) | (v <= edge)))
 
-    return jnp.where(rate < 10, inverted, jnp.nan_to_num(_first_accepted(propose, ~(rate >= 10)), nan=-1))
+    return jnp.where(
+        rate < 10, inverted, jnp.nan_to_num(_first_accepted(propose, ~(rate >= 10)), nan=-1)
+    )
 
 
 @jax.custom_jvp
@@ -111,18 +115,28 @@ def _swapped(equation: Any, inputs: list[Any]) -> list[Any] | None:
     name, options = equation.primitive.name, equation.params
     made = equation.outvars[0].aval if equation.outvars else None
     if name == "random_bits":
-        return [(_stream(inputs[0], made.shape, 1) >> (64 - options["bit_width"])).astype(made.dtype)]
+        return [
+            (_stream(inputs[0], made.shape, 1) >> (64 - options["bit_width"])).astype(made.dtype)
+        ]
     if name == "random_split":
         return [_as_keys(_stream(inputs[0], made.shape, 2))]
     if name == "random_fold_in" and not made.shape:
-        return [_as_keys(_mix(_stream(inputs[0], (), 3) + _GOLDEN * jnp.asarray(inputs[1], np.uint64)))]
+        return [
+            _as_keys(_mix(_stream(inputs[0], (), 3) + _GOLDEN * jnp.asarray(inputs[1], np.uint64)))
+        ]
     if name == "random_gamma":
         value = log_gamma(inputs[0], jnp.asarray(inputs[1], float))
         return [(value if options["log_space"] else jnp.exp(value)).astype(made.dtype)]
-    if name != "jit" or not any(jnp.issubdtype(v.aval.dtype, jax.dtypes.prng_key) for v in equation.invars):
+    if name != "jit" or not any(
+        jnp.issubdtype(v.aval.dtype, jax.dtypes.prng_key) for v in equation.invars
+    ):
         return None
     if options["name"] == "_poisson" and len(inputs) == 2:
-        return [poisson(inputs[0], jnp.broadcast_to(inputs[1], made.shape).astype(float)).astype(made.dtype)]
+        return [
+            poisson(inputs[0], jnp.broadcast_to(inputs[1], made.shape).astype(float)).astype(
+                made.dtype
+            )
+        ]
     return evaluate(options["jaxpr"].jaxpr, options["jaxpr"].consts, *inputs)
 
 

@@ -15,8 +15,8 @@ from robas_ppl.data import Array, Axis
 from robas_ppl.errors import ModelError
 from robas_ppl.models import base
 from robas_ppl.models.base import Graph, Site, per_row
-from robas_ppl.models.numpyro_censored import Clipped, censoring_limits
 from robas_ppl.models.noise import typed
+from robas_ppl.models.numpyro_censored import Clipped, censoring_limits
 
 Message = dict[str, Any]
 
@@ -113,7 +113,9 @@ class NumPyroGraph(Graph):
         self.names = set(trace)
         observed = [name for name, msg in trace.items() if msg.get("is_observed")]
         observed = [name for name in observed if trace[name]["type"] == "sample"]
-        self.likelihood_terms = [n for n in observed if isinstance(_core(trace[n]["fn"]), dist.Unit)]
+        self.likelihood_terms = [
+            n for n in observed if isinstance(_core(trace[n]["fn"]), dist.Unit)
+        ]
         candidates = [name for name in observed if name not in self.likelihood_terms]
         if not candidates:
             # A simulator may end in a deterministic site named after the argument with its data.
@@ -133,7 +135,9 @@ class NumPyroGraph(Graph):
         self.obstacles = []
         masked = isinstance(_core(likelihood), dist.MaskedDistribution)
         if masked or site.get("scale") is not None:
-            self.obstacles.append("The outcome is masked or scaled. Drop the unwanted rows instead.")
+            self.obstacles.append(
+                "The outcome is masked or scaled. Drop the unwanted rows instead."
+            )
         self.limits: tuple[float, float] | None = parent and parent.limits
         if parent is None:
             self.limits = censoring_limits(_core(likelihood), self.observed, self.obstacles)
@@ -164,7 +168,9 @@ class NumPyroGraph(Graph):
         trace = run(self.fn, arguments, at_prior_centre)[1]
         return NumPyroGraph(self.fn, arguments, trace, self.outcome, self)
 
-    def _run(self, values: Mapping[str, Any], other: Callable[[Message], None]) -> dict[str, Message]:
+    def _run(
+        self, values: Mapping[str, Any], other: Callable[[Message], None]
+    ) -> dict[str, Message]:
         def visit(msg: Message) -> None:
             if msg["name"] not in values:
                 other(msg)
@@ -190,7 +196,9 @@ class NumPyroGraph(Graph):
 
     def deterministics(self, values: Mapping[str, Any]) -> dict[str, Any]:
         trace = self._run(values, self._placeholder)
-        return {n: jnp.asarray(m["value"]) for n, m in trace.items() if m["type"] == "deterministic"}
+        return {
+            n: jnp.asarray(m["value"]) for n, m in trace.items() if m["type"] == "deterministic"
+        }
 
     def _distribution(self, msg: Message) -> Any:
         if msg["name"] != self.outcome:

@@ -22,8 +22,8 @@ from robas_ppl.errors import ModelError
 from robas_ppl.models import base, pymc_jax
 from robas_ppl.models.base import Graph, Site, per_row
 from robas_ppl.models.host import Host
-from robas_ppl.models.pymc_jax import Function
 from robas_ppl.models.noise import typed
+from robas_ppl.models.pymc_jax import Function
 
 # These graphs run once or hold one NumPy call, so compiling them would cost more than it saves.
 _INTERPRETED = Mode(linker="py", optimizer=None)
@@ -98,7 +98,8 @@ class PyMCGraph(Graph):
             ]
             values = [model.rvs_to_values[rv] for rv in free]
             self.constrained = self._frozen(
-                model.replace_rvs_by_values(free), dict(zip(values, self.unconstrained, strict=True))
+                model.replace_rvs_by_values(free),
+                dict(zip(values, self.unconstrained, strict=True)),
             )
             run = pytensor.function(self.unconstrained, self.constrained, mode=_INTERPRETED)
             self.centre = dict(zip([rv.name for rv in free], run(*starts), strict=True))

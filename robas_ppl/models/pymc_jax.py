@@ -76,7 +76,9 @@ def _inline(graph: Any) -> None:
     while node := next((n for n in graph.toposort() if isinstance(n.op, OpFromGraph)), None):
         inner, swaps = node.op.fgraph, dict(zip(node.op.fgraph.inputs, node.inputs, strict=True))
         # PyTensor 3 freezes inner graphs, and opens them with `bind`.
-        opened = inner.bind(swaps) if hasattr(inner, "bind") else clone_replace(inner.outputs, swaps)
+        opened = (
+            inner.bind(swaps) if hasattr(inner, "bind") else clone_replace(inner.outputs, swaps)
+        )
         graph.replace_all(list(zip(node.outputs, opened, strict=True)))
 
 

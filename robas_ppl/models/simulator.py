@@ -50,7 +50,9 @@ class View:
         parts, step = [], max(1, 2**21 // (y.size + calls * values.shape[1]))
         for start in range(0, len(values), step):
             some = values[start : start + step]
-            made = self.block.log_density(np.repeat(some, calls, axis=0), np.tile(y, (len(some), 1, 1)))
+            made = self.block.log_density(
+                np.repeat(some, calls, axis=0), np.tile(y, (len(some), 1, 1))
+            )
             made = made[:, self.slots].reshape(len(some), calls, cases, copies).swapaxes(1, 2)
             parts.append(made.reshape(len(some), cases, -1)[..., :count])
         return np.concatenate(parts)
@@ -112,7 +114,9 @@ class Simulator:
             return None
         try:
             block = self._block(graph)
-            return block if self.probe.signature(block)[slots].matches(self._signature[rows]) else None
+            return (
+                block if self.probe.signature(block)[slots].matches(self._signature[rows]) else None
+            )
         except (TypeError, ValueError, IndexError):
             return None
 
@@ -145,7 +149,9 @@ class Simulator:
             return View(self.full, np.arange(self.full.rows)[:, None])
         rows, block = _SMALL_ON_HOST if self.full.graph.on_host else _SMALL, None
         if not rows / 2 < self.full.rows <= rows:
-            block = self._alike(self.model.at_rows(np.arange(rows) % self.full.rows), slice(None), [0])
+            block = self._alike(
+                self.model.at_rows(np.arange(rows) % self.full.rows), slice(None), [0]
+            )
             if block is None and not self.model.latents:
                 block = self._alike(self.model.graph.resized(rows), slice(None), [0])
         block = block or self.full
@@ -177,7 +183,10 @@ class Simulator:
         n, held = self.full.rows, self.model.arguments
         joined = {name: arguments.append(held[name], value) for name, value in given.items()}
         graph = self.model.at_rows(np.arange(n + cases) % n, **joined)
-        if graph is None or self._alike(self._new_block(graph).graph, slice(n), slice(None)) is None:
+        if (
+            graph is None
+            or self._alike(self._new_block(graph).graph, slice(n), slice(None)) is None
+        ):
             raise ModelError(
                 "The model cannot be used at new rows: a row's distribution depends on the other "
                 "rows, as when the covariates are centred or scaled inside the model, or on an "
@@ -192,7 +201,8 @@ class Simulator:
             "Use only values that the model was built with."
         )
         if graph is None or any(
-            np.prod(graph.sites[name].shape) > np.prod(site.shape) for name, site in self.sites.items()
+            np.prod(graph.sites[name].shape) > np.prod(site.shape)
+            for name, site in self.sites.items()
         ):
             raise unknown
         block = self._block(graph)

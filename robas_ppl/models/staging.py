@@ -41,7 +41,12 @@ def _operations(jaxpr: Any) -> tuple[Any, ...]:
 
     def names(variables: Any) -> tuple[Any, ...]:
         return tuple(
-            (_identity(np.asarray(v.val)) if isinstance(v, Literal) else numbers.setdefault(v, len(numbers)), v.aval)
+            (
+                _identity(np.asarray(v.val))
+                if isinstance(v, Literal)
+                else numbers.setdefault(v, len(numbers)),
+                v.aval,
+            )
             for v in variables
         )
 

@@ -55,7 +55,9 @@ class Probe:
         block = self.block
         if not block.latents:
             return {}
-        draw = stage(lambda v: block.graph.draw(block.layout.split(v), KEY, None)[2], self.values[0])
+        draw = stage(
+            lambda v: block.graph.draw(block.layout.split(v), KEY, None)[2], self.values[0]
+        )
         return {name: v.astype(float) for name, v in map_rows(draw, 1, self.values).items()}
 
     def _pinned(self, rows: int) -> dict[str, Array]:
@@ -85,17 +87,27 @@ class Probe:
         else:
             y, latents = np.repeat(self.y[:, :1], block.rows, axis=1), self._pinned(block.rows)
             before = Signature(block.log_density(self.values, y, latents).T)
-            for changed, drawn in ((y, self.y), *zip(latents.values(), self.latents.values(), strict=True)):
+            for changed, drawn in (
+                (y, self.y),
+                *zip(latents.values(), self.latents.values(), strict=True),
+            ):
                 distance = np.abs(drawn - drawn[:, :1]).reshape(*drawn.shape[:2], -1).sum(axis=-1)
                 changed[:, row] = drawn[np.arange(len(drawn)), distance.argmax(axis=1)]
-            after, others = block.log_density(self.values, y, latents).T, np.arange(block.rows) != row
+            after, others = (
+                block.log_density(self.values, y, latents).T,
+                np.arange(block.rows) != row,
+            )
             dependent = not before[others].matches(Signature(after)[others])
         if dependent:
-            raise ModelError(f"The rows of {block.graph.outcome!r} depend on each other. {base.LAGS}")
+            raise ModelError(
+                f"The rows of {block.graph.outcome!r} depend on each other. {base.LAGS}"
+            )
 
     def _autocorrelated(self) -> bool:
         replicates = self._replicates(self.block)
         signs = np.sign(replicates - np.median(replicates, axis=0))
         signs -= signs.mean(axis=0)
         products = (signs[:, 1:] * signs[:, :-1]).mean(axis=(1, 2))
-        return bool(abs(products.mean()) > _SIGMAS * products.std() / np.sqrt(len(products)) + 1e-12)
+        return bool(
+            abs(products.mean()) > _SIGMAS * products.std() / np.sqrt(len(products)) + 1e-12
+        )

@@ -36,7 +36,9 @@ def plain(label: Any) -> str:
 def legend(ax: Any, **options: Any) -> None:
     """A legend with every labelled line, also those whose label starts with an underscore."""
     lines = [line for line in ax.lines if not line.get_label().startswith("_child")]
-    ax.legend(lines, [line.get_label() for line in lines], frameon=False, fontsize="small", **options)
+    ax.legend(
+        lines, [line.get_label() for line in lines], frameon=False, fontsize="small", **options
+    )
 
 
 def pick(group: xr.Dataset, **positions: int) -> xr.Dataset:
@@ -44,6 +46,8 @@ def pick(group: xr.Dataset, **positions: int) -> xr.Dataset:
     for dim, position in positions.items():
         if dim in group.dims:
             if not -group.sizes[dim] <= position < group.sizes[dim]:
-                raise SettingError(f"{dim} must be a position below {group.sizes[dim]}, not {position}.")
+                raise SettingError(
+                    f"{dim} must be a position below {group.sizes[dim]}, not {position}."
+                )
             group = group.isel({dim: position})
     return group

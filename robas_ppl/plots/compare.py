@@ -35,7 +35,12 @@ def plot_compare(comparison: Any, *, ax: Any = None) -> Any:
         for _, row in rows.iloc[[0, -1] if len(rows) > 1 else []].iterrows():
             at = row["variance"], row["mean"]
             panel.annotate(
-                f"{row['radius']:g}", at, (6, 6), textcoords="offset points", color=f"C{i}", fontsize="small"
+                f"{row['radius']:g}",
+                at,
+                (6, 6),
+                textcoords="offset points",
+                color=f"C{i}",
+                fontsize="small",
             )
     panel.margins(0.1)
     panel.set(xlabel="variance of held-out cost", ylabel="mean held-out cost")

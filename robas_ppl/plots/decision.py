@@ -52,7 +52,11 @@ def plot_decision(
         shown = match_labels("The outcome", index, columns)
     else:
         most = _MOST_PANELS - (len(index) > _MOST_PANELS)
-        shown = np.sort(np.argsort(-np.abs(x), kind="stable")[:most]) if per_column else np.arange(len(index))[:most]
+        shown = (
+            np.sort(np.argsort(-np.abs(x), kind="stable")[:most])
+            if per_column
+            else np.arange(len(index))[:most]
+        )
     orders = per_column and bool(decision.attrs["in_outcome_units"])
     bars = not orders or (columns is None and len(shown) < len(index))
     axes = make_axes(ax, len(shown) + bars)
@@ -104,7 +108,9 @@ def _distributions(
             (data[flagged], {"marker": "x", "color": "C3", "label": "flagged as outlier"}),
         ):
             if len(rows):
-                panel.plot(rows, np.full(len(rows), -0.04 * top), linestyle="", markersize=8, **style)
+                panel.plot(
+                    rows, np.full(len(rows), -0.04 * top), linestyle="", markersize=8, **style
+                )
     panel.set_ylim(-0.09 * top, 1.15 * top)
     panel.set_ylabel("probability")
 

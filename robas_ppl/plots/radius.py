@@ -30,7 +30,9 @@ def plot_radius(result: Any, *, case: int = 0, ax: Any = None) -> Any:
     """
     decision = pick(read(result, "decision"), case=case)
     if "radius" not in decision.dims:
-        raise SettingError("plot_radius needs a sweep. Pass a list of radii, as in MMD([0.01, 0.1]).")
+        raise SettingError(
+            "plot_radius needs a sweep. Pass a list of radii, as in MMD([0.01, 0.1])."
+        )
     decision = decision.sortby("radius")
     radii, (labels, x) = decision["radius"].values, entries(decision)
     left, right = axes = make_axes(ax, 2)
@@ -41,7 +43,9 @@ def plot_radius(result: Any, *, case: int = 0, ax: Any = None) -> Any:
         left.plot(radii, x[:, entry], marker="o", markersize=4, label=plain(labels[entry]))
     if labels != [""]:
         legend(left, loc="center left", bbox_to_anchor=(1, 0.5))
-    right.plot(radii, decision["worst_case_cost"], "o-", color="C1", markersize=4, label="worst case")
+    right.plot(
+        radii, decision["worst_case_cost"], "o-", color="C1", markersize=4, label="worst case"
+    )
     right.plot(radii, decision["nominal_cost"], "o-", color="C0", markersize=4, label="nominal")
     legend(right)
     for panel, name in zip(axes, ("decision", "cost"), strict=True):

@@ -87,12 +87,16 @@ class Process:
         most = max(most, 256 * (kernel.name != "gaussian"))
         if len(points) <= most:
             weights = self.weights(draws, rng)
-            return Targets(points, weights, self.mean, (weights @ kernel(points, points) * weights).sum(1))
+            return Targets(
+                points, weights, self.mean, (weights @ kernel(points, points) * weights).sum(1)
+            )
         factor = Factor(kernel, points)
         # Landmarks go where the data are dense; isolated outliers would use them all up.
         factor.refine(1e-9, most, kernel.density(points, self.typical_rows(128)) ** 2 + 1e-12)
         step = max(1, 2**22 // len(points))
-        parts = [self.weights(min(step, draws - at), rng) @ factor.rows.T for at in range(0, draws, step)]
+        parts = [
+            self.weights(min(step, draws - at), rng) @ factor.rows.T for at in range(0, draws, step)
+        ]
         embedded = np.vstack([*parts, factor.rows @ self.mean])
         weights = np.pad(factor.coefficients(embedded.T).T, ((0, 0), (0, most - factor.rank)))
         landmarks = points[np.resize(factor.pivots, most)]

@@ -104,7 +104,11 @@ class Forecast:
 
     def _log_ratios(self, points: Array) -> Any:
         require_density(self.draws)
-        values, ratios, start = some(self.draws.values, int(np.clip(4e6 // points[..., 0].size, 200, 4000))), [], 0
+        values, ratios, start = (
+            some(self.draws.values, int(np.clip(4e6 // points[..., 0].size, 200, 4000))),
+            [],
+            0,
+        )
         for view in self.views:
             logs = view.log_density(values, points[start : start + len(view.slots)])
             ratios.append(logs.mean(axis=0) - logsumexp(logs, axis=0, b=1 / len(values)))
@@ -128,7 +132,9 @@ class Forecast:
         for view in self.views:
             made = view.simulate(pair, 8, np.random.default_rng(0), common=True)
             if view.block.density is None or view.block.latents:
-                change = np.abs(made[:, 1] - made[:, 0]) / (made.std(axis=(1, 2, 3), keepdims=True)[:, 0] + 1e-300)
+                change = np.abs(made[:, 1] - made[:, 0]) / (
+                    made.std(axis=(1, 2, 3), keepdims=True)[:, 0] + 1e-300
+                )
             else:
                 change = np.abs(np.diff(view.log_density(pair, made[:, 0]), axis=0)[0])
             changed.append(change.reshape(len(made), -1).max(axis=1) > 1e-6)

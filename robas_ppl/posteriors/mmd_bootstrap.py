@@ -48,7 +48,9 @@ class Gradients:
         cells, points, columns = problem.targets.shape
         size = cells * plan.simulations * (plan.simulations + points + 4 * columns)
         size += 8 * len(best.theta) + self.calls * block_rows * columns
-        parts = int(np.ceil(self.draws / np.clip(4e6 * len(devices) // size, 1, 256 * len(devices))))
+        parts = int(
+            np.ceil(self.draws / np.clip(4e6 * len(devices) // size, 1, 256 * len(devices)))
+        )
         chunk = -(-self.draws // (parts * len(devices))) * len(devices)
         self.chunks = [np.arange(at, at + chunk) % self.draws for at in range(0, self.draws, chunk)]
         self.sharding = None
@@ -98,7 +100,9 @@ class ControlVariate:
             self.noise(gradients.keys())
 
     def noise(self, keys: Array) -> Array:
-        at_centre = np.nan_to_num(self.gradients(self.centres, keys, self.weights)[1], posinf=0, neginf=0)
+        at_centre = np.nan_to_num(
+            self.gradients(self.centres, keys, self.weights)[1], posinf=0, neginf=0
+        )
         self.total, self.count = self.total + at_centre.mean(axis=0), self.count + 1
         return at_centre - self.total / self.count
 
@@ -136,7 +140,9 @@ def polish(
         keys = gradients.keys()
         loss, slopes = mean(start.theta, keys)
         white, slope = metric.whiten(metric.step(slopes)), slopes.mean(axis=0)
-        if (white.mean(axis=0) ** 2).sum() < 0.004 * spread + 3 * white.var(axis=0).sum() / len(white):
+        if (white.mean(axis=0) ** 2).sum() < 0.004 * spread + 3 * white.var(axis=0).sum() / len(
+            white
+        ):
             break
         for damping, share in ((0, 1), (0, 0.3), (0.03, 0.5), (0.5, 0.3), (0.5, 0.05)):
             step = share * np.clip(metric.step(slope, damping), -start.caps, start.caps)
@@ -197,7 +203,9 @@ def run(
             continue
         window = blocks[len(blocks) // 2 :]
         blocks[: len(blocks) // 2] = [[]] * (len(blocks) // 2)
-        means, drift, squares, losses, finite = (np.mean(part, 0) for part in zip(*window, strict=True))
+        means, drift, squares, losses, finite = (
+            np.mean(part, 0) for part in zip(*window, strict=True)
+        )
         offsets = means.copy()
         for _, members in groups:
             offsets[members] -= np.median(means[members], axis=0)
@@ -206,4 +214,8 @@ def run(
         noise = np.median(squares - drift) / (_BLOCK * len(window))
         converged = (drift <= 0.01 * scatter + 3 * noise + 1e-14) & (finite > 0.7)
         if converged.mean() >= 0.95 or len(blocks) == _MOST_BLOCKS:
-            return Fitted(np.where(finite[:, None] > 0.3, means, np.nan), losses / np.maximum(finite, 0.01), converged)
+            return Fitted(
+                np.where(finite[:, None] > 0.3, means, np.nan),
+                losses / np.maximum(finite, 0.01),
+                converged,
+            )

@@ -28,7 +28,9 @@ class Metric:
         """The Gauss-Newton step. Directions that change nothing are left alone."""
         gains = (self.values > _NULL) / (np.maximum(self.values, _NULL) + damping)
         step = self._rotated(gradient / self.root) * gains
-        return -0.5 * self.used * (step if self.vectors is None else step @ self.vectors.T) / self.root
+        return (
+            -0.5 * self.used * (step if self.vectors is None else step @ self.vectors.T) / self.root
+        )
 
     def whiten(self, steps: Array) -> Array:
         """Coordinates in which the length of a step is the MMD that it moves the model."""

@@ -80,7 +80,9 @@ def _loss(plan: Plan, problem: Problem, z: Any, log_ratio: Any, weights: Any, ro
     # factor, which is undone here.
     share = jax.nn.softmax(log_ratio, axis=1)
     within, across = jax.lax.stop_gradient((within, across))
-    pairs = (share[:, :, None] * within * share[:, None]).sum((1, 2)) / (1 - (share**2).sum(1) + 1e-9)
+    pairs = (share[:, :, None] * within * share[:, None]).sum((1, 2)) / (
+        1 - (share**2).sum(1) + 1e-9
+    )
     score = count / (count - 2) * mass @ pairs - 2 * count / (count - 1) * (share * across).sum()
     return value + score - jax.lax.stop_gradient(score)
 
@@ -120,7 +122,9 @@ def _objective(
     return _loss(plan, problem, z, log_ratio, weights, rough)
 
 
-def _reweighted(plan: Plan, problem: Problem, theta: Any, keys: Any, weights: Any, centre: Any) -> Any:
+def _reweighted(
+    plan: Plan, problem: Problem, theta: Any, keys: Any, weights: Any, centre: Any
+) -> Any:
     """The objective at `theta` from simulations at `centre`, which all draws then share."""
     values = problem.constrain(centre)
     y, _ = jax.vmap(problem.draw, (None, 0))(values, keys)
@@ -184,7 +188,9 @@ def linearise(
     With a `sketch`, only those combinations of the features are differentiated.
     """
 
-    def one(theta: Any, keys: Any, weights: Any, rough: Any, steps: Any) -> tuple[Any, Any, Any, Any]:
+    def one(
+        theta: Any, keys: Any, weights: Any, rough: Any, steps: Any
+    ) -> tuple[Any, Any, Any, Any]:
         simulate = partial(_simulate, plan, problem, keys=keys)
         root = jnp.sqrt(_mass(plan, weights) / frequencies.shape[1])[:, None]
 
@@ -215,7 +221,9 @@ def linearise(
             return value, pull((1.0, 0 * sketch[0]))[0], jacobian, reach
 
         z, dz, score = jax.vmap(
-            lambda tangent: (lambda out: (out[0][0], *out[1]))(jax.jvp(simulate, (theta,), (tangent,))),
+            lambda tangent: (lambda out: (out[0][0], *out[1]))(
+                jax.jvp(simulate, (theta,), (tangent,))
+            ),
             out_axes=(None, 0, 0),
         )(jnp.eye(len(theta)))
         reach, count = reach_of(z), z.shape[1]

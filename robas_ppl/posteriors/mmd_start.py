@@ -42,7 +42,9 @@ class Search:
         self.simulator, self.plan, self.problem, self.rng = simulator, plan, problem, rng
         cells, points, columns = problem.targets.shape
         size, rows = simulator.free.size, len(simulator.model)
-        self.count = 1 if size > 32 else 2 if cells > 200 or plan.estimator == base.DIFFERENCES else 6
+        self.count = (
+            1 if size > 32 else 2 if cells > 200 or plan.estimator == base.DIFFERENCES else 6
+        )
         self.diagonal = plan.estimator != base.DIFFERENCES and (
             size > _DENSE_PARAMETERS or size * cells * columns > 3e6
         )
@@ -102,11 +104,17 @@ class Search:
     def _advance(self, weights: Array, rough: Array) -> Array:
         """One step for every start; returns which are still on their way."""
         keys, bounded = self._keys(), self.simulator.bounded
-        values, gradients, jacobians, reaches = self._linearise(keys, weights, rough, self._features())
+        values, gradients, jacobians, reaches = self._linearise(
+            keys, weights, rough, self._features()
+        )
         candidates = np.repeat(self.thetas[:, None], _CANDIDATES, axis=1)
         sensitivity, clipped = np.zeros_like(self.thetas), np.zeros(self.thetas.shape, bool)
         for i in np.flatnonzero(np.isfinite(gradients.sum(1) + jacobians.sum((1, 2)))):
-            metric = Metric(jacobians[i], self.brake if rough[i] else self.ridge + 0.1 * self.brake, self.diagonal)
+            metric = Metric(
+                jacobians[i],
+                self.brake if rough[i] else self.ridge + 0.1 * self.brake,
+                self.diagonal,
+            )
             gradient, cap, stride = gradients[i] / reaches[i], self.caps[i], self.strides[i]
             newton, damped = metric.step(gradient), metric.step(gradient, 0.1)
             sensitivity[i], clipped[i] = metric.sensitivity, np.abs(damped) > cap
@@ -121,7 +129,9 @@ class Search:
         self.strides *= np.where(gains > 0, np.where(picks == 3, 0.6, 2.0), 0.25)
         self.strides = np.clip(self.strides, 1e-8, 1.0)
         self._adapt(sensitivity * reaches[:, None] ** 2, sensitivity, clipped, rough)
-        return (gains > 0.02) | (clipped & (np.abs(moves) > 0.5 * CAP) & (rough[:, None] | ~bounded)).any(1)
+        return (gains > 0.02) | (
+            clipped & (np.abs(moves) > 0.5 * CAP) & (rough[:, None] | ~bounded)
+        ).any(1)
 
     def _adapt(self, absolute: Array, sensitivity: Array, clipped: Array, rough: Array) -> None:
         bounded, start = self.simulator.bounded, self.simulator.start
@@ -131,11 +141,15 @@ class Search:
         self.earlier = absolute
         # One that has drifted to where it has no effect, such as a scale near zero, comes back.
         lost = ~rough[:, None] & (sensitivity > 0) & (sensitivity < 0.1 * self.ridge)
-        self.thetas -= lost * (np.abs(self.thetas - start) > CAP) * np.sign(self.thetas - start) * CAP
+        self.thetas -= (
+            lost * (np.abs(self.thetas - start) > CAP) * np.sign(self.thetas - start) * CAP
+        )
         # A difference must move the model enough to show through the noise of a black box.
         wanted = 0.1 / np.sqrt(np.maximum(sensitivity, 1e-300))
         self.steps = np.clip(wanted, self.steps / 4, 4 * self.steps)
-        self.steps = np.minimum(self.steps, np.where(self.caps > CAP, self.caps, 0.3 + 0.7 * ~bounded))
+        self.steps = np.minimum(
+            self.steps, np.where(self.caps > CAP, self.caps, 0.3 + 0.7 * ~bounded)
+        )
 
     def _descend(self, weights: Array, rough: Array, least: int, most: int) -> None:
         """Step until at least half of the starts have been at rest twice running."""
@@ -147,7 +161,9 @@ class Search:
                 return
 
     def _keep(self, chosen: Any) -> None:
-        self.thetas, self.caps, self.steps = (v[chosen] for v in (self.thetas, self.caps, self.steps))
+        self.thetas, self.caps, self.steps = (
+            v[chosen] for v in (self.thetas, self.caps, self.steps)
+        )
         self.strides, self.earlier = np.ones(self.count), self.earlier[chosen]
 
     def approach(self) -> None:
@@ -204,7 +220,9 @@ class Search:
         jacobians = np.concatenate(
             [
                 self._linearise(keys, weights, np.zeros(self.count, bool), features)[2]
-                for keys in random_keys(self.rng, 3 if self.count > 1 else 4, self.count, self.calls)
+                for keys in random_keys(
+                    self.rng, 3 if self.count > 1 else 4, self.count, self.calls
+                )
             ]
         )
         finite = np.isfinite(jacobians).all(axis=(1, 2))
@@ -213,7 +231,11 @@ class Search:
                 "The model simulates NaN or infinite values near its best fit. Make it finite for "
                 "all the parameters that the priors allow."
             )
-        return Metric(jacobians[finite].mean(axis=0), self.ridge + self.brake / len(self.simulator.model), self.diagonal)
+        return Metric(
+            jacobians[finite].mean(axis=0),
+            self.ridge + self.brake / len(self.simulator.model),
+            self.diagonal,
+        )
 
     def _ends(self) -> Array:
         """Weights on the rows at either end of the data's main direction."""

@@ -65,16 +65,22 @@ class NPLMMD(Posterior):
 
     def _source(self, conditional: bool) -> Source:
         if conditional and self.alpha:
-            raise SettingError("alpha > 0 cannot be used with covariates. Add prior rows to the data.")
+            raise SettingError(
+                "alpha > 0 cannot be used with covariates. Add prior rows to the data."
+            )
         return replace(super()._source(conditional), kernel=self.kernel)
 
     def _fit(self, model: Model, rng: np.random.Generator, progress: bool) -> Draws:
         if model.covariates and self.draws * len(model) > _MOST_WEIGHTS:
-            raise SettingError(f"With covariates, draws times rows is limited to {_MOST_WEIGHTS:,}. Lower draws.")
+            raise SettingError(
+                f"With covariates, draws times rows is limited to {_MOST_WEIGHTS:,}. Lower draws."
+            )
         simulator = Simulator(model)
         _require_fittable(simulator)
         domain.require_inside(simulator)
-        with tqdm(desc="NPL-MMD", total=30, unit="step", leave=False, delay=0.5, disable=not progress) as bar:
+        with tqdm(
+            desc="NPL-MMD", total=30, unit="step", leave=False, delay=0.5, disable=not progress
+        ) as bar:
 
             def tick(total: int) -> None:
                 bar.total = total
@@ -152,11 +158,18 @@ class Bootstrap:
         search.approach()
         starts = search.settle()
         targets = process.targets(self.kernel, settings.draws, self.rng)
-        plan = self._plan(192 if size > 32 else 32 if size <= 2 and self.estimator != base.SCORE else 64, 0)
+        plan = self._plan(
+            192 if size > 32 else 32 if size <= 2 and self.estimator != base.SCORE else 64, 0
+        )
         problem = self._problem(targets.points[None], scale)
         gradients = self._gradients(plan, problem, targets.weights[:, None], starts[0])
-        used, picks = np.unique(self._nearest_starts(starts, targets.points, targets.weights), return_inverse=True)
-        polished = [mmd_bootstrap.polish(gradients, search, starts[i], picks == k) for k, i in enumerate(used)]
+        used, picks = np.unique(
+            self._nearest_starts(starts, targets.points, targets.weights), return_inverse=True
+        )
+        polished = [
+            mmd_bootstrap.polish(gradients, search, starts[i], picks == k)
+            for k, i in enumerate(used)
+        ]
         gradients.best, metric = polished[np.bincount(picks).argmax()]
         control = None
         if len(y) > plan.simulations:
@@ -175,7 +188,9 @@ class Bootstrap:
             if min(gaps, default=1.0) > 0.1 * within:
                 kept[i] = within
         losses = [kept[i] - 2 * weights @ self.kernel.density(points, samples[i]) for i in kept]
-        return np.array(list(kept))[np.argmin(losses, axis=0)] if kept else np.zeros(len(weights), int)
+        return (
+            np.array(list(kept))[np.argmin(losses, axis=0)] if kept else np.zeros(len(weights), int)
+        )
 
     def _fit_conditional(self, tick: Callable[[int], None]) -> tuple[Fitted, Array, Array, Metric]:
         targets = self.simulator.model.y[:, None]
@@ -190,7 +205,9 @@ class Bootstrap:
         gradients = self._gradients(self._plan(0, 4, self.reweight), search.problem, weights, best)
         picks = np.zeros(len(weights), int)
         gradients.best, metric = mmd_bootstrap.polish(gradients, search, best, picks == 0)
-        fitted = mmd_bootstrap.run(gradients, None, [(gradients.best, metric)], picks, self.spread, tick)
+        fitted = mmd_bootstrap.run(
+            gradients, None, [(gradients.best, metric)], picks, self.spread, tick
+        )
         return fitted, np.ones(1), gradients.best.theta, metric
 
     def _row_lengthscales(self, theta: Array) -> Array:
@@ -214,7 +231,9 @@ class Bootstrap:
             )
         notes: tuple[str, ...] = ()
         if not usable.all():
-            notes += (f"{(~usable).sum()} of {count} draws failed with NaN simulations, and are left out.",)
+            notes += (
+                f"{(~usable).sum()} of {count} draws failed with NaN simulations, and are left out.",
+            )
         converged = fitted.converged & usable
         if converged.mean() < 0.8:
             notes += (
@@ -241,5 +260,13 @@ class Bootstrap:
         )
         attributes = {"gradient_estimator": self.estimator, "unidentified": ", ".join(unidentified)}
         return Draws(
-            simulator, values[usable], samples, stats, notes, attributes, self.kernel, free_play, self.settings.alpha
+            simulator,
+            values[usable],
+            samples,
+            stats,
+            notes,
+            attributes,
+            self.kernel,
+            free_play,
+            self.settings.alpha,
         )

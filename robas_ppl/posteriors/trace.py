@@ -97,7 +97,9 @@ def _by_chain(name: str, value: Any, axes: tuple[Axis, ...]) -> Array:
         for axis in axes:
             have = value.indexes.get(axis.name)
             if axis.labels is not None and have is not None and have.isin(axis.labels).any():
-                value = value.isel({axis.name: match_labels(f"The trace's {name}", have, axis.labels)})
+                value = value.isel(
+                    {axis.name: match_labels(f"The trace's {name}", have, axis.labels)}
+                )
     value = np.asarray(value)
     return value[None] if value.ndim == len(axes) + 1 else value
 

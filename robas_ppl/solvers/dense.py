@@ -160,7 +160,7 @@ class _Newton:
         pairs = self.own + self.adversary.pairs
         degree = sum(pair.degree for pair in pairs)
         with np.errstate(all="ignore"):
-            for self.steps in range(_MOST_STEPS):  # noqa: B020
+            for self.steps in range(_MOST_STEPS):
                 residual, gap = self._linearise(), sum(pair.gap() for pair in pairs)
                 if max(gap, residual) < tolerance:
                     return True

@@ -17,7 +17,9 @@ class _Tangent(NamedTuple):
     worst: WorstCase
 
 
-def minimise(loss: Loss, worst_case: Callable[[Array], WorstCase], points: Array) -> Solution | None:
+def minimise(
+    loss: Loss, worst_case: Callable[[Array], WorstCase], points: Array
+) -> Solution | None:
     """None if the loss has more variables or constraints, or if no minimum was bracketed."""
     feasible = loss.feasible
     if loss.size > 1 or loss.pieces is None or len(feasible.rows) or feasible.other:
