@@ -50,6 +50,13 @@ class Factor:
         self.rows = rows[: self.rank]
         return self.rank > before
 
+    def coarsen(self, tolerance: float, least: int) -> None:
+        """Drop the pivots from the first whose residual was under `tolerance`."""
+        gains = self.rows[np.arange(self.rank), self.pivots] ** 2
+        rank = max(int(np.argmax(np.r_[gains, 0.0] <= tolerance)), least)
+        self.residual = self.residual + (self.rows[rank:] ** 2).sum(axis=0)
+        self.rows, self.pivots = self.rows[:rank], self.pivots[:rank]
+
     def project(self, kernel_values: Array) -> Array:
         """Features from kernel values against the pivots, `(rank, k)`."""
         triangle = self.rows[:, self.pivots]

@@ -8,6 +8,7 @@ import numpy as np
 from robas_ppl.costs.base import Loss
 from robas_ppl.data import Array
 from robas_ppl.lowrank import Factor
+from robas_ppl.scenarios import merge
 
 _STARTS, _STEPS = 100, 12
 
@@ -42,7 +43,7 @@ class Region:
         """Points through the box, a tenth of them at corners, where convex costs peak."""
         unit = sobol(len(self.lower), count).copy()
         unit[: count // 10] = np.round(unit[: count // 10])
-        return np.unique(self.snap(self.lower + unit * (self.upper - self.lower)), axis=0)
+        return merge(self.snap(self.lower + unit * (self.upper - self.lower)), np.ones(count))[0]
 
 
 def violations(

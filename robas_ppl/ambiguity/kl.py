@@ -73,7 +73,9 @@ class _Tilting(Program):
         if not self.loss.convex:
             return None
         points = self.scenarios.points
-        if found := scalar.minimise(self.loss, partial(self.worst_case, radius=radius), points):
+        worst_case = partial(self.worst_case, radius=radius)
+        if found := scalar.minimise(self.loss, worst_case, points, self._last):
+            self._last = found.x
             return found
         ball = EntropyBall(self.centre, radius - self.floor)
         saddle = dense.minimise(self.loss, points, ball, 1e-8)
@@ -156,7 +158,9 @@ def tilt(costs: Array, shares: Array, radius: float) -> tuple[Array, Array, Arra
         return weights, values, temperatures
     drop, shares = drop[rows], shares[rows]
     low, high = np.full(len(rows), -40.0), np.full(len(rows), 40.0)
-    at = np.full(len(rows), 0.5 * np.log(2 * radius) + 2)
+    # For a small radius the divergence is half the variance of `costs / t`.
+    variance = np.einsum("gm,gm->g", shares, drop**2) - np.einsum("gm,gm->g", shares, drop) ** 2
+    at = 0.5 * np.log(2 * radius / np.maximum(variance, 1e-6))
     with np.errstate(all="ignore"):
         for _ in range(100):
             rate = np.exp(at)

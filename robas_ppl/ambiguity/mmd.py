@@ -5,6 +5,7 @@ rank. Its multipliers are worst-case weights; pulled back inside the true ball t
 bound. The rank rises until the two agree.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -92,6 +93,11 @@ class _Certificate(WorstCase):
     kept: float = 1.0
 
 
+def _first_residual(radius: float) -> float:
+    """The residual of the factor at which a first solve usually closes the gap."""
+    return max(0.03 * radius, 3e-4)
+
+
 class _KernelBall(Program):
     smallest, guess, largest = 1e-4, 0.03, float(np.sqrt(2))
     tolerance = 1e-3
@@ -109,6 +115,8 @@ class _KernelBall(Program):
         self.factor = Factor(self.kernel, np.vstack([self.scenarios.points, extra]))
         self.most_rank = min(_MOST_RANK, int(_MOST_ENTRIES / len(self.factor.points)))
         self.factor.refine(0.0, _FREE_RANK)
+        self.last_radius = np.inf
+        self.waypoint: tuple[Any, float, Any] = (), 0.0, None
 
     def _given_points(self, support: Any) -> Array:
         table, columns = read_points("support", support), self.scenarios.columns
@@ -152,8 +160,12 @@ class _KernelBall(Program):
 
     def solve(self, radius: float) -> Solution:
         """Solve, then add the points of the box at which the dual bound fails, and repeat."""
+        if radius > 2 * self.last_radius:
+            # A wider ball needs a lower rank.
+            self.factor.coarsen(_first_residual(radius), _FREE_RANK)
+        self.last_radius = radius
         solution = super().solve(min(radius, self.largest))
-        each, total = (0.05, 0.5) if self.calibrated else (1, 3)
+        each, total = (0.05, 0.25) if self.calibrated else (1, 3)
         rise, until = np.inf, min(self.work + each * _SEARCH_WORK, total * _SEARCH_WORK)
         for round_ in range(_MOST_ROUNDS + 1):
             worst = solution.worst
@@ -190,7 +202,7 @@ class _KernelBall(Program):
         )
 
     def _first_rank(self, radius: float) -> None:
-        self.factor.refine(max(0.03 * radius, 3e-4), self.most_rank)
+        self.factor.refine(_first_residual(radius), self.most_rank)
 
     def propose(self, radius: float) -> Solution | None:
         if not self.loss.convex:
@@ -203,7 +215,9 @@ class _KernelBall(Program):
 
     def _minimise(self, radius: float) -> Solution:
         points, ball = self.factor.points, FeatureBall(self.factor.rows, self.centre, radius)
-        saddle = dense.minimise(self.loss, points, ball, 1e-5)
+        shape, earlier, waypoint = self.waypoint
+        similar = shape == ball.basis.shape and earlier < radius < 3 * earlier
+        saddle = dense.minimise(self.loss, points, ball, 5e-5, waypoint if similar else None)
         if saddle is None:
             problem = conic.Problem(self.loss, points, self.near())
             objective, cover, w = self._dual(problem.cost(points), radius)
@@ -211,15 +225,14 @@ class _KernelBall(Program):
             weights, w, regret = cover.dual_value, w.value * problem.unit, 0.0
         else:
             x, weights, w, regret = saddle.x, ball.weights, ball.w * saddle.unit, saddle.regret
+            self.waypoint = ball.basis.shape, radius, saddle.waypoint
         costs = self.loss.values(x, points)
         worst = self._certify(costs, weights, w, radius)
         bound = worst.attained - regret
         if worst.kept < 1:
             # The best reply to a mixture costs at least the mixture of the best replies' costs.
-            try:
+            with suppress(UnboundedError):
                 bound -= (1 - worst.kept) * (self.centre @ costs - self.relaxed_nominal.bound)
-            except UnboundedError:
-                pass
         return Solution(x, worst, float(bound))
 
     def _dual(self, costs: Any, radius: float) -> tuple[Any, Any, Any]:

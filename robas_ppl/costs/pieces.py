@@ -38,8 +38,7 @@ class Pieces:
 
     def in_points(self, x: Array) -> Array:
         """Slopes in the outcome followed by the intercept, `(K, G, E + 1)`."""
-        blocks = np.c_[x.reshape(self.groups, -1), np.ones(self.groups)]
-        return np.einsum("gl,kgle->kge", blocks, self.table)
+        return (x.reshape(self.groups, 1, -1) @ self.table[:, :, :-1])[:, :, 0] + self.table[:, :, -1]
 
     def levels(self, x: Array, points: Array) -> Array:
         """The value of every piece at every point, `(K, G, M)`."""

@@ -1,5 +1,7 @@
 """The sets of weights that the dense solver can guard against."""
 
+from typing import Any
+
 import numpy as np
 
 from robas_ppl.data import Array
@@ -128,6 +130,11 @@ class FeatureBall(_Ball):
         reach = emphasis * points.gap() / len(costs) / self.radius
         self.cone = _Cone(reach * head, self.radius * head, emphasis)
         self.pairs = [points, self.cone]
+
+    def resume(self, level: Any) -> None:
+        """The earlier ball must be the smaller, so that its weights lie inside this one."""
+        super().resume(level)
+        self.cone.dual = np.r_[self.radius, self.cone.dual[1:]]
 
     def linearise(self, costs: Array) -> tuple[Array, Array, float]:
         points = self.pairs[0]

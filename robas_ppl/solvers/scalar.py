@@ -18,9 +18,12 @@ class _Tangent(NamedTuple):
 
 
 def minimise(
-    loss: Loss, worst_case: Callable[[Array], WorstCase], points: Array
+    loss: Loss, worst_case: Callable[[Array], WorstCase], points: Array, hint: Array | None
 ) -> Solution | None:
-    """None if the loss has more variables or constraints, or if no minimum was bracketed."""
+    """None if the loss has more variables or constraints, or if no minimum was bracketed.
+
+    `hint` is the solution of a similar problem.
+    """
     feasible = loss.feasible
     if loss.size > 1 or loss.pieces is None or len(feasible.rows) or feasible.other:
         return None
@@ -32,11 +35,14 @@ def minimise(
         return _Tangent(inside[0], worst.attained, slope, worst)
 
     start, scale = loss.start(points)
-    near = far = at(start[0])
-    for doubling in range(12):
-        near, far = far, at(far.x - np.sign(near.slope) * scale[0] * 2.0 ** (doubling + 1))
+    near = far = at((start if hint is None else hint)[0])
+    for stride in scale[0] * 4.0 ** np.arange(0.5 if hint is None else -2, 7):
+        near, far = far, at(far.x - np.sign(near.slope) * stride)
         if near.x == far.x or near.slope * far.slope <= 0:
             break
+    if near.x == far.x or far.slope == 0:
+        # A flat tangent, or a slope that points out of the bounds.
+        return Solution(np.array([far.x]), far.worst, far.value)
     if not near.slope * far.slope < 0:
         return None
     low, high = sorted([near, far], key=lambda tangent: tangent.x)
