@@ -43,6 +43,10 @@ def replicate(name, seed):
         for radius, x in zip(radii, figure(fit.decide(ambiguity=ambiguity), "x"), strict=True):
             record(method, radius, x)
 
+    def ball(lower, upper):
+        """The paper's discretisation: 200 further points, spread over this range."""
+        return rp.MMD(MMD_RADII, support=rng.uniform(lower, upper, (200, np.size(lower))))
+
     fit = model.fit(y)
     default = fit.decide()
     record(
@@ -54,10 +58,10 @@ def replicate(name, seed):
         flagged=float(figure(default, "outlier", "diagnostics").sum()),
         rejected=float(figure(default, "misfit_p_value", "diagnostics") < 0.05),
     )
-    sweep("RoBAS", fit, rp.MMD(MMD_RADII), MMD_RADII)
-    sweep(
-        "empirical MMD", model.using(posterior=rp.Empirical()).fit(y), rp.MMD(MMD_RADII), MMD_RADII
-    )
+    limits = (figure(default, f"support_{side}", "diagnostics") for side in ("lower", "upper"))
+    sweep("RoBAS", fit, ball(*limits), MMD_RADII)
+    fit = model.using(posterior=rp.Empirical()).fit(y)
+    sweep("empirical MMD", fit, ball(y.min(axis=0), y.max(axis=0)), MMD_RADII)
     fit = model.using(posterior=rp.Trace(study.bayes(rng, y))).fit(y)
     sweep("BAS_PP", fit, rp.KL(KL_RADII), KL_RADII)
     sweep("BDRO", fit, rp.BayesianKL(KL_RADII), KL_RADII)
@@ -83,9 +87,8 @@ def run(folder, names, replications, workers):
         finally:
             pool.shutdown(cancel_futures=True)
     saved = [json.loads((folder / "{}-{}.json".format(*job)).read_text()) for job in jobs]
-    print(
-        f"{len(left)} new replications; all took {sum(s['seconds'] for s in saved) / workers / 60:.1f} min"
-    )
+    minutes = sum(s["seconds"] for s in saved) / workers / 60
+    print(f"{len(left)} new replications; all took {minutes:.1f} min on {workers} workers")
     return pd.json_normalize(saved, "records", ["study", "seed"])
 
 
