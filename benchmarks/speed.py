@@ -28,10 +28,12 @@ def model(y):
 """
 OURS = """
 import robas_ppl as rp
-print(float(rp.robust_decision(model, cost=rp.Newsvendor(3, 8)).fit(y).decide()["posterior"]["mu"].mean()))
+result = rp.robust_decision(model, cost=rp.Newsvendor(3, 8)).fit(y).decide()
+print(float(result["posterior"]["mu"].mean()))
 """
 NUTS = """
-mcmc = numpyro.infer.MCMC(numpyro.infer.NUTS(model), num_warmup=1000, num_samples=1000, num_chains=4)
+from numpyro.infer import MCMC, NUTS
+mcmc = MCMC(NUTS(model), num_warmup=1000, num_samples=1000, num_chains=4)
 mcmc.run(jax.random.key(0), y)
 print(mcmc.get_samples()["mu"].mean())
 """
@@ -113,7 +115,7 @@ def bootstrap():
         unit = (np.quantile(exact, 0.84) - np.quantile(exact, 0.16)) / 2
         error = np.median(np.abs(found - exact)) / unit
         arguments = weights, jax.random.split(jax.random.key(0), 200), y, np.sqrt(squared)
-        # More simulations make Adam more accurate and slower. It stops at ours, or after ten seconds.
+        # More simulations make Adam more accurate and slower. Stop at our error, or at 10 s.
         for simulations in (16, 32, 64, 128, 256):
             compiled = baselines.adam(simulations).lower(*arguments).compile()
             theirs, draws = timed(lambda f=compiled, a=arguments: np.asarray(f(*a)))

@@ -20,9 +20,9 @@ def _undetermined(question: Question) -> tuple[str, ...]:
         return ()
     cases = question.cases.index[question.forecast.undetermined()].astype(str)
     return (
-        f"The decisions for rows {', '.join(cases[:8])} of given depend on parameters that the data "
-        "do not identify, such as the effect of a group with no rows. Do not act on them; use "
-        "posterior=NUTS(), which falls back on the priors.",
+        f"The decisions for rows {', '.join(cases[:8])} of given depend on parameters that the "
+        "data do not identify, such as the effect of a group with no rows. Do not act on them; "
+        "use posterior=NUTS(), which falls back on the priors.",
     ) * bool(len(cases))
 
 
@@ -47,17 +47,18 @@ def _misfit(question: Question, decisions: Decisions) -> tuple[str, ...]:
         ]
     )
     if not question.discounted.any():
+        observed = _cost(question, decisions, ~question.discounted)
         return (
-            f"{opening}If the model is right, the decision costs about {expected:.4g} a row; on the "
-            f"rows you have, such decisions cost {_cost(question, decisions, ~question.discounted):.4g}. "
+            f"{opening}If the model is right, the decision costs about {expected:.4g} a row; on "
+            f"the rows you have, such decisions cost {observed:.4g}. "
             "Consider a richer model, or covariates.",
         )
     clean, peaks = (_cost(question, decisions, rows) for rows in (~flagged, flagged))
-    table = question.belief.model.outcome_table
+    table, mixed = question.belief.model.outcome_table, clean + flagged.mean() * (peaks - clean)
     return (
         f"{opening}{flagged.sum()} of {len(flagged)} rows look like outliers "
-        f"({table.name_rows(flagged)}). If they are errors, expect a cost of about {clean:.4g} a row. "
-        f"If they are real and will come again, expect {clean + flagged.mean() * (peaks - clean):.4g}, "
+        f"({table.name_rows(flagged)}). If they are errors, expect a cost of about {clean:.4g} a "
+        f"row. If they are real and will come again, expect {mixed:.4g}, "
         'and guard against them with radius=Credible(outliers="real").',
     )
 

@@ -91,7 +91,8 @@ def compare(
         decision.warn(
             [
                 f"{len(failed)} of {len(scores)} runs failed, and their rows are left out of those "
-                f"methods' figures. The first was {first.method} on split {first.split}: {first.error}"
+                f"methods' figures. The first was {first.method} on split {first.split}: "
+                f"{first.error}"
             ]
         )
     return result.container(
@@ -113,7 +114,8 @@ def _configure(model: RobustModel, methods: Any) -> dict[str, RobustModel]:
             method = model.using(posterior=parts[0], ambiguity=parts[1])
         if not isinstance(method, RobustModel):
             raise SettingError(
-                f"methods takes the names {list(METHODS)}, or a dict of configured models, not {method!r}."
+                f"methods takes the names {list(METHODS)}, or a dict of configured models, "
+                f"not {method!r}."
             )
         configured[str(label)] = method.using(progress=False)
     if not configured:
@@ -125,9 +127,9 @@ def _refuse_leak(label: str, method: RobustModel, first_training: Model, splits:
     posterior = method._settings.posterior
     if isinstance(posterior, Trace) and not (splits == 1 and posterior._saw(first_training)):
         raise SettingError(
-            f"{label!r} reuses a Trace that may have seen the held-out rows, which would leak data. "
-            "Use posterior=NUTS(), which refits on each split; or give one split, whose training "
-            "rows are the trace's observed_data."
+            f"{label!r} reuses a Trace that may have seen the held-out rows, which would leak "
+            "data. Use posterior=NUTS(), which refits on each split; or give one split, whose "
+            "training rows are the trace's observed_data."
         )
 
 

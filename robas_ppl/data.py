@@ -78,7 +78,7 @@ def read(name: str, value: Any) -> Table:
             f"{name} has missing values (NaN, null or masked) in "
             f"{Table(values, index, columns).name_rows(missing)}. Drop or fill those rows."
         )
-    kind = values.dtype.kind
+    kind: str = values.dtype.kind
     if kind == "O":
         held = pd.api.types.infer_dtype(values.ravel())
         kinds = {"integer": "i", "boolean": "b", "floating": "f", "decimal": "f", "empty": "f"}

@@ -60,7 +60,7 @@ class Decisions:
 
 
 def decide(radius: Any, evidence: Evidence, loss: Loss, cases: int) -> Decisions:
-    """Solve at the given radii, or at those that a rule chooses. One program may serve all cases."""
+    """Solve at the given radii, or at those a rule chooses. One program may serve all cases."""
     if isinstance(radius, Rule):
         choices = [[choice] for choice in radius._choose(evidence)]
     else:

@@ -70,7 +70,8 @@ def _decisions(result: Any) -> pd.DataFrame:
     }
     method = notes["ambiguity"]
     if method != "Nominal":
-        method += f" set, radius {'as given' if notes['radius_rule'] == 'as given' else 'by ' + notes['radius_rule']}"
+        rule = notes["radius_rule"]
+        method += f" set, radius {rule if rule == 'as given' else 'by ' + rule}"
     posterior = read(result, "posterior", optional=True)
     if posterior is not None:
         method = f"{posterior.attrs['posterior'].split('(')[0]} posterior, {method}"
@@ -94,13 +95,14 @@ def _discounted(result: Any, counted: bool) -> str:
     if rows.empty:
         return f"none of {flags.size}"
     listed = ", ".join(rows[:10]) + ", ..." * (len(rows) > 10)
-    return f"{len(rows)} of {flags.size} flagged as outliers{', but counted as real' * counted} ({listed})"
+    reading = ", but counted as real" * counted
+    return f"{len(rows)} of {flags.size} flagged as outliers{reading} ({listed})"
 
 
 def _methods(comparison: xr.Dataset) -> pd.DataFrame:
     costs = pd.DataFrame(comparison["cost"].values.T)
     differences, splits = costs.sub(costs[0], axis=0), comparison["row_split"].values
-    # Rows of one split share a fit, so the splits are the independent units where there are several.
+    # Rows of one split share a fit, so where there are several splits, they are the units.
     units = differences.groupby(splits).mean() if comparison.sizes["split"] > 1 else differences
     objective, worst, radius, fit, decide, errors, warnings = (
         pd.DataFrame(comparison[name].values.T)

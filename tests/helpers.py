@@ -82,7 +82,7 @@ def kl_worst_case(costs, radius, weights=None):
 
 
 def transport_worst_case(costs, prices, radius):
-    """The primal transport LP; `prices[i, j]` moves sample `i` to the place that costs `costs[j]`."""
+    """The primal transport LP; `prices[i, j]` moves sample `i` to where the cost is `costs[j]`."""
     count, places = prices.shape
     return -optimize.linprog(
         -np.tile(costs, count),

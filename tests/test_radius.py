@@ -74,7 +74,7 @@ def test_cross_validation_refits_a_posterior_and_refuses_a_trace():
     with quiet():
         result = ROBUST.fit(contaminated()[:16]).decide(ambiguity=ball)
     assert 26 < get(result, "x") < 32
-    with pytest.raises(rp.SettingError, match="leak data.*NUTS"):
+    with pytest.raises(rp.SettingError, match=r"leak data.*NUTS"):
         ROBUST.using(posterior=rp.Trace({"mu": np.ones(9)}), ambiguity=ball)
 
 

@@ -38,7 +38,9 @@ class Pieces:
 
     def in_points(self, x: Array) -> Array:
         """Slopes in the outcome followed by the intercept, `(K, G, E + 1)`."""
-        return (x.reshape(self.groups, 1, -1) @ self.table[:, :, :-1])[:, :, 0] + self.table[:, :, -1]
+        return (x.reshape(self.groups, 1, -1) @ self.table[:, :, :-1])[:, :, 0] + self.table[
+            :, :, -1
+        ]
 
     def levels(self, x: Array, points: Array) -> Array:
         """The value of every piece at every point, `(K, G, M)`."""

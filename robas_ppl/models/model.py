@@ -143,8 +143,8 @@ class Model:
         table = self.outcome_table
         if self.graph.whole and (fractional := table.values % 1 != 0).any():
             raise DataError(
-                f"The model's outcome takes whole numbers, but {self.graph.outcome} has fractions in "
-                f"{table.name_rows(fractional)}. Round them, or use a continuous family."
+                f"The model's outcome takes whole numbers, but {self.graph.outcome} has fractions "
+                f"in {table.name_rows(fractional)}. Round them, or use a continuous family."
             )
 
     @cached_property

@@ -40,7 +40,7 @@ class Clipped(dist.Distribution):
         return bool(self.base_dist.has_rsample)
 
     @property
-    def support(self) -> Any:  # type: ignore[override]
+    def support(self) -> Any:
         return self.base_dist.support
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Any:

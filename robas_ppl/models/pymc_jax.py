@@ -24,7 +24,7 @@ from pytensor.tensor.random.type import RandomType
 _update = jax.config.update
 try:
     # Importing the dispatch module sets JAX's global 64-bit flag, which belongs to the user.
-    jax.config.update = lambda name, value: None  # type: ignore[method-assign, assignment]
+    jax.config.update = lambda name, value: None  # type: ignore[method-assign]
     from pytensor.link.jax.dispatch import jax_funcify, jax_typify
 finally:
     jax.config.update = _update  # type: ignore[method-assign]

@@ -132,19 +132,22 @@ class Simulator:
             shuffled = model.at_rows(every, **{name: arguments.take(model.arguments[name], order)})
             if self._alike(shuffled, every, every) is None:
                 raise ModelError(
-                    f"The distribution of {outcome!r} depends on its own observed values. {base.LAGS}"
+                    f"The distribution of {outcome!r} depends on its own observed values. "
+                    f"{base.LAGS}"
                     if name in model.sources and (len(model.sources) == 1 or name == outcome)
-                    else f"The rows of {outcome!r} depend on {name}. Add {name!r} to covariates=[...]."
+                    else f"The rows of {outcome!r} depend on {name}. "
+                    f"Add {name!r} to covariates=[...]."
                 )
         if not self.conditional:
             raise ModelError(
-                f"The rows of {outcome!r} differ in distribution, but there are no covariates. Name "
-                f"the arguments or pm.Data that make them differ in covariates=[...]. {base.LAGS}"
+                f"The rows of {outcome!r} differ in distribution, but there are no covariates. "
+                "Name the arguments or pm.Data that make them differ in covariates=[...]. "
+                f"{base.LAGS}"
             )
 
     @cached_property
     def view(self) -> View:
-        """With covariates, each training row as a case; without, one case on a block of few rows."""
+        """With covariates, each training row as a case; without, one case on a few rows."""
         if self.conditional:
             return View(self.full, np.arange(self.full.rows)[:, None])
         rows, block = _SMALL_ON_HOST if self.full.graph.on_host else _SMALL, None

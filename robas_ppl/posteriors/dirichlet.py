@@ -78,7 +78,7 @@ class Process:
         return weights / weights.sum(axis=1, keepdims=True)
 
     def targets(self, kernel: Kernel, draws: int, rng: np.random.Generator) -> Targets:
-        """Many rows are projected on a few landmarks, so that a step's cost stops growing with them.
+        """Many rows are projected on a few landmarks, so a step's cost stops growing with them.
 
         The number of landmarks depends on shapes alone, so that a refit is not recompiled.
         """

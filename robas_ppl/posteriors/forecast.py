@@ -38,9 +38,9 @@ def simulate(
     if not np.isfinite(made).all():
         failure = views[0].block.graph.failure
         raise ModelError(
-            f"The fitted model simulates NaN or infinite values ({(~np.isfinite(made)).mean():.2%} of "
-            f"them{f', after {failure!r}' if failure else ''}). Make it finite for all parameters "
-            "and covariates."
+            f"The fitted model simulates NaN or infinite values ({(~np.isfinite(made)).mean():.2%} "
+            f"of them{f', after {failure!r}' if failure else ''}). Make it finite for all "
+            "parameters and covariates."
         )
     return made
 

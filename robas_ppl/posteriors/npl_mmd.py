@@ -232,7 +232,8 @@ class Bootstrap:
         notes: tuple[str, ...] = ()
         if not usable.all():
             notes += (
-                f"{(~usable).sum()} of {count} draws failed with NaN simulations, and are left out.",
+                f"{(~usable).sum()} of {count} draws failed with NaN simulations, "
+                "and are left out.",
             )
         converged = fitted.converged & usable
         if converged.mean() < 0.8:
@@ -245,8 +246,9 @@ class Bootstrap:
         unidentified, free_play = simulator.free.labels((null**2).sum(axis=0) > 1e-6), None
         if unidentified:
             notes += (
-                f"The data do not identify {', '.join(unidentified[:12])}. NPL-MMD ignores priors, so "
-                "these values mean nothing; predictions that do not depend on them are unaffected.",
+                f"The data do not identify {', '.join(unidentified[:12])}. NPL-MMD ignores priors, "
+                "so these values mean nothing; predictions that do not depend on them are "
+                "unaffected.",
             )
             nudge = 1e-4 * self.rng.uniform(0.5, 1, len(null)) @ null / metric.root
             free_play = simulator.values(centre + np.array([0 * nudge, nudge]))

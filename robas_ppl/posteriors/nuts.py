@@ -51,8 +51,8 @@ class NUTS(Posterior):
             )
         except (NotImplementedError, RuntimeError) as error:
             raise ModelError(
-                f"NUTS could not sample this model: {error!r}. It needs a density that is finite at "
-                "the data; NPLMMD() needs only a simulator."
+                f"NUTS could not sample this model: {error!r}. It needs a density that is finite "
+                "at the data; NPLMMD() needs only a simulator."
             ) from error
         return from_samples(simulator, samples, stats)
 
@@ -67,8 +67,9 @@ def from_samples(
     if not samples:
         raise ModelError("The model has no parameters to sample. Use rp.solve on its simulations.")
     lead = next(iter(samples.values())).shape[:2]
+    held: dict[str, Any] = {name: site.fixed for name, site in simulator.sites.items()} | samples
     columns = [
-        np.broadcast_to(samples.get(name, site.fixed), lead + site.shape).reshape(np.prod(lead), -1)
+        np.broadcast_to(held[name], lead + site.shape).reshape(np.prod(lead), -1)
         for name, site in simulator.sites.items()
     ]
     values = np.concatenate(columns, axis=1).astype(float)
