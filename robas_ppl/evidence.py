@@ -61,7 +61,7 @@ class Belief:
 
     @cached_property
     def diagnostics(self) -> Diagnostics | None:
-        return self.draws and Diagnostics(self.draws, self.forecast, self.settings.seed)
+        return Diagnostics(self.draws, self.forecast, self.settings.seed) if self.draws else None
 
     @property
     def outliers(self) -> Array:

@@ -110,7 +110,7 @@ class Kernel:
 
     def norm(self, points: Array, weights: Array) -> float:
         """The RKHS norm of a signed measure: the MMD, if `weights` is a difference."""
-        return float(np.sqrt(max(weights @ self.apply(points, points, weights), 0.0)))
+        return float(np.sqrt(max(float(weights @ self.apply(points, points, weights)), 0.0)))
 
     def distance(self, rows: Array, points: Array, weights: Array) -> float:
         """The MMD from data rows, thinned if there are many, to a weighted sample."""

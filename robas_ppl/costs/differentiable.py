@@ -47,7 +47,7 @@ class JaxCost(Cost):
         """Turn `result["decision"]["x"]` back into a pytree shaped like `init`."""
         with jax.enable_x64(True):
             unravel = ravel_pytree(_as_floats(self.init))[1]
-            return jax.tree.map(np.asarray, unravel(np.asarray(x, float).ravel()))
+            return jax.tree.map(np.asarray, unravel(jnp.ravel(np.asarray(x, float))))
 
     def _bind(self, columns: Axis, rows: Array) -> Loss:
         return JaxLoss(self, columns, rows)

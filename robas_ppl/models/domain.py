@@ -22,7 +22,7 @@ def wide_values(simulator: Simulator) -> Array:
 
 def _possible(log_density: Array) -> Array:
     """Over the first dimension. NaN is overflow, and proves nothing unless all values are NaN."""
-    return (log_density > -np.inf).any(axis=0)
+    return np.asarray((log_density > -np.inf).any(axis=0))
 
 
 def require_inside(simulator: Simulator) -> None:

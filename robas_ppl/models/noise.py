@@ -113,7 +113,7 @@ def _log_gamma_jvp(primals: tuple[Any, Any], tangents: tuple[Any, Any]) -> tuple
 
 def _swapped(equation: Any, inputs: list[Any]) -> list[Any] | None:
     name, options = equation.primitive.name, equation.params
-    made = equation.outvars[0].aval if equation.outvars else None
+    made: Any = equation.outvars[0].aval if equation.outvars else None
     if name == "random_bits":
         return [
             (_stream(inputs[0], made.shape, 1) >> (64 - options["bit_width"])).astype(made.dtype)

@@ -138,7 +138,7 @@ class NumPyroGraph(Graph):
             self.obstacles.append(
                 "The outcome is masked or scaled. Drop the unwanted rows instead."
             )
-        self.limits: tuple[float, float] | None = parent and parent.limits
+        self.limits: tuple[float, float] | None = parent.limits if parent else None
         if parent is None:
             self.limits = censoring_limits(_core(likelihood), self.observed, self.obstacles)
         self.sites = {name: self._site(msg) for name, msg in trace.items() if "start" in msg}

@@ -179,7 +179,8 @@ def run(
     # The draws lie about this far apart. A longer step is noise, and could throw a draw on to a
     # plateau from which no gradient leads back.
     trust = min(_TRUST, 0.4 * np.sqrt(spread))
-    gains, before, blocks = np.ones(len(thetas)), np.zeros_like(thetas), []
+    gains, before = np.ones(len(thetas)), np.zeros_like(thetas)
+    blocks: list[Any] = []
     while True:
         sums: list[Any] = [0.0] * 5
         for _ in range(_BLOCK):

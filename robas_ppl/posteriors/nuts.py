@@ -1,6 +1,7 @@
 """The ordinary Bayesian posterior, by the model's own sampler."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpyro.diagnostics import split_gelman_rubin
