@@ -68,7 +68,9 @@ class Factor:
 
     def coefficients(self, w: Array) -> Array:
         """The function `w @ features` as weights on the kernels at the pivots."""
-        return solve_triangular(self.rows[:, self.pivots], w, check_finite=False)
+        # The factor may have grown since `w` was found. Its earlier rows have not changed.
+        padded = np.pad(w, (0, self.rank - len(w)))
+        return solve_triangular(self.rows[:, self.pivots], padded, check_finite=False)
 
     def extend(self, points: Array) -> None:
         """Append points, keeping the pivots."""

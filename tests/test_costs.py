@@ -8,6 +8,7 @@ from helpers import (
     DEMAND,
     NEWSVENDOR,
     get,
+    gram,
     kl_worst_case,
     mmd_worst_case,
     newsvendor_cost,
@@ -16,6 +17,8 @@ from helpers import (
 )
 
 import robas_ppl as rp
+from robas_ppl.kernels import Kernel
+from robas_ppl.lowrank import Factor
 
 RETURNS = np.random.default_rng(3).normal(
     [0.02, 0.01, 0.0, 0.015], [0.1, 0.04, 0.01, 0.07], (80, 4)
@@ -191,3 +194,31 @@ def test_a_users_cost_follows_a_change_of_units(fn, power, unit):
     assert get(other, "worst_case_cost") / unit**power == pytest.approx(
         get(base, "worst_case_cost"), rel=1e-5
     )
+
+
+def test_whole_orders_of_several_products_beat_their_neighbours_on_the_default_support():
+    demand = np.random.default_rng(0).normal([50, 30, 20], [8, 5, 4], (150, 3))
+    prices = np.array([2.0, 3.0, 5.0])
+    cost = rp.Newsvendor(3, 8, integer=True, constraints=lambda x: [prices @ x <= 280])
+    result = rp.solve(cost, demand, rp.MMD(0.002, lengthscale=12))
+    x, points = get(result, "x"), np.vstack([demand, get(result, "points", "worst_case")])
+    points = points[np.sort(np.unique(points, axis=0, return_index=True)[1])]
+    nearby = [x + step for step in itertools.product(range(-1, 2), repeat=3)]
+    worst = {
+        tuple(z): mmd_worst_case(newsvendor_cost(z, points), points, 150, 12, 0.002)
+        for z in nearby
+        if 277 <= prices @ z <= 280
+    }
+    assert min(worst, key=worst.get) == tuple(x)
+    assert get(result, "worst_case_cost") == pytest.approx(worst[tuple(x)], rel=1e-3)
+
+
+def test_a_dual_function_keeps_its_meaning_when_the_factor_grows():
+    points = np.random.default_rng(0).normal(size=(50, 2))
+    factor = Factor(Kernel("gaussian", np.ones(2)), points)
+    factor.refine(0, 5)
+    w = np.arange(5.0)
+    function = w @ factor.rows
+    factor.refine(0, 9)
+    kernels = gram(points, points[factor.pivots], 1)
+    assert kernels @ factor.coefficients(w) == pytest.approx(function)

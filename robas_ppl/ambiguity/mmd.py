@@ -28,7 +28,7 @@ from robas_ppl.solvers.solution import Solution, WorstCase, cost_unit
 from robas_ppl.support import Box, limits_around
 
 _EXTRA_POINTS = 200
-_FREE_RANK, _MOST_RANK, _MOST_ENTRIES = 32, 2000, 3e7
+_FREE_RANK, _CHEAP_RANK, _MOST_RANK, _MOST_ENTRIES = 32, 200, 2000, 3e7
 _MOST_ROUNDS = 12
 # The search of the box may spend this much on further solves, in points times rank squared.
 _SEARCH_WORK = 4e9
@@ -258,8 +258,9 @@ class _KernelBall(Program):
     def worst_case(self, x: Array, radius: float) -> WorstCase:
         costs = self.loss.values(x, self.factor.points)
         # Whole-number decisions can be close in cost, and telling them apart takes more digits.
-        tolerance = self.tolerance / (100 if self.loss.feasible.integer.any() else 2)
         self._first_rank(radius)
+        fine = self.loss.feasible.integer.any() and self.factor.rank <= _CHEAP_RANK
+        tolerance = self.tolerance / (100 if fine else 2)
         while True:
             worst = self._certify(costs, *self._maximise(costs, radius, 0.02 * tolerance), radius)
             allowance = self.allowance(Solution(x, worst, worst.attained), tolerance)

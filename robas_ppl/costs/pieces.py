@@ -38,13 +38,19 @@ class Pieces:
 
     def in_points(self, x: Array) -> Array:
         """Slopes in the outcome followed by the intercept, `(K, G, E + 1)`."""
-        return (x.reshape(self.groups, 1, -1) @ self.table[:, :, :-1])[:, :, 0] + self.table[
-            :, :, -1
-        ]
+        varying = x.reshape(self.groups, 1, -1) @ self.table[:, :, :-1]
+        return varying[:, :, 0] + self.table[:, :, -1]
 
     def levels(self, x: Array, points: Array) -> Array:
         """The value of every piece at every point, `(K, G, M)`."""
         return (self.in_points(x).transpose(1, 0, 2) @ self._blocks(points)).transpose(1, 0, 2)
+
+    def tangents(self, xs: Array, points: Array, weights: Array) -> Array:
+        """For L = 1, the slope and intercept of each group's mean at each of `xs`, `(2, P, G)`."""
+        slopes, intercepts = self.in_x(points)
+        lines = np.stack([slopes[:, :, 0], intercepts])
+        active = (xs[:, None, :, None] * lines[0] + lines[1]).argmax(axis=1)
+        return np.take_along_axis(lines, active[None], axis=1) @ weights
 
     def level_expressions(self, x: Any, points: Array, unit: float) -> list[Any]:
         """For each piece, `levels / unit` as a `(G, M)` cvxpy expression."""

@@ -17,6 +17,8 @@ from robas_ppl.solvers.adversaries import FixedWeights
 from robas_ppl.solvers.solution import Solution, WorstCase
 
 _MOST_CUTS = 60
+# Where tangents touch, from a decision. The far ones give the slopes at infinity.
+_TOUCHES = np.array([-1e15, -8, -4, -2, -1, 0, 1, 2, 4, 8, 1e15])[:, None]
 
 
 def best_reply(
@@ -48,14 +50,19 @@ def refine(
     """Add cuts until the gap is within `allowance`. With `integer`, `first` is only a cut."""
     best = None if integer else first
     cuts, tried, bound = [first.worst], [] if integer else [first.x], first.bound
+
+    def closed() -> bool:
+        # Cuts cannot close the part of the gap that lies in the worst case itself.
+        return best is not None and best.worst.attained - bound <= allowance
+
     for _ in range(_MOST_CUTS):
-        if best is not None and best.worst.value - bound <= allowance:
+        if closed():
             break
         x, value = _master(loss, cuts, first.x, integer)
         bound = max(bound, value)
         if any(np.array_equal(x, earlier) for earlier in tried):
             break
-        if best is None or best.worst.value - bound > allowance:
+        if not closed():
             tried.append(x)
             cuts.append(worst_case(x))
             if best is None or cuts[-1].value < best.worst.value:
@@ -67,6 +74,8 @@ def _master(loss: Loss, cuts: list[WorstCase], near: Array, integer: bool) -> tu
     if len(cuts) == 1 and not integer:
         x, value = best_reply(loss, cuts[0].points, cuts[0].weights, near)
         return x, value - cuts[0].penalty
+    if integer and loss.pieces is not None and loss.pieces.groups == loss.size:
+        return _separable_master(loss, cuts, near)
     import cvxpy as cp
 
     # Cuts mostly reweight the same points, which then need one epigraph variable each.
@@ -80,3 +89,27 @@ def _master(loss: Loss, cuts: list[WorstCase], near: Array, integer: bool) -> tu
     problem = conic.Problem(loss, points, near, integer=integer)
     penalties = np.array([cut.penalty for cut in cuts]) / problem.unit
     return problem.minimise(cp.max(weights @ problem.cost(points) - penalties), [])
+
+
+def _separable_master(loss: Loss, cuts: list[WorstCase], near: Array) -> tuple[Array, float]:
+    """The integer master problem for a cost with one term per entry of `x`.
+
+    A few tangents stand in for each term's expectation, in place of a variable per point. They
+    are a lower bound, exact where they touch, so an optimum at which they touch is the true one.
+    """
+    import cvxpy as cp
+
+    pieces, touches = loss.pieces, np.round(near) + _TOUCHES
+    assert pieces is not None
+    problem = conic.Problem(loss, cuts[0].points, near, integer=True)
+    penalties = np.array([cut.penalty for cut in cuts]) / problem.unit
+    while True:
+        lines = [pieces.tangents(touches, cut.points, cut.weights) for cut in cuts]
+        slopes, intercepts = np.stack(lines, axis=2).reshape(2, -1) / problem.unit
+        entries = problem.x[np.arange(len(slopes)) % loss.size]
+        heights = cp.reshape(cp.multiply(slopes, entries) + intercepts, (len(touches), -1), "C")
+        terms = cp.reshape(cp.max(heights, axis=0), (len(cuts), -1), "C")
+        x, value = problem.minimise(cp.max(cp.sum(terms, axis=1) - penalties), [])
+        if (touches == x).any(axis=0).all():
+            return x, value
+        touches = np.vstack([touches, x + _TOUCHES[1:-1]])

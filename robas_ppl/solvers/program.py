@@ -114,9 +114,8 @@ class Program(ABC):
             x = self.relaxed_nominal.x
             solution = Solution(x, worst_case(x), -np.inf)
         allowance = self.allowance(solution, self.tolerance)
-        # Cuts cannot close the part of the gap that lies in the worst case itself.
         inner = solution.worst.value - solution.worst.attained
-        solution = cutting.refine(self.loss, worst_case, solution, allowance + 2 * inner)
+        solution = cutting.refine(self.loss, worst_case, solution, allowance + inner)
         solution = self._whole(solution, worst_case)
         if solution.gap <= self.allowance(solution, 2e-3):
             return solution
