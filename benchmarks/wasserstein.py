@@ -52,9 +52,11 @@ def rate(options):
     for size in (5, 50):
         needed = []
         for rows in sizes:
-            radii = np.array([0.05, 0.6, 1.4, 4]) * (size / rows) ** 0.5 * (size / 5) ** 0.3 / 2
+            radii = np.array([0.1, 0.35, 0.6, 0.9, 1.3, 2]) * size**0.7 / rows**0.5 / 2
             found = [margins(rows, size, radii, seed) for seed in range(options.problems // 5)]
-            crossings = [np.interp(0, np.maximum.accumulate(m), radii, right=np.inf) for m in found]
+            # A radius so wide that x = 0 has a margin of zero, up to the solver's accuracy.
+            rising = np.maximum.accumulate(found, axis=1) + 1e-6
+            crossings = [np.interp(0, m, radii, right=np.inf) for m in rising]
             needed.append(np.quantile(crossings, 0.9, method="higher"))
         show(size, *needed, np.polyfit(np.log(sizes), np.log(needed), 1)[0])
 

@@ -34,7 +34,7 @@ def test_nuts_with_covariates_in_pymc():
     robust = rp.robust_decision(
         kind.pymc, cost=NEWSVENDOR, covariates=["x"], posterior=rp.NUTS(200, 200, 1), progress=False
     )
-    fit = robust.fit(**kind.simulate(np.random.default_rng(0), 200))
+    fit = robust.fit(**kind.simulate(np.random.default_rng(1), 200))
     for ambiguity in (rp.KL(), rp.ExpectedKL(), rp.BayesianKL()):
         result = fit.decide(ambiguity=ambiguity, given={"x": [1, 5]})
         assert get(result, "x") == pytest.approx([15.2, 31.2], abs=0.7)

@@ -4,14 +4,15 @@ from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from scipy.cluster.vq import kmeans
+from scipy.special import expit
 
 from robas_ppl import checks
 from robas_ppl.costs.base import Cost, Loss
 from robas_ppl.costs.differentiable import JaxCost, JaxLoss
+from robas_ppl.costs.feasible import Feasible
 from robas_ppl.data import Array, Axis
 from robas_ppl.errors import DataError
 
@@ -52,12 +53,16 @@ class LeastSquares(_Linear):
 @dataclass(frozen=True)
 class _Classifier(_Linear):
     @abstractmethod
-    def _of_margin(self, margin: Any) -> Any:
-        """The loss of a margin, in JAX."""
+    def _of_margin(self, margin: Array) -> Array:
+        """The loss of a margin."""
+
+    @abstractmethod
+    def _slope(self, margin: Array) -> Array:
+        """Its derivative."""
 
     @abstractmethod
     def _of_margin_expression(self, margin: Any) -> Any:
-        """The same in cvxpy."""
+        """The loss in cvxpy."""
 
     def _bind(self, columns: Axis, rows: Array) -> Loss:
         return MarginLoss(self, columns, rows)
@@ -67,8 +72,11 @@ class _Classifier(_Linear):
 class Logistic(_Classifier):
     """`log(1 + exp(-label * features @ x))`, with labels -1 and 1, or 0 and 1."""
 
-    def _of_margin(self, margin: Any) -> Any:
-        return jnp.logaddexp(0.0, -margin)
+    def _of_margin(self, margin: Array) -> Array:
+        return np.logaddexp(0.0, -margin)
+
+    def _slope(self, margin: Array) -> Array:
+        return -expit(-margin)
 
     def _of_margin_expression(self, margin: Any) -> Any:
         import cvxpy as cp
@@ -80,8 +88,11 @@ class Logistic(_Classifier):
 class Hinge(_Classifier):
     """`max(0, 1 - label * features @ x)`, with labels -1 and 1, or 0 and 1."""
 
-    def _of_margin(self, margin: Any) -> Any:
-        return jnp.maximum(0.0, 1 - margin)
+    def _of_margin(self, margin: Array) -> Array:
+        return np.maximum(0.0, 1 - margin)
+
+    def _slope(self, margin: Array) -> Array:
+        return -1.0 * (margin < 1)
 
     def _of_margin_expression(self, margin: Any) -> Any:
         import cvxpy as cp
@@ -89,8 +100,14 @@ class Hinge(_Classifier):
         return cp.pos(1 - margin)
 
 
-class MarginLoss(JaxLoss):
+def _signs(points: Array) -> Array:
+    return np.where(points[:, -1] > 0, 1.0, -1.0)
+
+
+class MarginLoss(Loss):
     """A convex, 1-Lipschitz function of the margin, which has an exact Wasserstein program."""
+
+    convex = False
 
     def __init__(self, cost: _Classifier, columns: Axis, rows: Array) -> None:
         axis, labels = cost._coefficients(columns), set(rows[:, -1].tolist())
@@ -99,17 +116,30 @@ class MarginLoss(JaxLoss):
                 f"The last column must hold labels -1 and 1, or 0 and 1, but it has "
                 f"{sorted(labels)[:6]}. Put the label last, and recode it."
             )
-
-        def fn(x: Any, xi: Any) -> Any:
-            return cost._of_margin(jnp.where(xi[:, -1] > 0, 1, -1) * cost._score(x, xi))
-
-        super().__init__(JaxCost(fn, np.zeros(axis.size)), columns, rows)
         self.cost, self.axes, self.label = cost, (axis,), columns.size - 1
+        self.feasible = Feasible.free(axis.size)
+
+    def values(self, x: Array, points: Array) -> Array:
+        return self.cost._of_margin(_signs(points) * self.cost._score(x, points))
+
+    def _in_score(self, x: Array, points: Array) -> Array:
+        signs = _signs(points)
+        return signs * self.cost._slope(signs * self.cost._score(x, points))
+
+    def gradient(self, x: Array, points: Array, weights: Array) -> Array:
+        pull = weights * self._in_score(x, points)
+        return np.r_[pull @ points[:, :-1], pull.sum()][: self.size]
+
+    def slopes(self, x: Array, points: Array) -> Array:
+        return np.outer(self._in_score(x, points), np.r_[x[: self.label], 0.0])
+
+    def start(self, points: Array) -> tuple[Array, Array]:
+        return np.zeros(self.size), np.ones(self.size)
 
     def expression(self, x: Any, points: Array, unit: float) -> Any:
         import cvxpy as cp
 
-        margin = cp.multiply(np.where(points[:, -1] > 0, 1, -1), self.cost._score(x, points))
+        margin = cp.multiply(_signs(points), self.cost._score(x, points))
         return self.cost._of_margin_expression(margin) / unit
 
 

@@ -1,0 +1,36 @@
+site_name: robas_ppl
+theme: readthedocs
+nav:
+  - Quickstart: index.md
+  - How to choose: choosing.md
+  - How to:
+      - Write a model: models.md
+      - State a decision: decisions.md
+      - Compare methods: comparing.md
+      - Train a robust learner: learning.md
+      - Read a result: results.md
+  - Methods: methods.md
+  - API reference: api.md
+  - Limits: limits.md
+  - Benchmarks:
+      - Decision quality: studies.md
+      - Speed and scale: speed.md
+  - Contributing: contributing.md
+markdown_extensions: [tables, fenced_code]
+validation:
+  omitted_files: warn
+  anchors: warn
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_style: numpy
+            docstring_options: {warnings: false}
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            show_bases: false
+            heading_level: 3
+            filters: ["!^_"]

@@ -1,0 +1,103 @@
+"""The manual's code runs, and its pairing tables are true."""
+
+import re
+from pathlib import Path
+
+import jax.numpy as jnp
+import matplotlib.pyplot as plt
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pytest
+from helpers import NEWSVENDOR, get, newsvendor_in_cvxpy, quiet
+
+import robas_ppl as rp
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def read(page):
+    return page.read_text(encoding="utf-8")
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", read(page), re.DOTALL)
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
+def test_the_code_of_a_page_runs_without_a_warning(page, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    names = {"__name__": "__main__"}
+    exec("\n".join(blocks(page, "python")), names)
+    plt.close("all")
+    assert np.isfinite(get(names["result"], "worst_case_cost")).all()
+    for shown in blocks(page, "text"):
+        order = [float(text.split()[1]) for text in (shown, capsys.readouterr().out)]
+        assert order[0] == pytest.approx(order[1], rel=0.01)
+
+
+def test_the_reference_lists_every_export():
+    assert set(re.findall(r"::: robas_ppl\.(\w+)", read(ROOT / "docs/api.md"))) == set(rp.__all__)
+
+
+def table(corner):
+    """`{row: {set: cell}}` from the pairing table with this first heading."""
+    text = re.search(rf"^\| {corner} \| MMD .*?\n\n", read(ROOT / "docs/choosing.md"), re.M | re.S)
+    head, _, *rows = (line.strip("| ").split(" | ") for line in text[0].strip().splitlines())
+    return {row[0]: dict(zip(head[1:], row[1:], strict=True)) for row in rows}
+
+
+def pair(y):
+    mu = numpyro.sample("mu", dist.Normal(0, 100).expand([2]).to_event(1))
+    with numpyro.plate("row", len(y)):
+        numpyro.sample("y", dist.Normal(mu, 5).to_event(1), obs=y)
+
+
+Y = np.random.default_rng(0).normal(25, 5, (40, 2))
+TRACE = rp.Trace({"mu": np.random.default_rng(1).normal(Y.mean(axis=0), 0.8, (100, 2))})
+POSTERIORS = {
+    "NPLMMD": rp.NPLMMD(40),
+    "NUTS": rp.NUTS(100, 100, 1),
+    "Trace": TRACE,
+    "Empirical": rp.Empirical(),
+}
+COSTS = {
+    "Newsvendor": NEWSVENDOR,
+    "Portfolio": rp.Portfolio(),
+    "CVaR": rp.CVaR(NEWSVENDOR, 0.8),
+    "ConvexCost": newsvendor_in_cvxpy(2),
+    "JaxCost": rp.JaxCost(lambda x, xi: jnp.abs(x - xi).sum(axis=1), [20.0, 20.0]),
+}
+
+
+def ambiguity(name):
+    if name == "Nominal":
+        return rp.Nominal()
+    return rp.Sinkhorn(0.2, 0.3, 1.0) if name == "Sinkhorn" else getattr(rp, name)(0.2)
+
+
+def fitted(posterior):
+    with quiet():
+        return rp.robust_decision(pair, cost=NEWSVENDOR, posterior=posterior, progress=False).fit(Y)
+
+
+@pytest.mark.parametrize("posterior", table("posterior"))
+def test_the_table_of_posteriors(posterior):
+    fit = fitted(POSTERIORS[posterior])
+    for name, cell in table("posterior")[posterior].items():
+        if cell == "no":
+            with pytest.raises(rp.SettingError, match=name):
+                fit.decide(ambiguity=ambiguity(name))
+        else:
+            result = fit.decide(ambiguity=ambiguity(name), scenarios=64)
+            assert get(result, "x") == pytest.approx([28, 28], abs=5)
+
+
+@pytest.mark.parametrize("cost", table("cost"))
+def test_the_table_of_costs(cost):
+    fit = fitted(TRACE)
+    for name, cell in table("cost")[cost].items():
+        result = fit.decide(cost=COSTS[cost], ambiguity=ambiguity(name), scenarios=36)
+        assert cell == ("approximate" if result["decision"].attrs["approximate"] else "exact"), name
+        assert get(result, "converged")
