@@ -145,6 +145,13 @@ def draw(table, folder):
                 markersize=11,
                 label="RoBAS, default radius",
             )
+            # The widest radii are far off, and would hide the rest.
+            starts = table.loc[name].groupby("method").first()
+            ax.set_xlim(right=min(ax.get_xlim()[1], 1.4 * starts["variance"].max()))
+            if starts["mean"].min() > 0:
+                low, high = table.loc[name, "mean"].min(), 1.4 * starts["mean"].max()
+                ax.set_ylim(0.94 * low, min(ax.get_ylim()[1], high))
+            ax.set_xlim(left=0.85 * table.loc[name, "variance"].min())
             number = name.split("_")[1]
             title = (
                 f"bimodal, D={number}" if family == "bimodal" else f"{family}, {number}% outliers"

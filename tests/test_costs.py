@@ -19,6 +19,7 @@ from helpers import (
 import robas_ppl as rp
 from robas_ppl.kernels import Kernel
 from robas_ppl.lowrank import Factor
+from robas_ppl.solvers import conic
 
 RETURNS = np.random.default_rng(3).normal(
     [0.02, 0.01, 0.0, 0.015], [0.1, 0.04, 0.01, 0.07], (80, 4)
@@ -222,3 +223,10 @@ def test_a_dual_function_keeps_its_meaning_when_the_factor_grows():
     factor.refine(0, 9)
     kernels = gram(points, points[factor.pivots], 1)
     assert kernels @ factor.coefficients(w) == pytest.approx(function)
+
+
+def test_the_linear_solver_is_given_no_false_bounds():
+    """With a zero in a matrix, cvxpy 1.9 would confine the maximum to zero."""
+    x = cp.Variable(2, integer=True)
+    cost = cp.sum(cp.maximum(3 * (np.eye(2) @ x - 1.5), -8 * (np.eye(2) @ x - 1.5)))
+    assert conic.solve(cp.Problem(cp.Minimize(cost))) == pytest.approx(3)

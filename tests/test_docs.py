@@ -74,7 +74,7 @@ COSTS = {
 def ambiguity(name):
     if name == "Nominal":
         return rp.Nominal()
-    return rp.Sinkhorn(0.2, 0.3, 1.0) if name == "Sinkhorn" else getattr(rp, name)(0.2)
+    return rp.Sinkhorn(0.15, 0.3, 1.0) if name == "Sinkhorn" else getattr(rp, name)(0.2)
 
 
 def fitted(posterior):

@@ -1,7 +1,6 @@
 """Data as people hold them give the clean answer, or an error that names the cause."""
 
-import _thread
-import threading
+import signal
 from decimal import Decimal
 
 import jax.numpy as jnp
@@ -120,7 +119,7 @@ def test_one_row():
 def test_constant_tied_and_duplicate_rows(clean):
     with quiet():
         assert order([7.0] * 20) == pytest.approx(7 + 5 * 0.6046, abs=0.3)
-        assert order([7.0] * 20, normal) == pytest.approx(7, abs=0.3)
+        assert order([7.0] * 20, normal) == pytest.approx(7, abs=0.1)
         assert order([0] * 16 + [1, 1, 2, 5], KINDS["poisson"].numpyro) <= 1.01
         assert order([0] * 20, KINDS["poisson"].numpyro) == pytest.approx(0, abs=0.01)
         assert order(np.tile(Y, 2)) == pytest.approx(clean, abs=0.5)
@@ -184,12 +183,15 @@ def test_ctrl_c_stops_a_fit_at_its_next_step(monkeypatch):
     def counted(*arguments):
         calls.append(1)
         if len(calls) == 3:
-            signal = threading.Thread(target=_thread.interrupt_main)
-            signal.start()
-            signal.join()
+            signal.raise_signal(signal.SIGINT)
         return step(*arguments)
 
     monkeypatch.setattr(module, "gradients", counted)
-    with pytest.raises(KeyboardInterrupt):
-        rp.compare(rp.robust_decision(gaussian, cost=NEWSVENDOR), {"y": Y}, ["robas"])
+    # A shell starts background jobs with Ctrl-C ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            rp.compare(rp.robust_decision(gaussian, cost=NEWSVENDOR), {"y": Y}, ["robas"])
+    finally:
+        signal.signal(signal.SIGINT, before)
     assert len(calls) <= 4

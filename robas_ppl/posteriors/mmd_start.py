@@ -58,7 +58,8 @@ class Search:
         self.ridge = simulator.bounded * 0.02 / (rows * columns**2)
         # Among many parameters, weak ones such as correlations would run to where their transform
         # is flat while the strong ones are still wrong, and stay there.
-        self.brake = simulator.bounded * (self.plan != plan) * 2 / size
+        many = self.plan != plan or simulator.bounded.sum() > 4
+        self.brake = simulator.bounded * many * 2 / size
         self.thetas = np.tile(simulator.start, (self.count, 1))
         self.caps, self.steps = np.full_like(self.thetas, CAP), np.full_like(self.thetas, 0.2)
         self.strides, self.earlier = np.ones(self.count), np.zeros_like(self.thetas)
@@ -207,8 +208,10 @@ class Search:
         if local.any():
             self._descend(np.concatenate([weights[:4], self._ends()]), local, 4, 4)
         self._descend(weights, fine, 4 if self.count > 2 else 8, 25)
-        order = np.argsort(self._judge(self.thetas, self.uniform, False, 4))
-        self._keep(order)
+        # A start on a plateau, such as a correlation of nearly one, would trap every draw. It must
+        # win by more than the noise of the comparison.
+        flat = (self.simulator.bounded & (self.earlier < 0.01 * self.earlier.max(axis=0))).any(1)
+        self._keep(np.argsort(self._judge(self.thetas, self.uniform, False, 4) + 0.01 * flat))
         caps = np.where(self.caps > CAP, np.inf, 1.0)
         return [Start(*parts) for parts in zip(self.thetas, caps, self.steps, strict=True)]
 

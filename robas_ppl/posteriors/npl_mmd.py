@@ -156,6 +156,10 @@ class Bootstrap:
         plan = self._plan(128 if size > 2 else 32 if self.estimator == base.PATHWISE else 64, 0)
         search = Search(self.simulator, plan, self._problem(rows[None], scale), self.rng)
         search.approach()
+        constant = np.ptp(process.points, axis=0) == 0
+        if constant.any() and settings.lengthscale is None:
+            scale = self._borrow_lengthscale(constant, search.thetas[:1])[None, None]
+            search.problem = self._problem(rows[None], scale)
         starts = search.settle()
         targets = process.targets(self.kernel, settings.draws, self.rng)
         plan = self._plan(
@@ -176,6 +180,15 @@ class Bootstrap:
             control = ControlVariate(gradients, targets.mean[None], len(y))
         fitted = mmd_bootstrap.run(gradients, control, polished, picks, self.spread, tick)
         return fitted, targets.norms, gradients.best.theta, metric
+
+    def _borrow_lengthscale(self, constant: Array, theta: Array) -> Array:
+        """A constant column has no scale of its own, so it takes that of a first fit."""
+        simulator = self.simulator
+        samples = simulator.view.simulate(simulator.values(theta), 256, self.rng)[0, 0]
+        least = 0.5 if simulator.model.graph.whole else 0.0
+        own = np.maximum(kernels.median_heuristic(np.nan_to_num(samples)), least)
+        self.kernel = Kernel(self.kernel.name, np.where(constant, own, self.kernel.lengthscale))
+        return self.kernel.lengthscale
 
     def _nearest_starts(self, starts: list[Start], points: Array, weights: Array) -> Array:
         """For each draw, the distinct local optimum with the least objective under its weights."""

@@ -84,13 +84,29 @@ class Problem:
         )
 
 
+def _highs() -> Any:
+    """HiGHS, without the bounds that cvxpy derives for its own helper variables.
+
+    cvxpy 1.9 turns zero times infinity into a bound of zero, which cuts off the optimum.
+    """
+    from cvxpy.reductions.solvers.conic_solvers.highs_conif import HIGHS
+
+    class Unbounded(HIGHS):
+        BOUNDED_VARIABLES = False
+
+        def name(self) -> str:
+            return "HIGHS_WITHOUT_BOUNDS"
+
+    return Unbounded()
+
+
 def solve(problem: Any) -> float:
     """Solve to full accuracy, or raise the error that says why not."""
     import cvxpy as cp
 
     attempts = [] if problem.is_mixed_integer() else _ATTEMPTS
     if problem.is_lp():
-        attempts = [*attempts, {"solver": "HIGHS", "mip_rel_gap": 1e-9, "mip_abs_gap": 1e-9}]
+        attempts = [*attempts, {"solver": _highs(), "mip_rel_gap": 1e-9, "mip_abs_gap": 1e-9}]
     status = "solver_error"
     for attempt in attempts:
         try:
