@@ -1,6 +1,7 @@
 """One order for each coming day, from a negative binomial regression on the weather.
 
-The counts are the Pioneer Valley Planning Commission's, from R's mosaicData.
+The counts are the Pioneer Valley Planning Commission's, from R's mosaicData. Some days are far
+quieter than this model expects, and `decide` warns of it.
 """
 
 import jax.numpy as jnp

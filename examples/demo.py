@@ -4,6 +4,7 @@ The data are 90 daily counts on a rail trail in Florence, Massachusetts, made by
 Planning Commission and published in R's mosaicData. We add three counter faults.
 """
 
+import warnings
 from pathlib import Path
 
 import numpyro
@@ -35,8 +36,10 @@ print(f"Days discounted: {plan['rows_discounted']}.")
 
 clean = rp.summary(visitors.fit(counts).decide()).iloc[0]
 bayes = visitors.using(posterior=rp.NUTS(chains=2), ambiguity=rp.Nominal(), progress=False)
+with warnings.catch_warnings(action="ignore", category=rp.RobasWarning):
+    misled = rp.summary(bayes.fit(faulty).decide()).iloc[0]
 print(f"\nWithout the three faults, we would stock {clean['x']:.0f}.")
-print(f"With them, plain Bayes stocks {rp.summary(bayes.fit(faulty).decide())['x'].item():.0f}.")
+print(f"With them, plain Bayes stocks {misled['x']:.0f}.")
 
 Path("out").mkdir(exist_ok=True)
 rp.plot_decision(result).figure.savefig("out/demo.png", dpi=120)

@@ -163,3 +163,10 @@ def test_the_decorated_function_is_still_a_model(module):
     )
     mcmc.run(jax.random.key(0), sold + 20)
     assert mcmc.get_samples()["mean/day"].mean() == pytest.approx(20, abs=1.5)
+
+
+def test_a_far_outlier_does_not_squash_the_plot():
+    y = np.r_[contaminated()[:16], 9000, -500]
+    panel = rp.plot_decision(rp.robust_decision(gaussian, cost=NEWSVENDOR).fit(y).decide())
+    assert np.ptp(panel.get_xlim()) < 100
+    assert [text.get_text().split()[-1] for text in panel.texts] == ["-500", "9000"]

@@ -103,16 +103,31 @@ def _distributions(
     panel.stairs(mass, edges, color="C1", linewidth=1.6, label="worst case")
     top = panel.get_ylim()[1]
     if data is not None:
-        for rows, style in (
-            (data[~flagged], {"marker": "|", "color": "0.25", "label": "data"}),
-            (data[flagged], {"marker": "x", "color": "C3", "label": "flagged as outlier"}),
-        ):
-            if len(rows):
-                panel.plot(
-                    rows, np.full(len(rows), -0.04 * top), linestyle="", markersize=8, **style
-                )
+        _rug(panel, data, flagged, edges[0], edges[-1], -0.04 * top)
+    panel.locator_params(axis="x", nbins=6)
     panel.set_ylim(-0.09 * top, 1.15 * top)
     panel.set_ylabel("probability")
+
+
+def _rug(panel: Any, data: Array, flagged: Array, low: float, high: float, height: float) -> None:
+    """Rows so far out that they would squash the rest are pointed to from the edge."""
+    span = high - low
+    far = flagged & ((data < low - 1.5 * span) | (data > high + 1.5 * span))
+    for rows, style in (
+        (data[~flagged], {"marker": "|", "color": "0.25", "label": "data"}),
+        (data[flagged & ~far], {"marker": "x", "color": "C3", "label": "flagged as outlier"}),
+    ):
+        if len(rows):
+            panel.plot(rows, np.full(len(rows), height), linestyle="", markersize=8, **style)
+    shown = np.r_[low, high, data[~far]]
+    for rows, edge, marker, side in (
+        (data[far & (data < low)], shown.min() - 0.3 * span, "<", "left"),
+        (data[far & (data > high)], shown.max() + 0.3 * span, ">", "right"),
+    ):
+        if len(rows):
+            panel.plot(edge, height, marker, color="C3")
+            text = f"{len(rows)} flagged,\nas far as {rows[np.abs(rows - edge).argmax()]:.4g}"
+            panel.text(edge, -height / 2, text, color="C3", fontsize="small", ha=side)
 
 
 def _bars(panel: Any, labels: list[str], x: Array) -> None:
