@@ -8,7 +8,7 @@ import numpy as np
 from robas_ppl.data import Array, Axis
 from robas_ppl.result import Groups, Variable, dataset
 
-_PER_SPLIT = (
+PER_SPLIT = (
     "objective",
     "worst_case_cost",
     "radius_used",
@@ -52,6 +52,6 @@ def comparison_groups(methods: list[str], scores: list[Score], tests: Sequence[A
         "row": ([held_out], np.concatenate(tests)),
         "row_split": ([held_out], np.repeat(np.arange(len(tests)), list(map(len, tests)))),
     }
-    for name in _PER_SPLIT:
+    for name in PER_SPLIT:
         variables[name] = [entry, split], [[getattr(s, name) for s in row] for row in table]
     return {"comparison": dataset(variables)}

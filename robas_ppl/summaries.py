@@ -9,6 +9,7 @@ import xarray as xr
 
 from robas_ppl.data import Array
 from robas_ppl.result import read
+from robas_ppl.result_comparison import PER_SPLIT
 
 _FIGURES = ("nominal_cost", "worst_case_cost", "price_of_robustness", "radius", "gap")
 
@@ -105,16 +106,7 @@ def _methods(comparison: xr.Dataset) -> pd.DataFrame:
     # Rows of one split share a fit, so where there are several splits, they are the units.
     units = differences.groupby(splits).mean() if comparison.sizes["split"] > 1 else differences
     objective, worst, radius, fit, decide, errors, warnings = (
-        pd.DataFrame(comparison[name].values.T)
-        for name in (
-            "objective",
-            "worst_case_cost",
-            "radius_used",
-            "fit_seconds",
-            "decide_seconds",
-            "error",
-            "warnings",
-        )
+        pd.DataFrame(comparison[name].values.T) for name in PER_SPLIT
     )
     frame = pd.DataFrame(
         {
