@@ -95,6 +95,8 @@ def stocks(folder):
     equal = rp.CVaR(rp.Portfolio(constraints=lambda x: [x == 1 / size]), level=0.95, weight=0.5)
     methods = {
         "robas": "robas",
+        "NPL-MMD, KL": model.using(ambiguity=rp.KL()),
+        "NPL-MMD, Wasserstein": model.using(ambiguity=rp.Wasserstein()),
         "bayes": model.using(posterior=rp.NUTS(300, 300, chains=1), ambiguity=rp.Nominal()),
         "saa": "saa",
         "equal weights": model.using(cost=equal, posterior=rp.Empirical(), ambiguity=rp.Nominal()),

@@ -95,3 +95,18 @@ def test_a_pymc_run_and_a_run_on_other_data():
 def test_a_trace_that_does_not_fit_is_refused(samples, message):
     with pytest.raises(rp.DataError, match=message):
         order(normal, rp.Trace(samples))
+
+
+def test_silent_nuts_returns_to_python_between_steps_so_ctrl_c_can_stop_it(monkeypatch, capsys):
+    steps = []
+
+    def interrupt(bar, *args, **kwargs):
+        steps.append(1)
+        if len(steps) == 5:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr("tqdm.tqdm.set_description", interrupt)
+    robust = rp.robust_decision(gaussian, cost=NEWSVENDOR, posterior=rp.NUTS(), progress=False)
+    with pytest.raises(KeyboardInterrupt):
+        robust.fit([21, 25, 28])
+    assert capsys.readouterr().err == ""

@@ -1,5 +1,8 @@
 """NumPyro models, simulated by running them under an effect handler."""
 
+import contextlib
+import io
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -262,10 +265,12 @@ class NumPyroGraph(Graph):
             num_samples=draws,
             num_chains=chains,
             chain_method="vectorized",
-            progress_bar=progress,
+            progress_bar=True,
         )
         fields = ("diverging", "energy", "num_steps", "accept_prob", "potential_energy")
-        mcmc.run(jax.random.key(seed), extra_fields=fields, **self.arguments)
+        # Without its bar NumPyro runs one compiled loop, which Ctrl-C cannot stop.
+        with contextlib.redirect_stderr(sys.stderr if progress else io.StringIO()):
+            mcmc.run(jax.random.key(seed), extra_fields=fields, **self.arguments)
         return read_mcmc(mcmc)
 
 
