@@ -52,7 +52,7 @@ def rate(options):
     for size in (5, 50):
         needed = []
         for rows in sizes:
-            radii = np.array([0.1, 0.35, 0.6, 0.9, 1.3, 2]) * size**0.7 / rows**0.5 / 2
+            radii = np.array([0.1, 0.35, 0.6, 0.9, 1.3, 2, 3]) * size**0.7 / rows**0.5 / 2
             found = [margins(rows, size, radii, seed) for seed in range(options.problems // 5)]
             # A radius so wide that x = 0 has a margin of zero, up to the solver's accuracy.
             rising = np.maximum.accumulate(found, axis=1) + 1e-6

@@ -186,7 +186,7 @@ class _KernelBall(Program):
         details = {"support_excess": float(excess.max(initial=0.0))}
         notes = (
             "The search for the worst case over the support had not settled, so the true one may "
-            "be higher. With this many columns, KL or Wasserstein is a better set than MMD.",
+            "be higher. With this many columns, KL is a better set than MMD.",
         ) * bool(not settled and not self.calibrated and min(rise, excess[0]) > 10 * allowance)
         return replace(
             solution, worst=replace(worst, details=details), notes=solution.notes + notes
