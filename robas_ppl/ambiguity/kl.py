@@ -57,14 +57,18 @@ class _Tilting(Program):
         self.centre = scenarios.weights.reshape(groups, -1)
         self.mass = self.centre.sum(axis=1)
         self.largest = max(float(np.log(self.mass / self.centre.min(axis=1)).max()), 1.0)
+        self.heat = np.zeros(groups)
 
     def worst_case(self, x: Array, radius: float) -> WorstCase:
         points = self.scenarios.points
         costs = self.loss.values(x, points)
         shares = self.centre / self.mass[:, None]
+        radius -= self.floor
         tilted, values, temperatures = tilt(
-            costs.reshape(shares.shape), shares, radius - self.floor
+            costs.reshape(shares.shape), shares, radius, self.heat / (radius**0.5 or 1.0)
         )
+        # The temperature times the root of the radius changes little from one call to the next.
+        self.heat = temperatures * radius**0.5
         weights = (tilted * self.mass[:, None]).ravel()
         value, multiplier = float(self.mass @ values), float(self.mass @ temperatures)
         return WorstCase(points, weights, value, float(weights @ costs), multiplier)
@@ -140,11 +144,11 @@ class _Expected(_Tilting):
         return super().solve(radius)
 
 
-def tilt(costs: Array, shares: Array, radius: float) -> tuple[Array, Array, Array]:
+def tilt(costs: Array, shares: Array, radius: float, hint: Array) -> tuple[Array, Array, Array]:
     """For each row: the worst weights within `radius` of `shares`, the value, the temperature.
 
     The weights are `shares * exp(costs / t)`. Their divergence rises with `1 / t`, so a bracketed
-    Newton search on `log(1 / t)` finds `t`.
+    Newton search on `log(1 / t)` finds `t`. It starts from `hint` where that is positive.
     """
     top = costs.max(axis=1)
     unit = np.ptp(costs, axis=1)
@@ -158,9 +162,12 @@ def tilt(costs: Array, shares: Array, radius: float) -> tuple[Array, Array, Arra
         return weights, values, temperatures
     drop, shares = drop[rows], shares[rows]
     low, high = np.full(len(rows), -40.0), np.full(len(rows), 40.0)
-    # For a small radius the divergence is half the variance of `costs / t`.
-    variance = np.einsum("gm,gm->g", shares, drop**2) - np.einsum("gm,gm->g", shares, drop) ** 2
-    at = 0.5 * np.log(2 * radius / np.maximum(variance, 1e-6))
+    if hint[rows].all():
+        at = np.clip(np.log(unit[rows] / hint[rows]), -20, 20)
+    else:
+        # For a small radius the divergence is half the variance of `costs / t`.
+        variance = (shares * drop**2).sum(axis=1) - (shares * drop).sum(axis=1) ** 2
+        at = 0.5 * np.log(2 * radius / np.maximum(variance, 1e-6))
     with np.errstate(all="ignore"):
         for _ in range(100):
             rate = np.exp(at)

@@ -32,10 +32,8 @@ class Pair:
         self.degree = float(np.broadcast_to(weight, slack.shape).sum())
         self.d_slack = self.d_dual = np.zeros_like(slack)
 
-    def gap(self, step: float = 0.0) -> float:
-        if step == 0:
-            return float(np.vdot(self.slack, self.dual))
-        return float(np.vdot(self.slack + step * self.d_slack, self.dual + step * self.d_dual))
+    def gap(self) -> float:
+        return float(np.vdot(self.slack, self.dual))
 
     def wanted(self, target: float) -> Array:
         """The change wanted in the products. A positive target marks the corrector."""
@@ -195,7 +193,9 @@ class _Newton:
                     break
                 self._direction(0.0)
                 step = 1 / max(1.0, *(pair.shrink_rate() for pair in pairs))
-                ratio = sum(pair.gap(step) for pair in pairs) / gap
+                # The predictor's first-order change in the products is minus the products.
+                crossed = sum(np.vdot(pair.d_slack, pair.d_dual) for pair in pairs)
+                ratio = max(1 - step + step**2 * crossed / gap, 0.0)
                 self._direction(max(ratio**3 * gap, 0.05 * tolerance) / degree)
                 step = 1 / max(1.0, *(pair.shrink_rate() / 0.99 for pair in pairs))
                 for pair in pairs:
