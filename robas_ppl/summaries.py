@@ -21,6 +21,9 @@ class Summary(pd.DataFrame):
         frame = pd.DataFrame(self)
         shared = [c for c in frame if frame[c].dtype.kind == "O" and frame[c].nunique() == 1]
         figures, style = frame.drop(columns=shared), "{:.4g}".format
+        x = figures.filter(regex=r"^x\[").abs()
+        # An interior-point solver leaves specks where an entry is zero.
+        figures[x.columns] = figures[x.columns].mask(x.lt(1e-5 * x.max(axis=1), axis=0), 0.0)
         if len(frame) == 1:
             table = figures.astype(object).T.to_string(
                 header=False, float_format=style, max_rows=60
