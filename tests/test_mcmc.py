@@ -105,6 +105,7 @@ def test_silent_nuts_returns_to_python_between_steps_so_ctrl_c_can_stop_it(monke
         if len(steps) == 5:
             raise KeyboardInterrupt
 
+    monkeypatch.setenv("CI", "true")
     monkeypatch.setattr("tqdm.tqdm.set_description", interrupt)
     robust = rp.robust_decision(gaussian, cost=NEWSVENDOR, posterior=rp.NUTS(), progress=False)
     with pytest.raises(KeyboardInterrupt):

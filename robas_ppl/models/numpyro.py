@@ -265,10 +265,11 @@ class NumPyroGraph(Graph):
             num_samples=draws,
             num_chains=chains,
             chain_method="vectorized",
-            progress_bar=True,
         )
         fields = ("diverging", "energy", "num_steps", "accept_prob", "potential_energy")
-        # Without its bar NumPyro runs one compiled loop, which Ctrl-C cannot stop.
+        # Without its bar NumPyro runs one compiled loop, which Ctrl-C cannot stop. Its constructor
+        # turns the bar off wherever the variable CI is set.
+        mcmc.progress_bar = True
         with contextlib.redirect_stderr(sys.stderr if progress else io.StringIO()):
             mcmc.run(jax.random.key(seed), extra_fields=fields, **self.arguments)
         return read_mcmc(mcmc)
