@@ -8,7 +8,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from robas_ppl import decision, result
+from robas_ppl import decision, result, runtime
 from robas_ppl.ambiguity.kl import KL, BayesianKL, ExpectedKL
 from robas_ppl.ambiguity.mmd import MMD
 from robas_ppl.ambiguity.nominal import Nominal
@@ -74,7 +74,7 @@ def compare(
             "compare takes a model decorated with robust_decision, and a dict of data."
         )
     configured = _configure(model, methods)
-    with decision.numerics():
+    with runtime.numerics():
         full = model._with_data((), dict(data))
         pairs = make_splits(splits, len(full), model._settings.seed)
         for label, method in configured.items():
@@ -169,7 +169,7 @@ class _Task:
 
     def run(self) -> list[Score]:
         first, started = next(iter(self.methods.values())), time.perf_counter()
-        with decision.numerics():
+        with runtime.numerics():
             try:
                 full = first._with_data((), self.data)
                 belief = Belief(full.subset(self.train), first._settings)

@@ -1,40 +1,17 @@
 """The decision layer alone: scenarios, a cost and an ambiguity set in, decisions out."""
 
-import contextlib
-import threading
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
-import jax
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from robas_ppl.costs.base import Loss
 from robas_ppl.data import Array
 from robas_ppl.errors import RobasWarning
 from robas_ppl.radius.base import Choice, Evidence, Rule
 from robas_ppl.solvers.program import Program
-
-_TURN = threading.RLock()
-
-
-@cache
-def _thread_pools() -> ThreadpoolController:
-    return ThreadpoolController()
-
-
-@contextlib.contextmanager
-def numerics() -> Iterator[None]:
-    """64-bit JAX and one BLAS thread, which is faster at these sizes, for this block alone.
-
-    Threads take turns, because NumPyro keeps its handlers on one stack per process, where two
-    models would see each other's sites.
-    """
-    with _TURN, jax.enable_x64(True), _thread_pools().limit(limits=1, user_api="blas"):
-        yield
 
 
 def warn(notes: Iterable[str]) -> None:

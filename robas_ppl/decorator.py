@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import fields, replace
 from typing import Any
 
-from robas_ppl import decision
+from robas_ppl import decision, runtime
 from robas_ppl.ambiguity.base import Ambiguity
 from robas_ppl.ambiguity.mmd import MMD
 from robas_ppl.costs.base import Cost
@@ -51,7 +51,7 @@ class RobustModel:
 
     def fit(self, /, *args: Any, **kwargs: Any) -> Fit:
         """Fit the posterior. Takes exactly the model's own arguments."""
-        with decision.numerics():
+        with runtime.numerics():
             model = self._with_data(args, kwargs)
             # A cost that does not suit the outcome should fail now, not after the fit.
             self._settings.cost._bind(model.columns, model.y)

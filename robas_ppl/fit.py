@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from robas_ppl import advice, checks, decision, result
+from robas_ppl import advice, checks, decision, result, runtime
 from robas_ppl.ambiguity.base import Ambiguity
 from robas_ppl.costs.base import Cost
 from robas_ppl.evidence import Belief, Question
@@ -33,7 +33,7 @@ class Fit:
 
     def to_arviz(self) -> Any:
         """The posterior, its predictive, the data and the diagnostics, without a decision."""
-        with decision.numerics():
+        with runtime.numerics():
             return result.container(self._copies())
 
     def decide(
@@ -66,7 +66,7 @@ class Fit:
             cost=belief.settings.cost if cost is None else cost,
             ambiguity=belief.settings.ambiguity if ambiguity is None else ambiguity,
         )
-        with decision.numerics():
+        with runtime.numerics():
             question = Question(belief, settings.cost, settings.ambiguity, given, scenarios)
             decisions = question.decide()
             notes = decisions.notes + advice.advise(question, decisions)

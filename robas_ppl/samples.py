@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from robas_ppl import checks, decision, result
+from robas_ppl import checks, decision, result, runtime
 from robas_ppl.ambiguity.base import Ambiguity
 from robas_ppl.ambiguity.mmd import MMD
 from robas_ppl.costs.base import Cost, Loss
@@ -42,7 +42,7 @@ def solve(cost: Cost, samples: Any, ambiguity: Ambiguity = MMD(), weights: Any =
     require_size("samples", *table.values.shape)
     columns = Axis("column", table.values.shape[1], table.columns)
     scenarios = Scenarios(table.values, _weights(weights, table), columns)
-    with decision.numerics():
+    with runtime.numerics():
         loss = cost._bind(columns, table.values)
         decisions = decision.decide(ambiguity.radius, _Samples(ambiguity, scenarios, loss), loss, 1)
         groups = result.decision_groups(decisions, cost, ambiguity, None, decisions.notes)

@@ -116,6 +116,8 @@ class _KernelBall(Program):
         self.most_rank = min(_MOST_RANK, int(_MOST_ENTRIES / len(self.factor.points)))
         self.factor.refine(0.0, _FREE_RANK)
         self.last_radius = np.inf
+        # The last solve's gap, in allowances, per unit of residual over radius.
+        self.steepness = 0.0
         self.waypoint: tuple[Any, float, Any] = (), 0.0, None
 
     def _given_points(self, support: Any) -> Array:
@@ -192,7 +194,7 @@ class _KernelBall(Program):
             solution, worst=replace(worst, details=details), notes=solution.notes + notes
         )
 
-    def _raise_rank(self, radius: float, gap: float, allowance: float) -> bool:
+    def _raise_rank(self, gap: float, allowance: float) -> bool:
         """The gap is about proportional to the residual of the factor."""
         if gap <= allowance:
             return False
@@ -208,9 +210,16 @@ class _KernelBall(Program):
         if not self.loss.convex:
             return None
         self._first_rank(radius)
+        # Skip a solve that the last one shows to be too coarse. That forecast tends to be low.
+        forecast = self.steepness * self.factor.residual.max() / radius
+        if forecast > 1:
+            self._raise_rank(2 * forecast, 1.0)
         while True:
             solution = self._minimise(radius)
-            if not self._raise_rank(radius, solution.gap, self.allowance(solution, self.tolerance)):
+            allowance = self.allowance(solution, self.tolerance)
+            scale = allowance * self.factor.residual.max()
+            self.steepness = solution.gap * radius / scale if scale > 0 else 0.0
+            if not self._raise_rank(solution.gap, allowance):
                 return solution
 
     def _minimise(self, radius: float) -> Solution:
@@ -264,7 +273,7 @@ class _KernelBall(Program):
         while True:
             worst = self._certify(costs, *self._maximise(costs, radius, 0.02 * tolerance), radius)
             allowance = self.allowance(Solution(x, worst, worst.attained), tolerance)
-            if not self._raise_rank(radius, worst.value - worst.attained, allowance):
+            if not self._raise_rank(worst.value - worst.attained, allowance):
                 return worst
 
     def track(self, x: Array, radius: float) -> WorstCase:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dpotrs
 
+from robas_ppl import runtime
 from robas_ppl.costs.base import Loss
 from robas_ppl.costs.feasible import Feasible
 from robas_ppl.data import Array
@@ -236,7 +237,8 @@ class _Newton:
         self.joint[:size] = self.mean.reshape(size, count)
         np.negative(self.adversary.basis, out=self.joint[size:])
         weighted = np.multiply(self.joint, np.sqrt(self.coupling), out=self.scratch)
-        matrix = weighted @ weighted.T
+        with runtime.threads_for(weighted.size * len(weighted)):
+            matrix = weighted @ weighted.T
         matrix[size:, size:] += self.hessian
         corner = (self.rows.T * (self.sides.dual / self.sides.slack)) @ self.rows
         corner += _EQUALITY_STIFFNESS * self.fixed.T @ self.fixed
