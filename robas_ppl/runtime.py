@@ -10,7 +10,7 @@ from threadpoolctl import ThreadpoolController
 
 _TURN = threading.RLock()
 # The number of BLAS threads found by each open `numerics` block, outermost first.
-_found: list[int | None] = []
+_found: list[int] = []
 # Multiplications above which a matrix product is worth sharing. Default sizes stay below it.
 _LARGE = 5e9
 
@@ -27,10 +27,12 @@ def numerics() -> Iterator[None]:
     Threads take turns, because NumPyro keeps its handlers on one stack per process, where two
     models would see each other's sites.
     """
-    with _TURN, jax.enable_x64(True), _blas().limit(limits=1) as limiter:
-        _found.append(limiter.get_original_num_threads().get("blas"))
+    with _TURN, jax.enable_x64(True):
+        # Some solvers bring a BLAS of their own that is built for one thread.
+        _found.append(max((pool["num_threads"] for pool in _blas().info()), default=1))
         try:
-            yield
+            with _blas().limit(limits=1):
+                yield
         finally:
             _found.pop()
 

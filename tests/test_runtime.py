@@ -5,7 +5,7 @@ from robas_ppl import runtime
 
 
 def threads():
-    return {pool["num_threads"] for pool in runtime._blas().info()}
+    return max((pool["num_threads"] for pool in runtime._blas().info()), default=0)
 
 
 @pytest.mark.skipif(not threads(), reason="this BLAS does not report its threads")
@@ -14,8 +14,19 @@ def test_only_a_large_product_gets_the_callers_threads(allowed):
     with threadpool_limits(allowed, "blas"):
         with runtime.numerics(), runtime.numerics():
             with runtime.threads_for(1e6):
-                assert threads() == {1}
+                assert threads() == 1
             with runtime.threads_for(1e11):
-                assert threads() == {allowed}
-            assert threads() == {1}
-        assert threads() == {allowed}
+                assert threads() == allowed
+            assert threads() == 1
+        assert threads() == allowed
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.skipif(len(runtime._blas()) < 2, reason="only one BLAS is loaded")
+def test_libraries_with_unequal_threads_are_restored_without_a_warning():
+    last = runtime._blas().select(filepath=runtime._blas().info()[-1]["filepath"])
+    with threadpool_limits(2, "blas"), last.limit(limits=1):
+        before = runtime._blas().info()
+        with runtime.numerics():
+            assert threads() == 1
+        assert runtime._blas().info() == before
