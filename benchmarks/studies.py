@@ -146,7 +146,7 @@ def draw(table, folder):
                 label="RoBAS, default radius",
             )
             # The widest radii are far off, and would hide the rest.
-            starts = table.loc[name].groupby("method").first()
+            starts = table.loc[name].query("radius >= 0").groupby("method").first()
             ax.set_xlim(right=min(ax.get_xlim()[1], 1.4 * starts["variance"].max()))
             if starts["mean"].min() > 0:
                 low, high = table.loc[name, "mean"].min(), 1.4 * starts["mean"].max()
