@@ -9,6 +9,7 @@ import cloudpickle
 import numpy as np
 
 from robas_ppl import decision, result, runtime
+from robas_ppl.ambiguity.base import Ambiguity, Ball
 from robas_ppl.ambiguity.kl import KL, BayesianKL, ExpectedKL
 from robas_ppl.ambiguity.mmd import MMD
 from robas_ppl.ambiguity.nominal import Nominal
@@ -23,9 +24,10 @@ from robas_ppl.posteriors.empirical import Empirical
 from robas_ppl.posteriors.npl_mmd import NPLMMD
 from robas_ppl.posteriors.nuts import NUTS
 from robas_ppl.posteriors.trace import Trace
+from robas_ppl.radius.cross_validated import CrossValidated
 from robas_ppl.result_comparison import Score, comparison_groups
 from robas_ppl.scenarios import uniform
-from robas_ppl.splits import make_splits
+from robas_ppl.splits import Splitting, make_splits
 
 METHODS: dict[str, tuple[Any, Any]] = {
     "robas": (NPLMMD, MMD),
@@ -45,6 +47,8 @@ def compare(
     methods: Sequence[str] | Mapping[str, RobustModel | str] = ("robas", "bas_pp", "bayes", "saa"),
     splits: Any = 5,
     executor: Any = None,
+    *,
+    groups: Any = None,
 ) -> Any:
     """Fit each method on the same training rows, and score its decisions on the held-out ones.
 
@@ -61,9 +65,12 @@ def compare(
         from the first method.
     splits
         A number of shuffled folds, a scikit-learn style splitter, or a list of `(train, test)`
-        row positions. For data in time order, use one of the last two.
+        row positions. For data in time order, use one of the last two. A stratified splitter
+        stratifies by the outcome, or by a classifier's label.
     executor
         Any `concurrent.futures.Executor`, or a Dask client. The numbers are the same without it.
+    groups
+        A label for each row, such as its shop. A group is held out whole.
 
     Returns
     -------
@@ -73,10 +80,11 @@ def compare(
         raise SettingError(
             "compare takes a model decorated with robust_decision, and a dict of data."
         )
-    configured = _configure(model, methods)
+    configured, splitting = _configure(model, methods), Splitting.read(splits, groups)
     with runtime.numerics():
         full = model._with_data((), dict(data))
-        pairs = make_splits(splits, len(full), model._settings.seed)
+        loss = next(iter(configured.values()))._settings.cost._bind(full.columns, full.y)
+        pairs = make_splits(splitting, full.outcome_table, model._settings.seed, loss.label)
         for label, method in configured.items():
             _refuse_leak(label, method, full.subset(pairs[0][0]), len(pairs))
     tasks = [
@@ -188,7 +196,8 @@ class _Task:
     def _score(self, label: str, belief: Belief, full: Model) -> list[Score]:
         settings, started = self.methods[label]._settings, time.perf_counter()
         given = full.given(self.test) if full.covariates else None
-        question = Question(belief, settings.cost, settings.ambiguity, given, SCENARIOS)
+        ambiguity = _on_training_rows(settings.ambiguity, full, self.train)
+        question = Question(belief, settings.cost, ambiguity, given, SCENARIOS)
         decisions, scores = question.decide(), []
         seconds = (time.perf_counter() - started) / len(decisions.choices[0])
         for blank, choices in zip(
@@ -209,6 +218,17 @@ class _Task:
                 )
             )
         return scores
+
+
+def _on_training_rows(ambiguity: Ambiguity, full: Model, train: Array) -> Ambiguity:
+    """The set, with the groups of a cross-validated radius cut to the rows that it will see."""
+    rule = ambiguity.radius
+    if not isinstance(ambiguity, Ball) or not isinstance(rule, CrossValidated):
+        return ambiguity
+    groups = rule._splitting.groups_of(full.outcome_table)
+    if groups is None:
+        return ambiguity
+    return replace(ambiguity, radius=replace(rule, groups=groups[train]))
 
 
 def _run_pickled(payload: bytes) -> list[Score]:

@@ -145,7 +145,7 @@ class Question(Evidence):
 
     def held_out(self, splits: Any, offsets: Array) -> Array:
         model, settings, costs = self.belief.model, self.belief.settings, []
-        for train, test in make_splits(splits, len(model), settings.seed):
+        for train, test in make_splits(splits, model.outcome_table, settings.seed, self.loss.label):
             if self.conditional:
                 test = test[evenly(len(test), min(len(test), _JUDGED_ROWS))]
             belief = Belief(model.subset(train), settings)

@@ -80,7 +80,8 @@ class _Samples(Evidence):
         kept = self.scenarios.weights > 0
         points, weights = self.scenarios.points[kept], self.scenarios.weights[kept]
         costs, mass = [], []
-        for train, test in make_splits(splits, len(points), 0):
+        pairs = make_splits(splits, Table(self.scenarios.points), 0, self.loss.label, kept)
+        for train, test in pairs:
             part = replace(
                 self.scenarios, points=points[train], weights=weights[train] / weights[train].sum()
             )

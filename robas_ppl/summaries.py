@@ -7,11 +7,16 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from robas_ppl.advice import DISCOUNTING
 from robas_ppl.data import Array
 from robas_ppl.result import read
 from robas_ppl.result_comparison import PER_SPLIT
 
 _FIGURES = ("nominal_cost", "worst_case_cost", "price_of_robustness", "radius", "gap")
+_MOST_LISTED, _ROUNDING = 10, 1e-9
+# An interior-point solver leaves specks where an entry of x is zero. They print as zero if they
+# are this small both outright and beside the largest entry, which may be in other units.
+_SPECK = 1e-5
 
 
 class Summary(pd.DataFrame):
@@ -22,8 +27,8 @@ class Summary(pd.DataFrame):
         shared = [c for c in frame if frame[c].dtype.kind == "O" and frame[c].nunique() == 1]
         figures, style = frame.drop(columns=shared), "{:.4g}".format
         x = figures.filter(regex=r"^x\[").abs()
-        # An interior-point solver leaves specks where an entry is zero.
-        figures[x.columns] = figures[x.columns].mask(x.lt(1e-5 * x.max(axis=1), axis=0), 0.0)
+        specks = x.lt(_SPECK * x.max(axis=1).clip(upper=1), axis=0)
+        figures[x.columns] = figures[x.columns].mask(specks, 0.0)
         if len(frame) == 1:
             table = figures.astype(object).T.to_string(
                 header=False, float_format=style, max_rows=60
@@ -76,21 +81,27 @@ def _decisions(result: Any) -> pd.DataFrame:
     if method != "Nominal":
         rule = notes["radius_rule"]
         method += f" set, radius {rule if rule == 'as given' else 'by ' + rule}"
-    posterior = read(result, "posterior", optional=True)
-    if posterior is not None:
-        method = f"{posterior.attrs['posterior'].split('(')[0]} posterior, {method}"
+    draws = read(result, "posterior", optional=True)
+    posterior = "" if draws is None else draws.attrs["posterior"].split("(")[0]
+    if posterior:
+        method = f"{posterior} posterior, {method}"
     stats = read(result, "sample_stats", optional=True)
     if stats is not None and "converged" in stats and not stats["converged"].all():
         method += f"; {int(stats['converged'].sum())} of {stats['converged'].size} draws converged"
+    if notes["approximate"]:
+        method += "; approximate worst case"
     text = {
-        "method": method + "; approximate worst case" * int(notes["approximate"]),
-        "rows_discounted": _discounted(result, "outliers='real'" in notes["radius_rule"]),
+        "method": method,
+        "rows_discounted": _discounted(
+            result, posterior, "outliers='real'" in notes["radius_rule"]
+        ),
         "warning": notes["warnings"],
     }
     return pd.concat([frame, pd.DataFrame(figures | text, index)], axis=1)
 
 
-def _discounted(result: Any, counted: bool) -> str:
+def _discounted(result: Any, posterior: str, counted: bool) -> str:
+    """The flagged rows, and what the posterior did with them."""
     diagnostics = read(result, "diagnostics")
     if "misfit" not in diagnostics:
         return ""
@@ -98,16 +109,44 @@ def _discounted(result: Any, counted: bool) -> str:
     rows = flags[flags.dims[0]].to_index()[flags.values.astype(bool)].astype(str)
     if rows.empty:
         return f"none of {flags.size}"
-    listed = ", ".join(rows[:10]) + ", ..." * (len(rows) > 10)
-    reading = ", but counted as real" * counted
+    listed = ", ".join(rows[:_MOST_LISTED])
+    if len(rows) > _MOST_LISTED:
+        listed += ", ..."
+    if posterior not in DISCOUNTING:
+        return (
+            f"none of {flags.size}; {len(rows)} flagged as outliers ({listed}), which the "
+            f"{posterior} posterior does not discount"
+        )
+    reading = ", but counted as real" if counted else ""
     return f"{len(rows)} of {flags.size} flagged as outliers{reading} ({listed})"
+
+
+def _standard_error(differences: Array, rows: Array, splits: Array) -> float:
+    """The standard error of the mean difference, however often each row was held out.
+
+    Rows of one split share a fit, so the spread is measured between the splits' means. Write
+    those as `A d`, where `d` holds one independent difference per distinct row, of variance `v`.
+    Their sum of squares about their mean has expectation `v |A - mean(A)|²`, and the overall
+    mean `w @ d` has variance `v |w|²`. For equal folds this gives the usual standard error of
+    their means, and repeating the folds does not shrink it.
+    """
+    table = pd.DataFrame({"difference": differences, "row": rows, "split": splits}).dropna()
+    by_split = table.groupby("split")["difference"]
+    shares = (1 / by_split.transform("size")).groupby([table["row"], table["split"]]).sum()
+    total = (shares**2).sum()
+    contrast = total - (shares.groupby("row").sum() ** 2).sum() / max(by_split.ngroups, 1)
+    if contrast <= _ROUNDING * total:
+        # Every split holds the same rows, so only the rows can show the spread.
+        return table.groupby("row")["difference"].mean().sem()
+    means, weights = by_split.mean(), table["row"].value_counts(normalize=True)
+    variance = ((means - means.mean()) ** 2).sum() / contrast
+    return float(np.sqrt(variance * (weights**2).sum()))
 
 
 def _methods(comparison: xr.Dataset) -> pd.DataFrame:
     costs = pd.DataFrame(comparison["cost"].values.T)
-    differences, splits = costs.sub(costs[0], axis=0), comparison["row_split"].values
-    # Rows of one split share a fit, so where there are several splits, they are the units.
-    units = differences.groupby(splits).mean() if comparison.sizes["split"] > 1 else differences
+    differences = costs.sub(costs[0], axis=0)
+    held_out = comparison["row"].values, comparison["row_split"].values
     objective, worst, radius, fit, decide, errors, warnings = (
         pd.DataFrame(comparison[name].values.T) for name in PER_SPLIT
     )
@@ -117,7 +156,7 @@ def _methods(comparison: xr.Dataset) -> pd.DataFrame:
             "variance": costs.var(),
             "objective": objective.mean(),
             "difference": differences.mean(),
-            "difference_se": units.sem(),
+            "difference_se": [_standard_error(differences[c].values, *held_out) for c in costs],
             "coverage": (worst >= objective).where(objective.notna()).astype(float).mean(),
             "median_radius": radius.median(),
             "fit_seconds": fit.mean(),

@@ -25,10 +25,12 @@ def plot_compare(comparison: Any, *, ax: Any = None) -> Any:
     -------
     The axes.
     """
-    read(comparison, "comparison")
+    splits = read(comparison, "comparison").sizes["split"]
     table, (panel,) = summary(comparison).reset_index(), make_axes(ax, 1)
     for i, (method, rows) in enumerate(table.groupby("method", sort=False)):
-        label = plain(method) + " (some splits failed)" * bool(rows["failed_splits"].any())
+        label = plain(method)
+        if failed := rows["failed_splits"].max():
+            label += f" ({failed} of {splits} splits failed)"
         rows = rows.sort_values("radius") if len(rows) > 1 else rows
         style = {"marker": _MARKERS[i % len(_MARKERS)], "color": f"C{i}", "alpha": 0.85}
         panel.plot(rows["variance"], rows["mean"], label=label, markersize=7, **style)

@@ -61,9 +61,10 @@ def plot_decision(
     bars = not orders or (columns is None and len(shown) < len(index))
     axes = make_axes(ax, len(shown) + bars)
     name, rows, flagged = _data(result)
+    source = "samples" if read(result, "posterior", optional=True) is None else "predictive"
     for panel, column in zip(axes, shown, strict=False):
         data = None if rows is None or "case" in decision.coords else rows[:, column]
-        _distributions(panel, column, centre, worst, data, flagged)
+        _distributions(panel, column, centre, source, worst, data, flagged)
         if orders:
             panel.axvline(x[column], color="black", linewidth=2, label="decision")
             panel.set_title(f"decision: {x[column]:.4g}", fontsize="medium")
@@ -85,7 +86,13 @@ def _data(result: Any) -> tuple[str, Array | None, Array]:
 
 
 def _distributions(
-    panel: Any, column: int, centre: Any, worst: Any, data: Array | None, flagged: Array
+    panel: Any,
+    column: int,
+    centre: Any,
+    source: str,
+    worst: Any,
+    data: Array | None,
+    flagged: Array,
 ) -> None:
     points, weights = worst["points"].values[:, column], worst["weight"].values
     own = centre["points"].values[:, column]
@@ -98,7 +105,7 @@ def _distributions(
     else:
         edges = np.histogram_bin_edges(seen, _BINS)
     mass = np.histogram(own, edges, weights=centre["weight"].values)[0]
-    panel.stairs(mass, edges, fill=True, color="C0", alpha=0.45, label="predictive")
+    panel.stairs(mass, edges, fill=True, color="C0", alpha=0.45, label=source)
     mass = np.histogram(np.clip(points, low, high), edges, weights=weights)[0]
     panel.stairs(mass, edges, color="C1", linewidth=1.6, label="worst case")
     top = panel.get_ylim()[1]

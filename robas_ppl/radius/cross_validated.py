@@ -8,7 +8,7 @@ import numpy as np
 from robas_ppl.errors import SettingError
 from robas_ppl.radius.base import Choice, Evidence, Rule
 from robas_ppl.scenarios import Source
-from robas_ppl.splits import check_splits
+from robas_ppl.splits import Splitting
 
 
 @dataclass(frozen=True)
@@ -21,12 +21,21 @@ class CrossValidated(Rule):
     ----------
     splits
         A number of folds, a scikit-learn style splitter, or a list of `(train, test)` row indices.
+        A stratified splitter stratifies by the outcome, or by a classifier's label.
+    groups
+        A label for each row, such as its shop. A group is held out whole.
     """
 
     splits: Any = 5
+    groups: Any = None
 
     def __post_init__(self) -> None:
-        check_splits(self.splits)
+        # A generator is replaced by its splits, so that the rule serves any number of decisions.
+        object.__setattr__(self, "splits", self._splitting.splits)
+
+    @property
+    def _splitting(self) -> Splitting:
+        return Splitting.read(self.splits, self.groups)
 
     def _check(self, source: Source, kernel: str | None) -> None:
         if not source.can_refit:
@@ -39,7 +48,7 @@ class CrossValidated(Rule):
         first = evidence.programs[0]
         offsets = first.guess * 3.0 ** np.arange(-4, 5)
         offsets = np.unique(np.clip(offsets, first.smallest, first.largest))
-        costs = evidence.held_out(self.splits, offsets)
+        costs = evidence.held_out(self._splitting, offsets)
         # Among radii that do equally well, up to the solvers' accuracy, take the smallest.
         offset = offsets[np.argmax(costs <= costs.min() + 1e-6 * abs(costs.min()))]
         return [Choice(p.floor + offset, p.solve(p.floor + offset)) for p in evidence.programs]
