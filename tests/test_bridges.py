@@ -156,7 +156,10 @@ def test_a_covariance_is_recovered_with_its_labels(model):
     robust = rp.robust_decision(model, cost=rp.Portfolio(), ambiguity=rp.KL(0.1))
     with quiet():
         result = robust.fit(pd.DataFrame(rows, columns=["a", "b", "c"])).decide()
-    assert get(result, "cov", "posterior").mean(axis=(0, 1)) == pytest.approx(cov, abs=1e-4)
+    # In these units the sampling error of a variance is sqrt(2 / 475), or 0.065.
+    units = np.sqrt(np.outer(cov.diagonal(), cov.diagonal()))
+    found = get(result, "cov", "posterior").mean(axis=(0, 1))
+    assert found / units == pytest.approx(cov / units, abs=0.15)
     assert list(result["decision"]["x"].to_series().index) == ["a", "b", "c"]
     assert get(result, "outlier", "diagnostics")[:25].all()
 

@@ -30,7 +30,16 @@ def test_every_named_method_with_one_fit_for_each_posterior(monkeypatch):
     assert table.loc["saa", "difference"] == pytest.approx(
         costs.mean() - table.loc["robas", "mean"]
     )
-    assert (table["difference_se"][1:] > 0).all() and table["coverage"].between(0, 1).all()
+    assert (table["difference_se"][1:] > 0).all()
+
+
+def test_coverage_is_the_share_of_splits_whose_worst_case_held():
+    # Trained on 20 to 29, the order is 27 and its cost 10.8. Only the last row costs more.
+    y = np.r_[np.arange(20, 30), 27, 26, 28, 40]
+    splits = [(range(10), [row]) for row in range(10, 14)]
+    wide = ROBUST.using(posterior=rp.Empirical(), ambiguity=rp.Wasserstein(20))
+    table = rp.summary(rp.compare(ROBUST, {"y": y}, {"saa": "saa", "wide": wide}, splits))
+    assert table["coverage"].tolist() == [0.75, 1]
 
 
 def test_sweeps_folds_and_paired_errors():

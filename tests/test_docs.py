@@ -9,7 +9,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
-from helpers import NEWSVENDOR, get, newsvendor_in_cvxpy, quiet
+from helpers import NEWSVENDOR, get, newsvendor_cost, newsvendor_in_cvxpy, quiet
 
 import robas_ppl as rp
 
@@ -90,8 +90,13 @@ def test_the_table_of_posteriors(posterior):
             with pytest.raises(rp.SettingError, match=name):
                 fit.decide(ambiguity=ambiguity(name))
         else:
-            result = fit.decide(ambiguity=ambiguity(name), scenarios=64)
-            assert get(result, "x") == pytest.approx([28, 28], abs=5)
+            result = fit.decide(ambiguity=ambiguity(name), scenarios=256)
+            # The critical quantile, 8 / 11, is 3 above the mean. A set may hedge above that.
+            margins = get(result, "x") - Y.mean(axis=0)
+            assert margins.min() > 2 and margins.max() < 5.5, name
+            points, weights = (get(result, n, "scenarios") for n in ("points", "weight"))
+            nominal = weights @ newsvendor_cost(get(result, "x"), points)
+            assert get(result, "nominal_cost") == pytest.approx(nominal), name
 
 
 @pytest.mark.parametrize("cost", table("cost"))
