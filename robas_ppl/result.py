@@ -194,7 +194,7 @@ def decision_groups(
         "price_of_robustness": [
             _price(p, cost) for (p, _), cost in zip(pairs, nominal, strict=True)
         ],
-        "gap": [s.gap for s in solutions],
+        "gap": [s.proved_gap for s in solutions],
         "converged": [s.converged for s in solutions],
     }
     if not sweep:
@@ -206,7 +206,7 @@ def decision_groups(
         cost=describe(cost),
         ambiguity=type(ambiguity).__name__,
         radius_rule=describe(radius) if isinstance(radius, Rule) else "as given",
-        approximate=int(programs[0].approximate),
+        approximate=int(any(s.approximate for s in solutions)),
         in_outcome_units=int(loss.in_outcome_units),
         warnings="\n".join(notes),
     )

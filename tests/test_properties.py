@@ -57,7 +57,11 @@ def test_the_worst_distribution_is_in_the_set_and_attains_the_value(name, seed):
             signed @ gram(both, both, get(result, "lengthscale", "diagnostics")) @ signed
         ) ** 0.5
     elif name == "sinkhorn":
-        distance = weights @ ((points[:, None] - samples) ** 2).sum(-1).min(axis=1)
+        # The points come scenario by scenario, in sorted order, and each has a 25th of the mass.
+        origins = samples[np.argsort(samples[:, 0])]
+        owners = np.minimum(25 * (weights.cumsum() - weights / 2), 24).astype(int)
+        assert np.bincount(owners, weights) == pytest.approx(1 / 25)
+        distance = weights @ ((points - origins[owners]) ** 2).sum(axis=1)
     else:
         prices = (np.abs(samples[:, None] - points) ** (1 if name == "wasserstein" else 2)).sum(-1)
         sums = np.vstack(
@@ -66,7 +70,8 @@ def test_the_worst_distribution_is_in_the_set_and_attains_the_value(name, seed):
         distance = optimize.linprog(
             prices.ravel(), A_eq=sums, b_eq=np.r_[np.full(25, 1 / 25), weights]
         ).fun
-    assert distance <= get(result, "radius") * (1 + 1e-4)
+    # The worst case still rises with the radius, so it must use all of it.
+    assert 1 - 1e-2 <= distance / get(result, "radius") <= 1 + 1e-4
 
 
 @EVERY_SET

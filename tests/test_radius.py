@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from helpers import DEMAND, NEWSVENDOR, contaminated, get, newsvendor_cost, quiet
+from helpers import DEMAND, NEWSVENDOR, contaminated, gaussian_cost, get, newsvendor_cost, quiet
 from zoo import gaussian, normal
 
 import robas_ppl as rp
@@ -37,6 +37,17 @@ def test_credible_reaches_the_posterior_quantile():
     noise = np.random.default_rng(1).normal(0, 5, 20_000)
     target = np.quantile([newsvendor_cost(get(result, "x"), m + noise).mean() for m in mu], 0.9)
     assert get(result, "worst_case_cost") == pytest.approx(target, rel=0.04)
+
+
+@pytest.mark.parametrize(("level", "least", "most"), [(0.6, 0.48, 0.68), (0.9, 0.82, 0.95)])
+def test_credible_covers_the_true_cost_as_often_as_its_level(level, least, most):
+    """The limits are about 2.5 standard errors around a little under the level: the decision is
+    fitted to the rows that judge it, which flatters it."""
+    covered = []
+    for samples in np.random.default_rng(0).normal(25, 5, (150, 200)):
+        result = rp.solve(NEWSVENDOR, samples, rp.KL(rp.Credible(level)))
+        covered.append(get(result, "worst_case_cost") >= gaussian_cost(get(result, "x")))
+    assert least <= np.mean(covered) <= most, np.mean(covered)
 
 
 def test_real_outliers_raise_the_order_and_widen_the_support():
@@ -95,6 +106,17 @@ def test_guarantee():
         ROBUST.fit(y[:20]).decide(ambiguity=rp.MMD(rp.Guarantee()))
     with pytest.raises(rp.SettingError, match="NPLMMD"):
         ROBUST.using(ambiguity=rp.KL(rp.Guarantee()))
+
+
+@pytest.mark.parametrize("peak", [300, -200])
+def test_guarantee_bounds_the_true_cost_where_the_model_misses_a_mode(peak):
+    rng = np.random.default_rng(0)
+    y, future = (rng.normal(np.where(rng.random(n) < 0.3, peak, 25), 5) for n in (1000, 100_000))
+    with quiet():
+        result = ROBUST.fit(y).decide(ambiguity=rp.MMD(rp.Guarantee()))
+    assert get(result, "support_lower", "diagnostics") <= y.min()
+    assert get(result, "support_upper", "diagnostics") >= y.max()
+    assert get(result, "worst_case_cost") >= newsvendor_cost(get(result, "x"), future).mean()
 
 
 def test_the_misfit_p_value_is_calibrated_and_has_power():

@@ -88,10 +88,7 @@ class _Tilting(Program):
         else:
             x = saddle.x
             bound = ball.weights @ self.loss.values(x, points) - saddle.regret
-        worst = self.worst_case(x, radius)
-        # A solver's value above what its own x achieves is no lower bound: leave it to the cuts.
-        trusted = bound <= worst.value + self.allowance(Solution(x, worst, bound), self.tolerance)
-        return Solution(x, worst, min(bound, worst.value) if trusted else -np.inf)
+        return Solution(x, worst_case(x), float(bound))
 
     def _conic(self, radius: float) -> tuple[Array, float]:
         """The exponential-cone dual, with the weights inside the exponent, however small."""

@@ -14,7 +14,7 @@ import numpy as np
 from robas_ppl import kernels
 from robas_ppl.ambiguity import box_search
 from robas_ppl.ambiguity.base import Ball
-from robas_ppl.costs.base import Loss
+from robas_ppl.costs.base import Loss, cost_unit
 from robas_ppl.data import Array, evenly, is_array, match_labels, read_points
 from robas_ppl.errors import SettingError, SolverError, UnboundedError
 from robas_ppl.kernels import Kernel
@@ -24,7 +24,7 @@ from robas_ppl.scenarios import Scenarios
 from robas_ppl.solvers import conic, dense
 from robas_ppl.solvers.adversaries import FeatureBall
 from robas_ppl.solvers.program import Program
-from robas_ppl.solvers.solution import Solution, WorstCase, cost_unit
+from robas_ppl.solvers.solution import Solution, WorstCase
 from robas_ppl.support import Box, limits_around
 
 _EXTRA_POINTS = 200
@@ -105,14 +105,19 @@ class _KernelBall(Program):
     def __init__(self, ball: MMD, scenarios: Scenarios, loss: Loss) -> None:
         super().__init__(scenarios.merged(), loss)
         self.kernel, self.box = ball._kernel(scenarios), None
-        # Credible sets the worst-case cost itself, so an unfinished search only moves the radius.
-        self.calibrated, self.work = isinstance(ball.radius, Credible), 0.0
+        # Credible tries many radii, so each gets a brief search of the box until one is chosen.
+        self.calibrated = self.brief = isinstance(ball.radius, Credible)
         if is_array(ball.support):
             extra = self._given_points(ball.support)
         else:
             self.box = self._box(ball.support)
             extra = self.box.spread(_EXTRA_POINTS)
-        self.factor = Factor(self.kernel, np.vstack([self.scenarios.points, extra]))
+        self.first_points = np.vstack([self.scenarios.points, extra])
+        self._restart()
+
+    def _restart(self) -> None:
+        """Forget everything that earlier solves found."""
+        self.factor, self.work, self._last = Factor(self.kernel, self.first_points), 0.0, None
         self.most_rank = min(_MOST_RANK, int(_MOST_ENTRIES / len(self.factor.points)))
         self.factor.refine(0.0, _FREE_RANK)
         self.last_radius = np.inf
@@ -167,7 +172,7 @@ class _KernelBall(Program):
             self.factor.coarsen(_first_residual(radius), _FREE_RANK)
         self.last_radius = radius
         solution = super().solve(min(radius, self.largest))
-        each, total = (0.05, 0.25) if self.calibrated else (1, 3)
+        each, total = (0.05, 0.25) if self.brief else (1, 3)
         rise, until = np.inf, min(self.work + each * _SEARCH_WORK, total * _SEARCH_WORK)
         for round_ in range(_MOST_ROUNDS + 1):
             worst = solution.worst
@@ -191,8 +196,19 @@ class _KernelBall(Program):
             "be higher. With this many columns, KL is a better set than MMD.",
         ) * bool(not settled and not self.calibrated and min(rise, excess[0]) > 10 * allowance)
         return replace(
-            solution, worst=replace(worst, details=details), notes=solution.notes + notes
+            solution,
+            worst=replace(worst, details=details),
+            notes=solution.notes + notes,
+            approximate=not settled,
         )
+
+    def conclude(self, radius: float, solution: Solution) -> Solution:
+        """An unsettled search depends on the radii tried before, so it is made again alone."""
+        if not solution.approximate:
+            return solution
+        self._restart()
+        self.brief = False
+        return self.solve(radius)
 
     def _raise_rank(self, gap: float, allowance: float) -> bool:
         """The gap is about proportional to the residual of the factor."""
@@ -231,6 +247,8 @@ class _KernelBall(Program):
             problem = conic.Problem(self.loss, points, self.near())
             objective, cover, w = self._dual(problem.cost(points), radius)
             x, _ = problem.minimise(objective, [cover])
+            if cover.dual_value is None:
+                raise SolverError("The solver gave no multipliers for the MMD dual.")
             weights, w, regret = cover.dual_value, w.value * problem.unit, 0.0
         else:
             x, weights, w, regret = saddle.x, ball.weights, ball.w * saddle.unit, saddle.regret
@@ -268,7 +286,7 @@ class _KernelBall(Program):
         costs = self.loss.values(x, self.factor.points)
         # Whole-number decisions can be close in cost, and telling them apart takes more digits.
         self._first_rank(radius)
-        fine = self.loss.feasible.integer.any() and self.factor.rank <= _CHEAP_RANK
+        fine = self.loss.feasible.discrete and self.factor.rank <= _CHEAP_RANK
         tolerance = self.tolerance / (100 if fine else 2)
         while True:
             worst = self._certify(costs, *self._maximise(costs, radius, 0.02 * tolerance), radius)

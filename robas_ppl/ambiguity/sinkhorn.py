@@ -13,13 +13,13 @@ from robas_ppl.ambiguity import transport
 from robas_ppl.ambiguity.base import Ball
 from robas_ppl.ambiguity.reference import Cloud, Reference
 from robas_ppl.ambiguity.transport import Transport
-from robas_ppl.costs.base import Loss
+from robas_ppl.costs.base import Loss, cost_unit
 from robas_ppl.data import Array
 from robas_ppl.errors import InfeasibleError, SettingError
 from robas_ppl.scenarios import Scenarios
 from robas_ppl.solvers import gradient
 from robas_ppl.solvers.program import Program
-from robas_ppl.solvers.solution import Solution, WorstCase, cost_unit
+from robas_ppl.solvers.solution import Solution, WorstCase
 from robas_ppl.support import Box
 
 _REQUIRED: Any = None
@@ -118,7 +118,8 @@ class _Entropic(Program):
             return None
         x = self.relaxed_nominal.x if self._last is None else self._last
         points, worst_case = self.scenarios.points, partial(self.worst_case, radius=radius)
-        scale = self.loss.start(points)[1] if self.loss.pieces else self.loss.scale_near(x, points)
+        loss = self.loss
+        scale = loss.start(points)[1] if loss.pieces else loss.units_near(x, points)[0]
         unit = max(cost_unit(self.loss.values(x, points)), self.epsilon)
         self._last = x = gradient.polish(self.loss, worst_case, x, scale, unit)
         return Solution(x, worst_case(x), -np.inf)

@@ -108,7 +108,8 @@ class _TransportBall(Program):
 
     def worst_case(self, x: Array, radius: float) -> WorstCase:
         if self.pieces is None:
-            return self.search.run(x, radius, thorough=True)
+            found = self.search.run(x, radius, thorough=True)
+            return replace(found, value=self._margin_value(x, radius)) if self.margin else found
         return transport_exact.worst_case(
             self.loss, self.pieces, self.transport, self.scenarios, x, radius
         )
@@ -119,14 +120,36 @@ class _TransportBall(Program):
     def propose(self, radius: float) -> Solution | None:
         if self.margin:
             x, value = self._margin_program(radius)
-            worst = self.search.run(x, radius, thorough=True)
-            return Solution(x, replace(worst, value=max(value, worst.value)), worst.attained)
+            return Solution(x, self.worst_case(x, radius), value)
         if self.pieces is None:
             return None
         found = transport_exact.minimise(
             self.loss, self.pieces, self.transport, self.scenarios, radius
         )
         return found and Solution(found[0], self.worst_case(found[0], radius), found[1])
+
+    def _flipped(self) -> Array | None:
+        """The scenarios with the other label, if labels can change."""
+        points = self.scenarios.points
+        labels = np.unique(points[:, -1])
+        if self.transport.flip_cost == np.inf or len(labels) < 2:
+            return None
+        return np.c_[points[:, :-1], labels.sum() - points[:, -1]]
+
+    def _margin_value(self, x: Array, radius: float) -> float:
+        """The objective of `_margin_program` at `x`, at its best price: the exact worst case."""
+        points, weights = self.scenarios.points, self.scenarios.weights
+        price = float(np.linalg.norm(x[: points.shape[1] - 1], self.transport.dual_norm))
+        costs, flip_cost = self.loss.values(x, points), self.transport.flip_cost
+        if (flipped := self._flipped()) is not None:
+            gains = self.loss.values(x, flipped) - costs
+            if radius < flip_cost:
+                # The price rises until the flips that still pay are within the budget.
+                unflipped = 1 - radius / flip_cost
+                gain = np.quantile(gains, unflipped, weights=weights, method="inverted_cdf")
+                price = max(price, float(gain) / flip_cost)
+            costs = costs + np.maximum(gains - flip_cost * price, 0.0)
+        return float(radius * price + weights @ costs)
 
     def _margin_program(self, radius: float) -> tuple[Array, float]:
         """Moving features costs the dual norm of the coefficients; a label flips where it pays."""
@@ -135,9 +158,7 @@ class _TransportBall(Program):
         points, flip_cost = self.scenarios.points, self.transport.flip_cost
         problem, price = conic.Problem(self.loss, points), cp.Variable()
         costs = problem.cost(points)
-        labels = np.unique(points[:, -1])
-        if flip_cost < np.inf and len(labels) == 2:
-            flipped = np.c_[points[:, :-1], labels.sum() - points[:, -1]]
+        if (flipped := self._flipped()) is not None:
             costs = cp.maximum(costs, problem.cost(flipped) - flip_cost * price)
         steepness = cp.pnorm(problem.x[: points.shape[1] - 1], self.transport.dual_norm)
         return problem.minimise(

@@ -15,6 +15,11 @@ if TYPE_CHECKING:
     from robas_ppl.costs.feasible import Feasible
     from robas_ppl.costs.pieces import Pieces
 
+# A step that moves the cost by more than this many times its variation is too long for a scale.
+_LONG_STEP = 10.0
+# Double precision leaves no digits for a scale more than this many decades below a decision.
+_MOST_DECADES = 13
+
 
 class Cost(ABC):
     """The base of all costs."""
@@ -83,9 +88,27 @@ class Loss(ABC):
         except SettingError:
             return np.zeros(len(points))
 
-    def scale_near(self, x: Array, points: Array) -> Array:
-        """The scale of each entry, judged from a good decision where nothing else tells it."""
-        return np.full(self.size, max(np.abs(x).max(), 1e-6 * np.abs(points).max()) or 1.0)
+    def units_near(self, x: Array, points: Array) -> tuple[Array, float]:
+        """The scale of each entry and of the cost, judged from a good decision.
+
+        The decision's own size is the first guess. Where the data have an offset that is far too
+        long a step, so it shrinks until it moves the cost about as much as the outcome does.
+        """
+        costs = self.values(x, points)
+        scale, unit = max(np.abs(x).max(), 1e-6 * np.abs(points).max()) or 1.0, cost_unit(costs)
+        # Unequal steps, because a cost may depend only on differences of entries.
+        direction = np.linspace(1.0, 0.5, self.size)
+        for _ in range(_MOST_DECADES):
+            try:
+                moved = self.values(x + scale * direction, points)
+            except SettingError:
+                break  # the step left the cost's domain
+            if np.abs(moved - costs).mean() <= _LONG_STEP * cost_unit(moved):
+                # A good decision may leave next to no variation, as a riskless portfolio does.
+                unit = max(unit, cost_unit(moved) / _LONG_STEP**2)
+                break
+            scale /= 10
+        return np.full(self.size, scale), unit
 
     def gradient(self, x: Array, points: Array, weights: Array) -> Array:
         """The gradient in `x` of the weighted cost, here by central differences."""
@@ -104,6 +127,10 @@ class Loss(ABC):
         """Clean a solver's `x`: put it within its bounds and tighten helper variables."""
         return self.feasible.clean(x)
 
+    def with_best_helpers(self, x: Array, points: Array, weights: Array) -> Array:
+        """The same decision, with the helper variables that suit this distribution."""
+        return self.project(x)
+
     def decision(self, x: Array) -> Array:
         """The user's part of `x`, in its own shape."""
         shape = tuple(axis.size for axis in self.axes)
@@ -116,6 +143,11 @@ class Loss(ABC):
     def objective(self, realised: Array, weights: Array) -> float:
         """The figure to minimise, from realised costs: their mean, unless a risk measure."""
         return float(weights @ realised)
+
+
+def cost_unit(costs: Array) -> float:
+    """A positive scale of the variation in `costs`."""
+    return float(np.abs(costs - np.median(costs)).mean() or np.abs(costs).max() or 1.0)
 
 
 def array_axes(shape: tuple[int, ...], columns: Axis) -> tuple[Axis, ...]:

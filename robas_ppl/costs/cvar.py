@@ -89,10 +89,20 @@ class _Tail(Loss):
         costs = self.inner.typical(points)
         return np.r_[x, np.quantile(costs, self.level)], np.r_[scale, spread(costs[:, None])]
 
-    def scale_near(self, x: Array, points: Array) -> Array:
-        return np.r_[
-            self.inner.scale_near(x[:-1], points), spread(self.realised(x, points)[:, None])
-        ]
+    def typical(self, points: Array) -> Array:
+        """The inner costs. Above a threshold they are all but constant, or `1 / (1 - level)`
+        times too large, and either would be a poor unit."""
+        return self.inner.typical(points)
+
+    def units_near(self, x: Array, points: Array) -> tuple[Array, float]:
+        scale, unit = self.inner.units_near(x[:-1], points)
+        return np.r_[scale, unit], unit
+
+    def with_best_helpers(self, x: Array, points: Array, weights: Array) -> Array:
+        """The best threshold is the value at risk."""
+        x = self.project(x)
+        costs = self.realised(x, points)
+        return np.r_[x[:-1], np.quantile(costs, self.level, weights=weights, method="inverted_cdf")]
 
     def project(self, x: Array) -> Array:
         return np.r_[self.inner.project(x[:-1]), x[-1]]

@@ -12,7 +12,10 @@ from robas_ppl.errors import SettingError
 
 @dataclass(frozen=True)
 class Feasible:
-    """`lower <= x <= upper`, `rows @ x <= limits` (`==` where `equal`), and `other(x)`."""
+    """`lower <= x <= upper`, `rows @ x <= limits` (`==` where `equal`), and `other(x)`.
+
+    With `switched`, `other` has boolean or integer variables of its own, here called switches.
+    """
 
     lower: Array
     upper: Array
@@ -21,6 +24,7 @@ class Feasible:
     limits: Array
     equal: Array
     other: Callable[[Any], list[Any]] | None = None
+    switched: bool = False
 
     @classmethod
     def box(cls, lower: Array, upper: Array, integer: bool = False) -> "Feasible":
@@ -31,6 +35,11 @@ class Feasible:
     @classmethod
     def free(cls, size: int, integer: bool = False) -> "Feasible":
         return cls.box(np.full(size, -np.inf), np.full(size, np.inf), integer)
+
+    @property
+    def discrete(self) -> bool:
+        """Whether anything must be a whole number, so that the set is not convex."""
+        return self.switched or bool(self.integer.any())
 
     def with_rows(self, rows: Array, limits: Array, equal: bool = False) -> "Feasible":
         return replace(
@@ -76,7 +85,7 @@ class Feasible:
             and {variable.id for variable in item.variables()} == {x.id}
             for item in made
         ):
-            return replace(self, other=other)
+            return replace(self, other=other, switched=bool(_switches(made)))
         result = self
         for item in made:
             x.value = np.zeros(x.size)
@@ -87,13 +96,37 @@ class Feasible:
             result = result.with_rows(rows[binding], limits[binding], equal)
         return result
 
-    def constraints(self, x: Any, scale: Array) -> list[Any]:
-        """The set as cvxpy constraints, each in units of order one. Integrality is left out."""
+    def constraints(self, x: Any, scale: Array) -> tuple[list[Any], list[Any]]:
+        """The set as cvxpy constraints, and its switches as vectors. Integrality is left out.
+
+        Bounds and rows are in units of order one.
+        """
         rows, limits = self.inequalities(scale)
         made = [rows @ x <= limits] if len(rows) else []
         rows, limits = self.equalities(scale)
         made += [rows @ x == limits] if len(rows) else []
-        return made + (self.other(x) if self.other else [])
+        other, switches = _relaxed(self.other(x)) if self.other else ([], [])
+        return made + other, switches
+
+    def contains(self, x: Array) -> bool:
+        """Whether `x` is surely in the set. It is not where that takes a solver to tell."""
+        excess = self.rows @ x - self.limits
+        rounding = 4 * np.finfo(float).eps * (np.abs(self.rows) @ np.abs(x))
+        if (
+            (np.where(self.equal, np.abs(excess), excess) > rounding).any()
+            or (x != self.clean(x)).any()
+            or (x != np.round(x))[self.integer].any()
+        ):
+            return False
+        if self.other is None:
+            return True
+        import cvxpy as cp
+
+        with np.errstate(all="ignore"):
+            return all(
+                not item.variables() and np.all(item.violation() <= 0)
+                for item in self.other(cp.Constant(x))
+            )
 
     def inequalities(self, scale: Array) -> tuple[Array, Array]:
         """Bounds and inequality rows, normalised for variables of the given scale."""
@@ -107,6 +140,31 @@ class Feasible:
 
     def clean(self, x: Array) -> Array:
         return np.clip(x, self.lower, self.upper) + 0.0
+
+
+def _switches(constraints: list[Any]) -> list[Any]:
+    """The variables of these constraints that have boolean or integer entries."""
+    found = {variable.id: variable for item in constraints for variable in item.variables()}
+    return [v for v in found.values() if v.attributes["boolean"] or v.attributes["integer"]]
+
+
+def _relaxed(constraints: list[Any]) -> tuple[list[Any], list[Any]]:
+    """The constraints on continuous copies of their switches, and the entries to keep whole."""
+    import cvxpy as cp
+
+    copies, limits, whole = {}, [], []
+    for switch in _switches(constraints):
+        copy = copies[id(switch)] = cp.Variable(switch.shape)
+        limits += switch.domain
+        for kind, at in (("boolean", switch.boolean_idx), ("integer", switch.integer_idx)):
+            if switch.attributes[kind]:
+                marked = copy if switch.attributes[kind] is True else copy[tuple(at)]
+                whole.append(cp.vec(marked, order="C"))
+                if kind == "boolean":
+                    limits += [marked >= 0, marked <= 1]
+    if not copies:
+        return constraints, []
+    return [item.tree_copy(copies) for item in constraints + limits], whole
 
 
 def _dense(gradient: Any) -> Array:

@@ -62,7 +62,8 @@ class Credible(Rule):
         for program in evidence.programs:
             attempt = partial(self._try_case, program, sample)
             found, missed = _search(attempt, program, least)
-            choices.append(Choice(program.floor + found.offset, found.solution, notes + missed))
+            radius = program.floor + found.offset
+            choices.append(Choice(radius, program.conclude(radius, found.solution), notes + missed))
         return choices
 
     def _try_case(self, program: Program, sample: Sample | None, offset: float) -> "_Trial":

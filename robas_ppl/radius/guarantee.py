@@ -17,6 +17,10 @@ class Guarantee(Rule):
 
     It needs `NPLMMD` with `MMD`, and is far more cautious than `Credible`.
 
+    The ball holds only distributions on its support, which by default spans the scenarios and
+    every data row. So the worst case bounds the true expected cost, with that probability, if no
+    outcome can fall outside that range. If one can, give `MMD` a `support` that holds them all.
+
     Parameters
     ----------
     delta
@@ -36,6 +40,10 @@ class Guarantee(Rule):
         if self.contamination is not None:
             checks.number("contamination", self.contamination, 0, 1)
 
+    @property
+    def _covers_outliers(self) -> bool:
+        return True
+
     def _check(self, source: Source, kernel: str | None) -> None:
         if kernel is None or kernel != source.kernel or source.conditional:
             raise SettingError(
@@ -52,6 +60,7 @@ class Guarantee(Rule):
             misfit = scenarios.kernel.distance(rows, scenarios.points, scenarios.weights)
             radius = misfit + constant
         else:
+            # As the corollary states it. Its proof needs `constant` only once, so this errs wide.
             radius = 4 * self.contamination + 2 * constant
         notes = (
             f"The guarantee is vacuous: with {len(rows)} rows it needs radius {radius:.3g}, and no "

@@ -1,26 +1,43 @@
 """The general path: a rescaled cvxpy problem on open solvers."""
 
+from __future__ import annotations
+
 import heapq
 import itertools
 import warnings
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from robas_ppl.costs.base import Loss
+from robas_ppl.costs.base import Loss, cost_unit
 from robas_ppl.data import Array
 from robas_ppl.errors import InfeasibleError, SolverError, UnboundedError
-from robas_ppl.solvers.solution import cost_unit
+
+if TYPE_CHECKING:
+    import cvxpy as cp
 
 _MOST_NODES = 5000
+# An integer program can run for days. No benchmarked one takes a tenth of this.
+_HIGHS_SECONDS = 300.0
+# How far from a whole number a relaxed entry may be and count as one.
+_WHOLE = 1e-5
+# The solvers keep about eight digits, so they lose two on a decision this many scales away.
+_FAR = 100.0
 _CLARABEL = {"solver": "CLARABEL", "direct_solve_method": "qdldl", "tol_infeas_rel": 1e-12}
-_ATTEMPTS: list[dict[str, Any]] = [_CLARABEL, _CLARABEL | {"max_step_fraction": 0.8}]
+_CLARABEL_ATTEMPTS: list[dict[str, Any]] = [
+    _CLARABEL,
+    _CLARABEL | {"max_step_fraction": 0.8},
+    _CLARABEL | {"equilibrate_enable": False, "tol_infeas_rel": 1e-8},
+]
 
 
 class Problem:
     """A decision variable in units of order one, with the loss's constraints.
 
-    Costs enter divided by `unit`; `minimise` converts the optimal value back.
+    The units come from `points`, which are typical outcomes, and from `near`, a good decision.
+    Costs enter divided by `unit`; `minimise` converts the optimal value back. Without `integer`,
+    whole numbers are relaxed, in the decision and in the constraints' own variables alike.
     """
 
     def __init__(
@@ -28,56 +45,85 @@ class Problem:
     ) -> None:
         import cvxpy as cp
 
-        self.loss, self.integer = loss, loss.feasible.integer & integer
+        self.loss, self.points, self.integer = loss, points, integer and loss.feasible.discrete
         if loss.pieces is None and near is not None:
             # Little is known of a user's own cost until there is a decision to look at.
-            origin, self.scale = near, loss.scale_near(near, points)
-            self.unit = cost_unit(loss.values(origin, points))
+            self.origin, (self.scale, self.unit) = near, loss.units_near(near, points)
         else:
-            origin, self.scale = loss.start(points)
+            start, self.scale = loss.start(points)
+            self.origin = start if near is None else near
             self.unit = cost_unit(loss.typical(points))
-        self.x = origin + cp.multiply(self.scale, cp.Variable(loss.size))
+        self.x = self.origin + cp.multiply(self.scale, cp.Variable(loss.size))
 
-    def cost(self, points: Array) -> Any:
+    def cost(self, points: Array) -> cp.Expression:
         return self.loss.expression(self.x, points, self.unit)
 
-    def minimise(self, objective: Any, constraints: list[Any]) -> tuple[Array, float]:
-        """The optimal `x` and value. An inaccurate status raises `SolverError`."""
+    def suits(self, x: Array) -> bool:
+        """Whether `x` is near enough to the origin to have been found accurately."""
+        return bool((np.abs(x - self.origin) <= _FAR * self.scale).all())
+
+    def minimise(
+        self, objective: cp.Expression, definitions: list[cp.Constraint]
+    ) -> tuple[Array, float]:
+        """The optimal `x` and value. An inaccurate status raises `SolverError`.
+
+        `definitions` tie helper variables to the decision, and must rule out no decision.
+        """
         import cvxpy as cp
 
-        constraints = constraints + self.loss.feasible.constraints(self.x, self.scale)
-        problem = cp.Problem(cp.Minimize(objective), constraints)
-        if not self.integer.any():
-            value = solve(problem)
+        feasible, goal = self.loss.feasible, cp.Minimize(objective)
+        region, switches = feasible.constraints(self.x, self.scale)
+
+        def optimum(extra: list[cp.Constraint]) -> float:
+            return solve(
+                cp.Problem(goal, definitions + region + extra),
+                lambda: region + extra + self.cost(self.points).domain,
+            )
+
+        if not self.integer:
+            value = optimum([])
             return self.loss.project(self.x.value), value * self.unit
-        whole = self.x[np.flatnonzero(self.integer)]
-        if problem.is_lp():
-            tie = [whole == cp.Variable(whole.size, integer=True)]
-            value, x = solve(cp.Problem(problem.objective, constraints + tie)), self.x.value
+        entries = [self.x[np.flatnonzero(feasible.integer)]] if feasible.integer.any() else []
+        whole = cp.hstack(entries + switches)
+        if cp.Problem(goal, definitions + region).is_lp():
+            value = optimum([whole == cp.Variable(whole.size, integer=True)])
+            x, at = self.x.value, whole.value
         else:
-            value, x = self._branch(problem, whole)
-        return self.loss.project(np.where(self.integer, np.round(x), x)), value * self.unit
+            value, x, at = self._branch(optimum, whole)
+        if switches:
+            # In `x <= 1e6 * z`, a `z` that is zero to the solver's tolerance still lets `x` be one.
+            try:
+                optimum([whole == np.round(at)])
+            except InfeasibleError as error:
+                raise SolverError(
+                    "The constraints hold only while their whole-number variables are slightly "
+                    "fractional. Make the constants that multiply those variables smaller."
+                ) from error
+            x = self.x.value
+        return self.loss.project(np.where(feasible.integer, np.round(x), x)), value * self.unit
 
-    def _branch(self, problem: Any, whole: Any) -> tuple[float, Array]:
+    def _branch(
+        self, optimum: Callable[[list[cp.Constraint]], float], whole: cp.Expression
+    ) -> tuple[float, Array, Array]:
         """Best-first branch and bound: no open solver takes integers together with cones."""
-        import cvxpy as cp
-
         order = itertools.count()
-        nodes = [(solve(problem), next(order), self.x.value, list(problem.constraints))]
+
+        def node(sides: list[cp.Constraint]) -> tuple[float, int, Array, Array, list[Any]]:
+            return optimum(sides), next(order), self.x.value, whole.value, sides
+
+        nodes = [node([])]
         for _ in range(_MOST_NODES):
             if not nodes:
                 raise InfeasibleError("The problem is infeasible: no whole numbers meet it.")
-            value, _, x, constraints = heapq.heappop(nodes)
-            at = x[self.integer]
+            value, _, x, at, sides = heapq.heappop(nodes)
             entry = int(np.abs(at - np.round(at)).argmax())
-            if abs(at[entry] - round(at[entry])) < 1e-5:
-                return value, x
+            if abs(at[entry] - round(at[entry])) < _WHOLE:
+                return value, x, at
             for side in (whole[entry] <= np.floor(at[entry]), whole[entry] >= np.ceil(at[entry])):
                 try:
-                    value = solve(cp.Problem(problem.objective, [*constraints, side]))
+                    heapq.heappush(nodes, node([*sides, side]))
                 except InfeasibleError:
                     continue
-                heapq.heappush(nodes, (value, next(order), self.x.value, [*constraints, side]))
         raise SolverError(
             f"The integer search did not end within {_MOST_NODES} nodes. Use fewer integer "
             "variables, or a piecewise-linear cost with linear constraints."
@@ -100,40 +146,71 @@ def _highs() -> Any:
     return Unbounded()
 
 
-def solve(problem: Any) -> float:
-    """Solve to full accuracy, or raise the error that says why not."""
+def _statuses(problem: cp.Problem) -> Iterator[str]:
+    """Try each solver that takes the problem in turn, for as long as the caller goes on."""
     import cvxpy as cp
 
-    attempts = [] if problem.is_mixed_integer() else _ATTEMPTS
+    attempts = [] if problem.is_mixed_integer() else _CLARABEL_ATTEMPTS
     if problem.is_lp():
-        attempts = [*attempts, {"solver": _highs(), "mip_rel_gap": 1e-9, "mip_abs_gap": 1e-9}]
-    status = "solver_error"
+        limits = {"mip_rel_gap": 1e-9, "mip_abs_gap": 1e-9, "time_limit": _HIGHS_SECONDS}
+        attempts = [*attempts, {"solver": _highs(), **limits}]
     for attempt in attempts:
         try:
             with warnings.catch_warnings(), np.errstate(all="ignore"):
                 warnings.simplefilter("ignore")
-                problem.solve(**attempt)
-        except cp.SolverError:
+                # A warm start would keep the settings of the attempt that has just failed.
+                problem.solve(warm_start=False, **attempt)
+        except (cp.SolverError, ValueError):
+            # cvxpy raises ValueError for a status that it does not know, and for overflown data.
+            yield cp.SOLVER_ERROR
             continue
-        status = problem.status
+        if problem.status == cp.USER_LIMIT and "time_limit" in attempt:
+            raise SolverError(
+                f"HiGHS did not finish within {_HIGHS_SECONDS:g} seconds. Use fewer integer "
+                "variables, or fewer scenarios."
+            )
+        yield problem.status
+
+
+def _is_feasible(constraints: list[cp.Constraint]) -> bool | None:
+    """Whether some point meets the constraints; None if no solver is sure."""
+    import cvxpy as cp
+
+    for status in _statuses(cp.Problem(cp.Minimize(0), constraints)):
+        if status == cp.OPTIMAL:
+            return True
+        if status in (cp.INFEASIBLE, cp.settings.INFEASIBLE_OR_UNBOUNDED):
+            return False
+    return None
+
+
+def solve(problem: cp.Problem, region: Callable[[], list[cp.Constraint]] | None = None) -> float:
+    """Solve to full accuracy, or raise the error that says why not.
+
+    A solver calls a badly scaled problem infeasible, and an infeasible one unbounded. So only a
+    solve of the constraints alone decides that: of `region()`, if the rest can always be met.
+    """
+    import cvxpy as cp
+
+    failures: list[str] = []
+    feasible = None
+    for status in _statuses(problem):
         if status == cp.OPTIMAL:
             return float(problem.value)
-        if status in (cp.INFEASIBLE, cp.UNBOUNDED):
-            break
-    if status == cp.settings.INFEASIBLE_OR_UNBOUNDED:
-        solve(cp.Problem(cp.Minimize(0), problem.constraints))
-        status = cp.UNBOUNDED
-    if status in (cp.INFEASIBLE, cp.INFEASIBLE_INACCURATE):
-        raise InfeasibleError(
-            "The problem is infeasible: no decision meets all the constraints and bounds. "
-            "Loosen one of them."
-        )
-    if status in (cp.UNBOUNDED, cp.UNBOUNDED_INACCURATE):
+        if not failures:
+            feasible = _is_feasible(region() if region else problem.constraints)
+        if feasible is False:
+            raise InfeasibleError(
+                "The problem is infeasible: no decision meets all the constraints and bounds. "
+                "Loosen one of them."
+            )
+        failures.append(status)
+    if feasible and {cp.UNBOUNDED, cp.settings.INFEASIBLE_OR_UNBOUNDED} & set(failures):
         raise UnboundedError(
             "The problem is unbounded: the cost falls without limit. Add bounds or constraints "
             "on the decision."
         )
     raise SolverError(
-        f"No solver reached an accurate answer (status {status}). Express the cost and the data "
-        "in units nearer to one."
+        f"No solver reached an accurate answer ({', '.join(dict.fromkeys(failures))}). Express "
+        "the cost and the data in units nearer to one."
     )

@@ -12,19 +12,31 @@ import numpy as np
 
 from robas_ppl.costs.base import Loss
 from robas_ppl.data import Array
+from robas_ppl.errors import SolverError, UnboundedError
 from robas_ppl.solvers import conic, dense
 from robas_ppl.solvers.adversaries import FixedWeights
 from robas_ppl.solvers.solution import Solution, WorstCase
 
 _MOST_CUTS = 60
+# Each solve from the last one's answer gains six digits or so, and a float has sixteen.
+_MOST_RECENTRINGS = 4
+# A point with less than this share of an equal weight is too rare to set the units.
+_RARE = 1e-3
 # Where tangents touch, from a decision. The far ones give the slopes at infinity.
 _TOUCHES = np.array([-1e15, -8, -4, -2, -1, 0, 1, 2, 4, 8, 1e15])[:, None]
 
 
 def best_reply(
-    loss: Loss, points: Array, weights: Array, near: Array | None = None
+    loss: Loss,
+    points: Array,
+    weights: Array,
+    near: Array | None = None,
+    typical: Array | None = None,
 ) -> tuple[Array, float]:
-    """The continuous decision of least expected cost under one distribution, and that cost."""
+    """The continuous decision of least expected cost under one distribution, and that cost.
+
+    `near` is a good decision, and `typical` outcomes set the units in place of `points`.
+    """
     kept = weights > 1e-14
     points, weights = points[kept], weights[kept]
     if (known := loss.closed_form(points, weights)) is not None:
@@ -32,10 +44,12 @@ def best_reply(
     saddle = dense.minimise(loss, points, FixedWeights(weights), 1e-9)
     if saddle is not None:
         return saddle.x, float(weights @ loss.values(saddle.x, points)) - saddle.regret
-    problem = conic.Problem(loss, points, near)
-    x, value = problem.minimise(weights @ problem.cost(points), [])
-    if near is None and loss.pieces is None:
-        return best_reply(loss, points, weights, x)
+    for _ in range(_MOST_RECENTRINGS):
+        problem = conic.Problem(loss, points if typical is None else typical, near)
+        x, value = problem.minimise(weights @ problem.cost(points), [])
+        if problem.suits(x) and (near is not None or loss.pieces is not None):
+            break
+        near = x
     return x, value
 
 
@@ -43,11 +57,15 @@ def refine(
     loss: Loss,
     worst_case: Callable[[Array], WorstCase],
     first: Solution,
+    scenarios: Array,
     allowance: float,
     *,
     integer: bool = False,
 ) -> Solution:
-    """Add cuts until the gap is within `allowance`. With `integer`, `first` is only a cut."""
+    """Add cuts until the gap is within `allowance`. With `integer`, `first` is only a cut.
+
+    If a master problem fails, the best decision so far keeps the bound proved so far.
+    """
     best = None if integer else first
     cuts, tried, bound = [first.worst], [] if integer else [first.x], first.bound
 
@@ -58,7 +76,12 @@ def refine(
     for _ in range(_MOST_CUTS):
         if closed():
             break
-        x, value = _master(loss, cuts, first.x, integer)
+        try:
+            x, value = _master(loss, cuts, (best or first).x, scenarios, integer)
+        except (SolverError, UnboundedError):
+            if best is None or bound == -np.inf:
+                raise
+            break
         bound = max(bound, value)
         if any(np.array_equal(x, earlier) for earlier in tried):
             break
@@ -70,12 +93,19 @@ def refine(
     return replace(best or first, bound=bound)
 
 
-def _master(loss: Loss, cuts: list[WorstCase], near: Array, integer: bool) -> tuple[Array, float]:
+def _master(
+    loss: Loss, cuts: list[WorstCase], near: Array, scenarios: Array, integer: bool
+) -> tuple[Array, float]:
+    # A transport ball may send a speck of mass very far, which must not set the units.
+    first = cuts[0]
+    typical = np.vstack([scenarios, first.points[first.weights > _RARE / len(first.weights)]])
     if len(cuts) == 1 and not integer:
-        x, value = best_reply(loss, cuts[0].points, cuts[0].weights, near)
-        return x, value - cuts[0].penalty
-    if integer and loss.pieces is not None and loss.pieces.groups == loss.size:
-        return _separable_master(loss, cuts, near)
+        x, value = best_reply(loss, first.points, first.weights, near, typical)
+        return x, value - first.penalty
+    problem = conic.Problem(loss, typical, near, integer=integer)
+    separable = loss.pieces is not None and loss.pieces.groups == loss.size
+    if integer and separable and loss.feasible.integer.all():
+        return _separable_master(problem, cuts, near)
     import cvxpy as cp
 
     # Cuts mostly reweight the same points, which then need one epigraph variable each.
@@ -86,12 +116,29 @@ def _master(loss: Loss, cuts: list[WorstCase], near: Array, integer: bool) -> tu
     owner = np.repeat(np.arange(len(cuts)), [keep.sum() for keep in kept])
     mass = np.concatenate([cut.weights[keep] for cut, keep in zip(cuts, kept, strict=True)])
     np.add.at(weights, (owner, position.ravel()), mass)
-    problem = conic.Problem(loss, points, near, integer=integer)
     penalties = np.array([cut.penalty for cut in cuts]) / problem.unit
-    return problem.minimise(cp.max(weights @ problem.cost(points) - penalties), [])
+    return problem.minimise(cp.max(_expected_costs(problem, points, weights) - penalties), [])
 
 
-def _separable_master(loss: Loss, cuts: list[WorstCase], near: Array) -> tuple[Array, float]:
+def _expected_costs(problem: conic.Problem, points: Array, weights: Array) -> Any:
+    """`weights @ problem.cost(points)`, with the far points in larger units.
+
+    A cost of 1e9 at a weight of 1e-9 is lost in a solver's tolerances; 1 at 1 is not.
+    """
+    loss = problem.loss
+    costs = loss.realised(problem.origin, points)
+    usual = np.median(loss.realised(problem.origin, problem.points))
+    sizes = 1e3 ** np.floor(np.log10(np.maximum(np.abs(costs - usual) / problem.unit, 1.0)) / 3)
+    return sum(
+        (size * weights[:, sizes == size])
+        @ loss.expression(problem.x, points[sizes == size], size * problem.unit)
+        for size in np.unique(sizes)
+    )
+
+
+def _separable_master(
+    problem: conic.Problem, cuts: list[WorstCase], near: Array
+) -> tuple[Array, float]:
     """The integer master problem for a cost with one term per entry of `x`.
 
     A few tangents stand in for each term's expectation, in place of a variable per point. They
@@ -99,9 +146,9 @@ def _separable_master(loss: Loss, cuts: list[WorstCase], near: Array) -> tuple[A
     """
     import cvxpy as cp
 
+    loss = problem.loss
     pieces, touches = loss.pieces, np.round(near) + _TOUCHES
     assert pieces is not None
-    problem = conic.Problem(loss, cuts[0].points, near, integer=True)
     penalties = np.array([cut.penalty for cut in cuts]) / problem.unit
     while True:
         lines = [pieces.tangents(touches, cut.points, cut.weights) for cut in cuts]

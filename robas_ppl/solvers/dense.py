@@ -14,10 +14,9 @@ import numpy as np
 from scipy.linalg.lapack import dpotrf, dpotrs
 
 from robas_ppl import runtime
-from robas_ppl.costs.base import Loss
+from robas_ppl.costs.base import Loss, cost_unit
 from robas_ppl.costs.feasible import Feasible
 from robas_ppl.data import Array
-from robas_ppl.solvers.solution import cost_unit
 
 _MOST_STEPS = 80
 _EQUALITY_STIFFNESS = 1e9

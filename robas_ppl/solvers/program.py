@@ -1,18 +1,24 @@
 """An ambiguity set around given scenarios, with a loss: what every solver works on."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from robas_ppl.costs.base import Loss
+from robas_ppl.costs.base import Loss, cost_unit
 from robas_ppl.data import Array
 from robas_ppl.errors import SolverError, UnboundedError
 from robas_ppl.scenarios import Scenarios
-from robas_ppl.solvers import cutting, gradient
-from robas_ppl.solvers.solution import Solution, WorstCase, cost_unit
+from robas_ppl.solvers import audit, cutting, gradient
+from robas_ppl.solvers.solution import Solution, WorstCase
+
+# A claim that is wrong by more than this relative amount is a solver's failure, not its rounding.
+_REFUTED = 1e-4
+# A relative gap above this gets a warning.
+_CONVERGED = 2e-3
 
 
 class Program(ABC):
@@ -59,6 +65,10 @@ class Program(ABC):
         """`worst_case` for an `x` near the last one, where less accuracy will do."""
         return self.worst_case(x, radius)
 
+    def conclude(self, radius: float, solution: Solution) -> Solution:
+        """The answer at the radius that a search chose: what that radius gives as a number."""
+        return solution
+
     def details(self) -> dict[str, Any]:
         """Figures for the result that do not depend on the radius."""
         return {}
@@ -83,7 +93,7 @@ class Program(ABC):
         """The best decision with no ambiguity."""
         if not self.loss.convex:
             return self._descend(self.at_centre, self.at_centre)
-        return self._whole(self.relaxed_nominal, self.at_centre)
+        return self._certified(self.relaxed_nominal, self.at_centre, [])
 
     def near(self) -> Array | None:
         """A decision that shows the units of a user's own cost."""
@@ -104,46 +114,109 @@ class Program(ABC):
         if radius == self.floor and self.nominal_at_floor:
             return self.nominal
         worst_case = partial(self.worst_case, radius=radius)
+        solution = self._proposal(radius)
+        if not self.loss.convex and solution is None:
+            solution = self._descend(partial(self.track, radius=radius), worst_case)
+        else:
+            rivals = self._nominal_rivals()
+            if solution is None:
+                x = self.relaxed_nominal.x
+                solution = Solution(x, worst_case(x), -np.inf)
+            solution = self._certified(solution, worst_case, rivals)
+        return replace(solution, approximate=self.approximate)
+
+    def _proposal(self, radius: float) -> Solution | None:
+        """None if the set's own program fails and another method can take over."""
         try:
-            solution = self.propose(radius)
-        except SolverError:
-            solution = None
-        if not self.loss.convex:
-            return solution or self._descend(partial(self.track, radius=radius), worst_case)
-        if solution is None:
-            x = self.relaxed_nominal.x
-            solution = Solution(x, worst_case(x), -np.inf)
-        allowance = self.allowance(solution, self.tolerance)
-        inner = solution.worst.value - solution.worst.attained
-        solution = cutting.refine(self.loss, worst_case, solution, allowance + inner)
-        solution = self._whole(solution, worst_case)
-        if solution.gap <= self.allowance(solution, 2e-3):
+            return self.propose(radius)
+        except (SolverError, UnboundedError) as failure:
+            # Cuts start from the nominal decision. If there is one, the problem is not unbounded.
+            if self.loss.convex and not self._nominal_rivals():
+                raise failure
+            return None
+
+    def _nominal_rivals(self) -> list[Array]:
+        """The nominal decision, unless the nominal problem is unbounded."""
+        try:
+            return [self.nominal.x]
+        except UnboundedError:
+            return []
+
+    def _certified(
+        self, start: Solution, worst_case: gradient.Oracle, rivals: list[Array]
+    ) -> Solution:
+        """Close the gap from a continuous `start`, and check the result. Every bound passes here.
+
+        A refuted bound is dropped, and the cuts start again, in the units of the decision that
+        refuted it.
+        """
+        for _ in range(2):
+            relaxed = self._refined(start, worst_case)
+            solution = self._whole(relaxed, worst_case)
+            slack = self.allowance(solution, _REFUTED)
+            challengers = [*rivals, *self._simple_rivals(relaxed, solution)]
+            if self.approximate and worst_case != self.at_centre:
+                # A search may fall short of a rival's worst case, and so refute a true bound.
+                slack = self.allowance(solution, _CONVERGED)
+            better = audit.refutation(self.loss, solution, challengers, worst_case, slack)
+            if better is None:
+                members = [solution.worst]
+                if self.nominal_at_floor:
+                    members.append(self.at_centre(solution.x))
+                audit.require_upper_bound(self.loss, solution, members, slack)
+                return self._with_verdict(solution)
+            start = better
+        raise SolverError(
+            f"The solver claims that no decision has a worst-case cost below {solution.bound:.6g}, "
+            f"but one has {start.worst.value:.6g}. Express the cost and the data in units nearer "
+            "to one."
+        )
+
+    def _simple_rivals(self, relaxed: Solution, solution: Solution) -> Iterator[Array]:
+        loss, worst = self.loss, solution.worst
+        if loss.feasible.integer.any():
+            rounded = np.where(loss.feasible.integer, np.round(relaxed.x), relaxed.x)
+            if loss.feasible.contains(rounded):
+                yield loss.with_best_helpers(rounded, worst.points, worst.weights)
+        if loss.pieces is None:
+            # The units of a user's own cost are only estimated, so it gets a closer look.
+            yield from audit.neighbours(loss, solution, self.scenarios.points)
+
+    def _with_verdict(self, solution: Solution) -> Solution:
+        if solution.gap <= self.allowance(solution, _CONVERGED):
             return solution
         note = (
             f"The solution could be certified only to within {solution.gap:.3g} of the optimum "
-            f"(worst-case cost {solution.worst.value:.6g}, radius {radius:.3g})."
+            f"(worst-case cost {solution.worst.value:.6g})."
         )
         return replace(solution, converged=False, notes=(note,))
+
+    def _refined(self, start: Solution, worst_case: gradient.Oracle) -> Solution:
+        allowance = self.allowance(start, self.tolerance) + start.worst.value - start.worst.attained
+        return cutting.refine(self.loss, worst_case, start, self.scenarios.points, allowance)
 
     def _whole(self, relaxed: Solution, worst_case: gradient.Oracle) -> Solution:
         """The integer optimum, from the continuous one."""
         feasible = self.loss.feasible
-        if not feasible.integer.any():
+        if not feasible.discrete:
             return relaxed
         if self.loss.size == 1 and feasible.other is None and not len(feasible.rows):
-            # A convex function of one variable is least next to its continuous minimum.
             sides = np.unique(feasible.clean(np.r_[np.floor(relaxed.x), np.ceil(relaxed.x)]))
             cases = [worst_case(x) for x in sides[:, None]]
             best = int(np.argmin([case.value for case in cases]))
-            return Solution(sides[best : best + 1], cases[best], min(c.attained for c in cases))
-        allowance = self.allowance(relaxed, 1e-7)
-        return cutting.refine(self.loss, worst_case, relaxed, allowance, integer=True)
+            # A convex function that is higher on both sides of a point rises beyond them.
+            lowest = min(case.attained for case in cases)
+            bracketed = len(sides) == 2 and lowest >= relaxed.worst.value
+            bound = lowest if bracketed else relaxed.bound
+            return Solution(sides[best : best + 1], cases[best], bound)
+        points, allowance = self.scenarios.points, self.allowance(relaxed, 1e-7)
+        return cutting.refine(self.loss, worst_case, relaxed, points, allowance, integer=True)
 
     def _descend(self, track: gradient.Oracle, worst_case: gradient.Oracle) -> Solution:
         start = self.loss.start(self.scenarios.points)[0] if self._last is None else self._last
         x, tracked, converged = gradient.minimise(self.loss, track, start)
         worst = worst_case(x)
-        if worst.value - tracked > self.allowance(Solution(x, worst, tracked), 2e-3):
+        if worst.value - tracked > self.allowance(Solution(x, worst, tracked), _CONVERGED):
             # The descent settled where the quick worst case was too low, not where the true one is.
             x, _, converged = gradient.minimise(self.loss, worst_case, x)
             worst = worst_case(x)
@@ -152,4 +225,4 @@ class Program(ABC):
             "The gradient solver was still improving when it stopped. Pass its decision as init "
             "to go on.",
         )
-        return Solution(x, worst, worst.attained, converged, () if converged else notes)
+        return Solution(x, worst, -np.inf, converged, () if converged else notes)

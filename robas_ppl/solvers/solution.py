@@ -35,19 +35,28 @@ class WorstCase:
 
 @dataclass(frozen=True)
 class Solution:
-    """A decision, its worst case, and a lower bound on the worst case of every decision."""
+    """A decision, its worst case, and a lower bound on the worst case of every decision.
+
+    Attributes
+    ----------
+    bound
+        Minus infinity where none is known, as after a local search.
+    approximate
+        Whether the worst case rests on sampling or on a search, so that the true one may differ.
+    """
 
     x: Array
     worst: WorstCase
     bound: float
     converged: bool = True
     notes: tuple[str, ...] = ()
+    approximate: bool = False
 
     @property
     def gap(self) -> float:
         return max(self.worst.value - self.bound, 0.0)
 
-
-def cost_unit(costs: Array) -> float:
-    """A positive scale of the variation in `costs`."""
-    return float(np.abs(costs - np.median(costs)).mean() or np.abs(costs).max() or 1.0)
+    @property
+    def proved_gap(self) -> float:
+        """The gap where both of its ends are bounds, and NaN otherwise."""
+        return np.nan if self.approximate or np.isinf(self.gap) else self.gap
