@@ -6,11 +6,15 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from numpy.typing import NDArray
 
 from robas_ppl.errors import DataError, SettingError
 
 Array: TypeAlias = NDArray[Any]
+
+# ArviZ's names for the dimensions that count samples.
+SAMPLE_DIMS = ("chain", "draw", "sample")
 
 
 @dataclass(frozen=True)
@@ -58,8 +62,10 @@ def is_array(value: Any) -> bool:
 def read(name: str, value: Any) -> Table:
     """Convert to float64, int64, bool or objects, and refuse missing values."""
     index = columns = None
-    if hasattr(value, "data_vars"):
-        value = value.to_dataframe()
+    if isinstance(value, xr.Dataset):
+        value = value.to_dataframe()[list(value.data_vars)]
+    elif isinstance(value, Mapping):
+        value = _frame(name, value)
     if isinstance(value, pd.Series | pd.DataFrame):
         index = value.index
     if hasattr(value, "columns"):
@@ -85,8 +91,51 @@ def read(name: str, value: Any) -> Table:
         kind = kinds.get(held, "O")
         if kind == "O" and all(isinstance(item, int | float | np.number) for item in values.flat):
             kind = "f"
+    if kind in "iu" and values.size and values.max() > np.iinfo(np.int64).max:
+        kind = "f"
     dtype = {"f": np.float64, "i": np.int64, "u": np.int64, "b": np.bool_}.get(kind, values.dtype)
     return Table(values.astype(dtype), index, columns)
+
+
+def _frame(name: str, columns: Mapping[Any, Any]) -> pd.DataFrame:
+    try:
+        return pd.DataFrame(dict(columns))
+    except ValueError as error:
+        raise DataError(f"{name} must map each label to a column of one length: {error}") from error
+
+
+def cast_exactly(values: Array, dtype: np.dtype[Any]) -> Array:
+    """`values` in this type if that changes none of them, and otherwise as they are."""
+    with np.errstate(all="ignore"):
+        cast = values.astype(dtype)
+    return cast if np.array_equal(cast, values) else values
+
+
+def samples_as_rows(value: Any) -> Any:
+    """ArviZ samples with one row per sample, wherever `chain`, `draw` or `sample` stand."""
+    if isinstance(value, xr.DataTree) and not value.children:
+        value = value.to_dataset()
+    if not isinstance(value, xr.DataArray | xr.Dataset):
+        return value
+    lead = [dim for dim in SAMPLE_DIMS if dim in value.dims]
+    if not lead:
+        return value
+    if isinstance(value, xr.Dataset):
+        frames = {name: samples_as_rows(variable) for name, variable in value.items()}
+        if len(frames) == 1:
+            return next(iter(frames.values()))
+        if not all(isinstance(frame, pd.Series) for frame in frames.values()):
+            raise DataError(f"The samples hold several arrays, {list(frames)}. Select one by name.")
+        return pd.DataFrame(frames)
+    value = value.transpose(*lead, ...)
+    own = [value.get_index(dim) for dim in value.dims[len(lead) :]]
+    rows = value.values.reshape(int(np.prod(value.shape[: len(lead)])), -1)
+    if not own:
+        return pd.Series(rows[:, 0])
+    if len(own) == 1:
+        return pd.DataFrame(rows, columns=own[0])
+    labels = [", ".join(map(str, parts)) for parts in pd.MultiIndex.from_product(own)]
+    return pd.DataFrame(rows, columns=labels)
 
 
 def require_numbers(name: str, table: Table) -> None:
@@ -129,10 +178,46 @@ def match_labels(name: str, have: Sequence[Any], want: Sequence[Any]) -> Array:
     return np.array([position[label] for label in want])
 
 
+def align(name: str, have: pd.Index | None, want: Axis) -> Array | slice:
+    """The positions that put values labelled `have` in the order of `want`.
+
+    Everything that has labels is aligned here. Values without labels go by position, as do those
+    numbered 0, 1, 2 in order, which is how pandas and xarray say "no labels". Any other labels must
+    match: an axis without labels counts as numbered from 0.
+    """
+    if have is None or (len(have) == want.size == 1 and want.labels is None):
+        return slice(None)
+    numbered = have.equals(pd.RangeIndex(len(have)))
+    if numbered and set(have) != set(want.index):
+        return slice(None)
+    if want.labels is None and set(have) != set(want.index):
+        raise DataError(
+            f"{name} is labelled {list(have)[:12]}, but the data have no labels to match them to. "
+            f"Label the data, as in a DataFrame, or give {name} as a plain list in their order."
+        )
+    return match_labels(name, list(have), list(want.index))
+
+
+def _labelled(value: Any) -> tuple[Any, pd.Index | None]:
+    """The values and the labels of a mapping, a column, or a frame with one row."""
+    if isinstance(value, xr.Dataset):
+        value = value.to_dataarray()
+    if isinstance(value, Mapping):
+        return list(value.values()), pd.Index(list(value), tupleize_cols=False)
+    if isinstance(value, xr.DataArray) and value.ndim == 1:
+        value = value.to_series()
+    if isinstance(value, pd.DataFrame) and value.shape[1] == 1 < len(value):
+        value = value.iloc[:, 0]
+    if isinstance(value, pd.Series):
+        return value.tolist(), value.index
+    if hasattr(value, "columns") and len(value) == 1:
+        return np.asarray(value)[0].tolist(), pd.Index(list(value.columns))
+    return value, None
+
+
 def setting_values(name: str, value: Any, *, finite: bool = True) -> Array:
-    """The numbers in a scalar, a vector, or a mapping from column labels."""
-    raw = list(value.values()) if isinstance(value, Mapping) else value
-    values = np.asarray(raw)
+    """The numbers in a scalar, a vector, or anything that labels one number per column."""
+    values = np.asarray(_labelled(value)[0])
     if values.dtype.kind not in "iuf" or values.ndim > 1 or values.size == 0:
         raise SettingError(f"{name} must be a number or one number per column, not {value!r}.")
     if np.isnan(values).any() or (finite and np.isinf(values).any()):
@@ -141,13 +226,9 @@ def setting_values(name: str, value: Any, *, finite: bool = True) -> Array:
 
 
 def per_column(name: str, value: Any, columns: Axis) -> Array:
-    """One number per column; labelled values are matched to labelled columns by name."""
-    values = setting_values(name, value, finite=False)
-    labelled = isinstance(value, Mapping) or (
-        isinstance(value, pd.Series) and not isinstance(value.index, pd.RangeIndex)
-    )
-    if labelled and columns.labels is not None:
-        return values[match_labels(name, list(value.keys()), list(columns.labels))]
+    """One number per column, matched by label where `value` has labels."""
+    values = np.atleast_1d(setting_values(name, value, finite=False))
+    values = values[align(name, _labelled(value)[1], columns)]
     if values.size not in (1, columns.size):
         raise SettingError(
             f"{name} has {values.size} values, but the outcome has {columns.size} column(s). "

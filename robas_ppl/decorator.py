@@ -1,10 +1,11 @@
 """`@robust_decision`."""
 
 import functools
-import sys
 from collections.abc import Callable, Sequence
 from dataclasses import fields, replace
 from typing import Any
+
+import cloudpickle
 
 from robas_ppl import decision, runtime
 from robas_ppl.ambiguity.base import Ambiguity
@@ -14,7 +15,9 @@ from robas_ppl.errors import SettingError
 from robas_ppl.evidence import Belief
 from robas_ppl.fit import Fit
 from robas_ppl.models.model import Model, as_call, is_pymc_model
+from robas_ppl.models.simulator import Simulator
 from robas_ppl.posteriors.base import Posterior
+from robas_ppl.posteriors.forecast import require_density
 from robas_ppl.posteriors.npl_mmd import NPLMMD
 from robas_ppl.settings import Settings
 
@@ -31,12 +34,8 @@ class RobustModel:
         return self._model if is_pymc_model(self._model) else self._model(*args, **kwargs)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # Pickle finds a function by name, but decorating gave that name to a wrapper.
-        model, name = self._model, getattr(self._model, "__qualname__", "")
-        named = getattr(sys.modules.get(getattr(model, "__module__", "")), name, None)
-        if isinstance(named, RobustModel) and named._model is model:
-            model.__qualname__ = f"{name}.__wrapped__"
-        return RobustModel, (model, self._settings)
+        # Pickle finds a function by name, but decorating gave that name to this wrapper.
+        return _unpickled, (cloudpickle.dumps((self._model, self._settings)),)
 
     def using(self, **settings: Any) -> "RobustModel":
         """A copy with some of `robust_decision`'s settings changed."""
@@ -55,9 +54,15 @@ class RobustModel:
             model = self._with_data(args, kwargs)
             # A cost that does not suit the outcome should fail now, not after the fit.
             self._settings.cost._bind(model.columns, model.y)
+            if self._settings.ambiguity._needs == "densities":
+                require_density(Simulator(model))
             belief = Belief(model, self._settings)
         decision.warn(belief.notes)
         return Fit(belief)
+
+
+def _unpickled(payload: bytes) -> RobustModel:
+    return RobustModel(*cloudpickle.loads(payload))
 
 
 def robust_decision(

@@ -1,6 +1,6 @@
 """A fitted model as the evidence for a decision."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -12,8 +12,10 @@ from robas_ppl.ambiguity.base import Ambiguity
 from robas_ppl.costs.base import Cost
 from robas_ppl.data import Array, Axis, evenly
 from robas_ppl.diagnostics import Diagnostics
-from robas_ppl.models.model import Model
+from robas_ppl.models.model import Model, NewRows
+from robas_ppl.posteriors import ignored
 from robas_ppl.posteriors.forecast import Forecast
+from robas_ppl.posteriors.npl_mmd import NPLMMD
 from robas_ppl.radius.base import Evidence, Rule, Sample
 from robas_ppl.scenarios import Scenarios, require_size, uniform
 from robas_ppl.settings import Settings
@@ -30,6 +32,8 @@ class Belief:
         self.model, self.settings = model, settings
         rng = np.random.default_rng(settings.seed)
         self.draws = settings.posterior._fit(model, rng, settings.progress)
+        if self.draws is not None and isinstance(settings.posterior, NPLMMD):
+            self.draws = replace(self.draws, notes=self.draws.notes + ignored.notes(self.draws))
         self._scenarios: dict[tuple[int, str], list[Scenarios]] = {}
 
     @property
@@ -41,12 +45,12 @@ class Belief:
         """The one predictive of a model without covariates."""
         if self.draws is None or self.model.covariates:
             return None
-        return Forecast(self.draws, None, 1, self.settings.seed)
+        return Forecast(self.draws, None, self.settings.seed)
 
-    def forecast_at(self, given: Mapping[str, Any] | None, cases: int) -> Forecast | None:
+    def forecast_at(self, given: NewRows | None) -> Forecast | None:
         if self.draws is None or given is None:
             return self.forecast
-        return Forecast(self.draws, given, cases, self.settings.seed)
+        return Forecast(self.draws, given, self.settings.seed)
 
     def scenarios(self, forecast: Forecast | None, count: int, needs: str) -> list[Scenarios]:
         y = self.model.y
@@ -77,13 +81,18 @@ class Question(Evidence):
         model, self.cases = belief.model, None
         self.belief, self.cost, self.ambiguity, self.count = belief, cost, ambiguity, count
         if model.covariates or given is not None:
-            given, self.cases = model.read_given(given)
+            given = model.read_given(given)
+            self.cases = given.cases
+        self.notes = given.notes if given and belief.draws else ()
+        if belief.draws and model.graph.on_host and given is None:
+            # A NumPy simulator cannot be copied, and runs again for each decision.
+            belief.draws.simulator.require_unchanged()
         size = self.cases.size if self.cases else 1
         require_size("scenarios", count, model.columns.size * size)
         self.loss = cost._bind(model.columns, model.y)
         self.conditional = bool(model.covariates and belief.draws)
         self.prior_rows = belief.draws.prior_rows if belief.draws else 0.0
-        self.forecast = belief.forecast_at(given, size)
+        self.forecast = belief.forecast_at(given)
         self.programs = self._programs(self.forecast, count)
 
     def _programs(self, forecast: Forecast | None, count: int) -> list[Program]:
@@ -126,8 +135,8 @@ class Question(Evidence):
 
     def programs_at(self, rows: Array) -> list[Program]:
         """The programs at these training rows, on fewer scenarios."""
-        given, _ = self.belief.model.read_given(self.belief.model.given(rows))
-        forecast = self.belief.forecast_at(given, len(rows))
+        model = self.belief.model
+        forecast = self.belief.forecast_at(model.read_given(model.given(rows)))
         return self._programs(forecast, min(self.count, _JUDGED_SCENARIOS))
 
     @cached_property
@@ -145,6 +154,8 @@ class Question(Evidence):
 
     def held_out(self, splits: Any, offsets: Array) -> Array:
         model, settings, costs = self.belief.model, self.belief.settings, []
+        if self.belief.draws:
+            self.belief.draws.simulator.require_unchanged()
         for train, test in make_splits(splits, model.outcome_table, settings.seed, self.loss.label):
             if self.conditional:
                 test = test[evenly(len(test), min(len(test), _JUDGED_ROWS))]

@@ -69,11 +69,11 @@ class Fit:
         with runtime.numerics():
             question = Question(belief, settings.cost, settings.ambiguity, given, scenarios)
             decisions = question.decide()
-            notes = decisions.notes + advice.advise(question, decisions)
+            notes = question.notes + decisions.notes + advice.advise(question, decisions)
             groups = self._copies()
             made = result.decision_groups(
                 decisions, settings.cost, settings.ambiguity, question.cases, belief.notes + notes
             )
-            made["diagnostics"] = made["diagnostics"].merge(groups["diagnostics"])
+            made["diagnostics"] = result.merged(made["diagnostics"], groups["diagnostics"])
         decision.warn(notes)
         return result.container(groups | made)

@@ -31,31 +31,56 @@ def _safe(name: str) -> str:
     return str(name).replace("/", "\N{DIVISION SLASH}")
 
 
-def _labels(axis: Axis) -> Array:
-    """Labels in a type that netCDF holds: numbers, dates without a zone, or text."""
-    index = axis.index
+def _labels(axis: Axis) -> xr.Variable:
+    """Labels in a type that netCDF holds: numbers, dates without a zone, or text.
+
+    A date with a zone becomes its local time, and a period its start. An attribute names which.
+    """
+    index, attributes = axis.index, {}
+    if isinstance(index, pd.PeriodIndex):
+        index, attributes = index.to_timestamp(), {"period": index.freqstr}
+    elif isinstance(index, pd.DatetimeIndex) and index.tz is not None:
+        if index.tz_localize(None).nunique() < index.nunique():
+            index = index.tz_convert("UTC")  # the hour that comes twice when the clocks go back
+        index, attributes = index.tz_localize(None), {"time_zone": str(index.tz)}
     if isinstance(index.dtype, np.dtype) and index.dtype.kind in "iufM":
-        return index.to_numpy()
-    if index.inferred_type in ("integer", "floating"):
-        return np.array(index.tolist())
-    return np.array([str(label) for label in index])
+        values = index.to_numpy()
+    elif index.inferred_type in ("integer", "floating"):
+        values = np.array(index.tolist())
+    else:
+        values = np.array([str(label) for label in index])
+    return xr.Variable("label", values, attributes)
 
 
 def dataset(variables: Mapping[str, Variable], **attributes: Any) -> xr.Dataset:
-    """A group. A dimension whose name is taken, by a variable or at another size, gains a `_`."""
-    coords: dict[str, Array] = {}
+    """A group. A dimension whose name is taken, by a variable or other labels, gains a `_`."""
+    held: dict[str, Axis] = {}
     arrays = {}
     for name, (axes, values) in variables.items():
         dims: list[str] = []
         for axis in axes:
             dim = _safe(axis.name)
-            while dim in variables or dim in dims or len(coords.get(dim, axis.index)) != axis.size:
+            while dim in variables or dim in dims or _clash(held.get(dim, axis), axis):
                 dim += "_"
-            if dim not in coords or axis.labels is not None:
-                coords[dim] = _labels(axis)
+            if dim not in held or axis.labels is not None:
+                held[dim] = axis
             dims.append(dim)
         arrays[_safe(name)] = dims, np.asarray(values).reshape([axis.size for axis in axes])
+    labels = {dim: _labels(axis) for dim, axis in held.items()}
+    coords = {dim: (dim, each.values, each.attrs) for dim, each in labels.items()}
     return xr.Dataset(arrays, coords, {"format_version": FORMAT_VERSION, **attributes})
+
+
+def _clash(first: Axis, second: Axis) -> bool:
+    if first.labels is None or second.labels is None:
+        return first.size != second.size
+    return not first.labels.equals(second.labels)
+
+
+def merged(decided: xr.Dataset, fitted: xr.Dataset) -> xr.Dataset:
+    """One group from two. Where their dimensions share a name, the model's gains a `_`."""
+    shared = set(fitted.dims) & {*decided.dims, *decided.data_vars}
+    return decided.merge(fitted.rename({dim: f"{dim}_" for dim in shared}))
 
 
 def container(groups: Groups) -> Any:
@@ -129,22 +154,37 @@ def posterior_groups(belief: Belief) -> Groups:
     groups["posterior"] = dataset(sampled(draws.samples), **attributes)
     if draws.stats:
         groups["sample_stats"] = dataset(sampled(draws.stats), **draws.attributes)
-    groups["posterior_predictive"] = dataset(sampled({outcome: _replicates(belief)}))
+    kept, replicates = _replicates(belief)
+    predictive = dataset(sampled({outcome: replicates}))
+    groups["posterior_predictive"] = predictive.assign_coords(kept)
     return groups
 
 
-def _replicates(belief: Belief) -> Array:
-    """Simulated copies of the data, for every draw or, if that is too large, for fewer."""
+def _replicates(belief: Belief) -> tuple[dict[str, Array], Array]:
+    """Simulated copies of the data for every draw or, if that is too large, for fewer.
+
+    Returns the chains and draws of the posterior that they belong to, and the copies.
+    """
     draws, model = belief.draws, belief.model
     assert draws is not None
     chains, per_chain = next(iter(draws.samples.values())).shape[:2]
-    values = some(draws.values, max(8, _MOST_PREDICTED // model.y.size))
-    if len(values) != chains * per_chain:
-        chains = 1
+    layout = draws.simulator.layout
+    usable = np.ones((chains, per_chain), bool)
+    for name in layout.shapes.keys() & draws.samples.keys():
+        usable &= np.isfinite(draws.samples[name]).reshape(chains, per_chain, -1).all(axis=2)
+    values = np.full((chains, per_chain, layout.size), np.nan)
+    values[usable] = draws.values
+    # A draw that failed in one chain is left out of them all, so that the array stays whole.
+    kept_chains = (
+        np.arange(chains) if usable.all(axis=0).any() else usable.sum(axis=1).argmax()[None]
+    )
+    most = max(8, _MOST_PREDICTED // model.y.size) // len(kept_chains)
+    kept = some(np.flatnonzero(usable[kept_chains].all(axis=0)), max(most, 1))
+    values = values[np.ix_(kept_chains, kept)].reshape(-1, layout.size)
     rng = np.random.default_rng([belief.settings.seed, 7])
     made = simulate([draws.simulator.view], values, 1 if model.covariates else len(model), rng)
-    made = made.swapaxes(0, 1).reshape(chains, -1, *model.graph.observed.shape)
-    return made.astype(int) if model.graph.whole else made
+    made = made.swapaxes(0, 1).reshape(len(kept_chains), -1, *model.graph.observed.shape)
+    return {"chain": kept_chains, "draw": kept}, made.astype(int) if model.graph.whole else made
 
 
 def describe(setting: Any) -> str:
@@ -211,7 +251,7 @@ def decision_groups(
         warnings="\n".join(notes),
     )
     if single and columns.labels is not None:
-        decided = decided.assign_coords({"label": _labels(columns)[0]})
+        decided = decided.assign_coords({"label": _labels(columns).values[0]})
     found: dict[str, Variable] = {"multiplier": (lead, [s.worst.multiplier for s in solutions])}
     for name in dict.fromkeys(name for s in solutions for name in s.worst.details):
         found[name] = lead, [s.worst.details.get(name, np.nan) for s in solutions]

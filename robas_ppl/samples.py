@@ -9,7 +9,7 @@ from robas_ppl import checks, decision, result, runtime
 from robas_ppl.ambiguity.base import Ambiguity
 from robas_ppl.ambiguity.mmd import MMD
 from robas_ppl.costs.base import Cost, Loss
-from robas_ppl.data import Array, Axis, Table, read_points
+from robas_ppl.data import Array, Axis, Table, read_points, samples_as_rows
 from robas_ppl.errors import DataError
 from robas_ppl.models.arguments import require_aligned
 from robas_ppl.radius.base import Evidence, Sample
@@ -38,7 +38,7 @@ def solve(cost: Cost, samples: Any, ambiguity: Ambiguity = MMD(), weights: Any =
     checks.instance("cost", cost, Cost, "Newsvendor(holding=3, backorder=8)")
     checks.instance("ambiguity", ambiguity, Ambiguity, "MMD()")
     ambiguity._check(Source("rp.solve"))
-    table = read_points("samples", samples)
+    table = read_points("samples", samples_as_rows(samples))
     require_size("samples", *table.values.shape)
     columns = Axis("column", table.values.shape[1], table.columns)
     scenarios = Scenarios(table.values, _weights(weights, table), columns)
@@ -53,7 +53,7 @@ def solve(cost: Cost, samples: Any, ambiguity: Ambiguity = MMD(), weights: Any =
 def _weights(weights: Any, samples: Table) -> Array:
     if weights is None:
         return uniform(len(samples.values))
-    table = read_points("weights", weights)
+    table = read_points("weights", samples_as_rows(weights))
     require_aligned({"samples": samples, "weights": table})
     if (table.values < 0).any():
         raise DataError(

@@ -1,30 +1,66 @@
-"""A model's arguments: read as arrays, offered in the shapes it may expect, and cut by row."""
+"""A model's arguments: read as arrays, offered in the forms it may expect, and cut by row."""
 
+import copy
 import inspect
 from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+import xarray as xr
+from numpyro.primitives import Messenger
 
 from robas_ppl import data
 from robas_ppl.data import Array, Table
 from robas_ppl.errors import DataError
 
 
+@dataclass(frozen=True)
+class _ByName:
+    """Calls `fn` by name alone, though it takes the `positional` arguments only by position."""
+
+    fn: Callable[..., Any]
+    positional: tuple[str, ...]
+
+    def __call__(self, /, **arguments: Any) -> Any:
+        return self.fn(*[arguments.pop(name) for name in self.positional], **arguments)
+
+
 def bind(
     fn: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]
-) -> dict[str, Any]:
-    """The arguments of a call, all by name."""
-    signature = inspect.signature(fn)
+) -> tuple[Callable[..., Any], dict[str, Any]]:
+    """A function that takes every argument of this call by name, and those arguments."""
+    inner = fn
+    while isinstance(inner, Messenger):
+        inner = inner.fn
+    signature = inspect.signature(inner)
     try:
-        bound = signature.bind(*args, **kwargs).arguments
+        bound = dict(signature.bind(*args, **kwargs).arguments)
     except TypeError as error:
         raise DataError(f"fit() takes the model's own arguments, {signature}: {error}.") from error
-    for name, parameter in signature.parameters.items():
-        if parameter.kind is parameter.VAR_KEYWORD:
-            bound.update(bound.pop(name, {}))
-    return dict(bound)
+    named, by_position = {}, False
+    for name, value in bound.items():
+        kind = signature.parameters[name].kind
+        if kind is inspect.Parameter.VAR_KEYWORD:
+            named.update(value)
+        elif kind is inspect.Parameter.VAR_POSITIONAL:
+            named.update({f"{name}_{i}": item for i, item in enumerate(value)})
+        else:
+            named[name] = value
+        by_position |= kind in (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.VAR_POSITIONAL)
+    return (_ByName(fn, tuple(named)[: len(args)]) if by_position else fn), named
+
+
+def snapshot(value: Any) -> Any:
+    """A copy of the arrays in `value`, which later changes to the caller's do not reach."""
+    if type(value) is dict:
+        return {key: snapshot(item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(snapshot(item) for item in value)
+    return copy.deepcopy(value) if data.is_array(value) else value
 
 
 def read_arrays(arguments: Mapping[str, Any]) -> dict[str, Table]:
@@ -37,22 +73,54 @@ def read_arrays(arguments: Mapping[str, Any]) -> dict[str, Table]:
     }
 
 
+def _widened(column: pd.Series) -> pd.Series:
+    """Numbers in 64 bits, so that arithmetic on a narrow type does not overflow in the model."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return column
+    table = data.read(str(column.name), column)
+    return pd.Series(table.values, column.index, name=column.name) if table.numeric else column
+
+
+def in_own_kind(value: Any, table: Table) -> Any:
+    """The cleaned values in the kind of array that the user passed; NumPy for a list.
+
+    The kind is part of the model: `X.mean()` is by column for a DataFrame, and not for an array.
+    """
+    if isinstance(value, pd.DataFrame):
+        return pd.concat([_widened(column) for _, column in value.items()], axis=1)
+    if isinstance(value, pd.Series):
+        return _widened(value)
+    if isinstance(value, xr.DataArray):
+        return value.copy(data=table.values)
+    if isinstance(value, jax.Array):
+        return jnp.asarray(table.values)
+    return table.values if isinstance(value, list | tuple | range | np.ndarray) else value
+
+
 def variants(
     arguments: Mapping[str, Any], tables: Mapping[str, Table], covariates: Collection[str]
 ) -> Iterator[dict[str, Any]]:
     """The forms in which a model may want its arrays, the likeliest first.
 
-    `(n,)` and `(n, 1)` are the same data, but only one of them suits a given model. Last come
-    the user's own objects, for a model that reads a frame's columns by name.
+    Each array keeps its kind if the model takes it. A model written for NumPy arrays gets those.
+    `(n,)` and `(n, 1)` are the same data, but only one of them suits a given model.
     """
     plain = {name: table.values for name, table in tables.items()}
-    columns = [name for name, v in plain.items() if v.ndim == 2 and v.shape[1] == 1]
-    flat = {name: plain[name][:, 0] for name in columns}
+    own = {name: in_own_kind(arguments[name], table) for name, table in tables.items()}
+    flat = {name: v[:, 0] for name, v in plain.items() if v.ndim == 2 and v.shape[1] == 1}
     flat_outcome = {name: v for name, v in flat.items() if name not in covariates}
     tall = {name: v[:, None] for name, v in plain.items() if v.ndim == 1}
-    labelled = {name: arguments[name] for name in tables if hasattr(arguments[name], "columns")}
-    changes = [flat_outcome, flat, {}, flat_outcome | {n: tall[n] for n in tall if n in covariates}]
-    changes += [flat_outcome | labelled, {name: arguments[name] for name in tables}]
+    changes = [
+        own | flat_outcome,
+        flat_outcome | {name: own[name] for name in covariates},
+        flat_outcome,
+        flat,
+        {},
+        flat_outcome | {name: tall[name] for name in tall if name in covariates},
+        flat_outcome | {name: own[name] for name in own if tables[name].columns is not None},
+        own,
+        {name: arguments[name] for name in tables},
+    ]
     if not covariates:
         changes.append(tall)
     seen = []
@@ -67,14 +135,21 @@ def take(value: Any, rows: Array) -> Any:
     """Rows by position, of any array, column or frame."""
     if isinstance(value, pd.Series | pd.DataFrame):
         return value.iloc[rows]
+    if isinstance(value, jax.Array):
+        return jax.device_put(np.asarray(value)[rows])
     return np.asarray(value)[rows] if isinstance(value, list | tuple | range) else value[rows]
 
 
 def append(first: Any, second: Any) -> Any:
-    """The rows of `second` after those of `first`."""
+    """The rows of `second` after those of `first`, in the kind of `first`."""
     if isinstance(first, pd.Series | pd.DataFrame):
         return pd.concat([first, second], ignore_index=True)
-    return np.concatenate([first, second])
+    if isinstance(first, xr.DataArray):
+        return xr.concat([first, second], first.dims[0])
+    joined = np.concatenate([first, second])
+    if isinstance(first, pd.Categorical):
+        return pd.Categorical(joined, dtype=first.dtype)
+    return jax.device_put(joined) if isinstance(first, jax.Array) else joined
 
 
 def require_aligned(tables: Mapping[str, Table]) -> None:
@@ -91,33 +166,3 @@ def require_aligned(tables: Mapping[str, Table]) -> None:
                 f"which rows belong together. Reorder with {name}.loc[{first}.index], or pass "
                 "arrays to match by position."
             )
-
-
-def conform(name: str, value: Any, trained: Table, passed: Any) -> tuple[Any, Table]:
-    """New rows of a covariate in the form of the training rows, with columns matched by name."""
-    label = f"given[{name!r}]"
-    if isinstance(value, pd.Series) and trained.values.ndim == 2 and trained.values.shape[1] > 1:
-        value = value.to_frame().T.infer_objects()
-    if hasattr(value, "columns") and trained.columns is not None:
-        names = list(value.columns)
-        value = value[[names[i] for i in data.match_labels(label, names, trained.columns)]]
-    table = data.read(label, value)
-    values, shape = table.values, np.shape(passed)[1:]
-    if table.columns is not None and trained.columns is not None:
-        values = values[:, data.match_labels(label, table.columns, trained.columns)]
-    if values.size == 0:
-        raise DataError(f"{label} has no rows. Pass at least one.")
-    single = np.prod(shape) == 1 and values.size == len(values)
-    if not (values.shape[1:] == shape or values.shape == shape or single):
-        raise DataError(f"{label} has shape {values.shape}, but each row needs shape {shape}.")
-    values = values.reshape(-1, *shape)
-    if trained.numeric:
-        data.require_numbers(label, table)
-        if trained.values.dtype.kind == "f" or (values == np.round(values)).all():
-            values = values.astype(np.result_type(trained.values.dtype, np.int8))
-    table = Table(values, table.index if len(values) == len(table.values) else None)
-    if isinstance(passed, np.ndarray) or isinstance(value, type(passed)):
-        return (values if isinstance(passed, np.ndarray) else value), table
-    if isinstance(passed, pd.DataFrame):
-        return pd.DataFrame(values, columns=passed.columns).infer_objects(), table
-    return (pd.Series(values) if isinstance(passed, pd.Series) else values), table

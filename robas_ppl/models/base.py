@@ -60,6 +60,8 @@ class Graph(ABC):
         Reasons why the outcome cannot be simulated at all.
     likelihood_terms
         Names of factors and potentials, which only MCMC can take into account.
+    other_observed
+        Names of the observed sites besides the outcome, of which the same holds.
     on_host
         Whether simulation runs outside JAX.
     """
@@ -72,6 +74,7 @@ class Graph(ABC):
     sites: dict[str, Site]
     obstacles: list[str]
     likelihood_terms: list[str]
+    other_observed: list[str]
     on_host = False
 
     @abstractmethod
@@ -109,6 +112,10 @@ class Graph(ABC):
         For an outcome that is a function of the latents, its value stands in. Raises
         `NotImplementedError` if there is no density.
         """
+
+    @abstractmethod
+    def log_prior(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """The log prior density of each site in `values`, with a term per independent entry."""
 
     @abstractmethod
     def deterministics(self, values: Mapping[str, Any]) -> dict[str, Any]: ...

@@ -2,11 +2,12 @@
 
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from robas_ppl import data
 from robas_ppl.data import Array, Axis, Table
@@ -14,6 +15,7 @@ from robas_ppl.errors import DataError, ModelError, RobasError, SettingError
 from robas_ppl.models import arguments as args_
 from robas_ppl.models import base, numpyro
 from robas_ppl.models.base import Graph
+from robas_ppl.models.new_rows import Covariate
 
 MOST_VALUES = 20_000_000
 
@@ -28,24 +30,37 @@ def as_call(
 ) -> tuple[Callable[..., Any], dict[str, Any]]:
     """A function and its arguments by name, also for a `pm.Model` that already exists."""
     if not is_pymc_model(model):
-        return model, args_.bind(model, args, kwargs)
-    from robas_ppl.models import pymc
+        fn, arguments = args_.bind(model, args, kwargs)
+        return fn, args_.snapshot(arguments)
+    from robas_ppl.models import pymc_copy
 
-    held = pymc.data_arguments(model)
+    held = pymc_copy.data_arguments(model)
     if args or set(kwargs) - set(held):
         raise DataError(
             f"fit() of an existing model takes only its pm.Data, by name: {list(held)}."
         )
-    return pymc.as_function(model), held | dict(kwargs)
+    return pymc_copy.as_function(model), held | args_.snapshot(dict(kwargs))
 
 
 def _build(fn: Callable[..., Any], arguments: Mapping[str, Any], outcome: str | None) -> Graph:
     returned, trace = numpyro.run(fn, arguments, numpyro.at_prior_centre)
     if not is_pymc_model(returned):
-        return numpyro.NumPyroGraph(fn, arguments, trace, outcome)
+        graph = numpyro.NumPyroGraph(fn, arguments, trace, outcome)
+        if any(data.is_array(v) and not isinstance(v, np.ndarray) for v in arguments.values()):
+            graph.require_traceable()
+        return graph
     from robas_ppl.models.pymc import PyMCGraph
 
     return PyMCGraph(fn, returned, outcome)
+
+
+@dataclass(frozen=True)
+class NewRows:
+    """New covariates in the form that the model takes, their dimension, and any warnings."""
+
+    values: dict[str, Any]
+    cases: Axis
+    notes: tuple[str, ...]
 
 
 class Model:
@@ -200,6 +215,15 @@ class Model:
         return known, [], None
 
     @property
+    def resizable(self) -> bool:
+        """Whether the arguments set the number of rows."""
+        return self._resizing[2] is not None
+
+    def rebuilt(self) -> Graph | None:
+        """The model called again with the same arguments; None if that now fails."""
+        return self._rebuilt(self.arguments, len(self))
+
+    @property
     def row_arguments(self) -> list[str]:
         return self._resizing[0]
 
@@ -220,7 +244,14 @@ class Model:
     def at_rows(self, rows: Array, **replaced: Any) -> Graph | None:
         """The model on these rows, with some arguments replaced; None if it cannot run so."""
         names, counts, _ = self._resizing
-        return self._rebuilt(self._cut(self.arguments, rows, names, counts) | replaced, len(rows))
+        arguments = self._cut(self.arguments, rows, names, counts) | replaced
+        # pandas aligns on the index, which must then be the same in all the arguments.
+        framed = [
+            n for n in (*replaced, *names) if isinstance(arguments[n], pd.Series | pd.DataFrame)
+        ]
+        for name in framed[1:] if replaced else []:
+            arguments[name] = arguments[name].set_axis(arguments[framed[0]].index)
+        return self._rebuilt(arguments, len(rows))
 
     def subset(self, rows: Array) -> "Model":
         """The model as if the user had passed only these rows."""
@@ -237,8 +268,8 @@ class Model:
         """The covariates of these rows, as `decide` takes them."""
         return {name: args_.take(self.original[name], rows) for name in self.covariates}
 
-    def read_given(self, given: Any) -> tuple[dict[str, Any], Axis]:
-        """New covariates in the form that the model takes, and the dimension of their rows."""
+    def read_given(self, given: Any) -> NewRows:
+        """The rows to decide at."""
         if not isinstance(given, Mapping) or set(given) != set(self.covariates):
             wanted = ", ".join(f"{name!r}: ..." for name in self.covariates)
             raise DataError(
@@ -246,12 +277,44 @@ class Model:
                 if self.covariates
                 else "given= needs covariates=[...] in robust_decision, naming the arguments."
             )
-        read = {n: args_.conform(n, given[n], self.tables[n], self.arguments[n]) for n in given}
+        read = {name: self._covariate(name).conform(given[name]) for name in self.covariates}
         tables = {name: table for name, (_, table) in read.items()}
         args_.require_aligned(tables)
         index = next((t.index for t in tables.values() if t.index is not None), None)
         size = len(next(iter(tables.values())).values)
-        return {name: value for name, (value, _) in read.items()}, Axis("case", size, index)
+        values = {name: value for name, (value, _) in read.items()}
+        return NewRows(values, Axis("case", size, index), self._remarks(tables))
+
+    def _covariate(self, name: str) -> Covariate:
+        table = self.tables[name]
+        if table.columns is None and table.values.ndim == 2:
+            table = replace(table, columns=self.graph.axes_of(name, table.values.shape)[1].labels)
+        return Covariate(name, self.original[name], self.arguments[name], table)
+
+    def _remarks(self, tables: Mapping[str, Table]) -> tuple[str, ...]:
+        notes = []
+        far = [text for n, new in tables.items() for text in self._covariate(n).extrapolations(new)]
+        if far:
+            notes.append(
+                f"given lies far outside the data: {'; '.join(far[:4])}. Check for a typing error "
+                "or other units; otherwise those decisions rest on the model's form alone."
+            )
+        if self.latents and self._were_fitted(tables):
+            notes.append(
+                f"These decisions are for new units, although given repeats fitted rows. Each row "
+                f"has its own {', '.join(self.latents)}, which is drawn afresh from the "
+                "population: what the data say of the fitted rows' own values is not used."
+            )
+        return tuple(notes)
+
+    def _were_fitted(self, tables: Mapping[str, Table]) -> bool:
+        """Whether every new row has the covariates of some training row."""
+
+        def rows(source: Mapping[str, Table]) -> set[tuple[Any, ...]]:
+            parts = [source[n].values.reshape(len(source[n].values), -1) for n in self.covariates]
+            return set(zip(*(column.tolist() for part in parts for column in part.T), strict=True))
+
+        return rows(tables) <= rows(self.tables)
 
     @cached_property
     def latents(self) -> list[str]:

@@ -142,6 +142,17 @@ def _swapped(equation: Any, inputs: list[Any]) -> list[Any] | None:
 
 def evaluate(jaxpr: Any, constants: Any, *arguments: Any) -> list[Any]:
     """Run a trace, with the cheaper random operations."""
+    return interpret(jaxpr, constants, arguments, _swapped)
+
+
+def apply(equation: Any, inputs: list[Any]) -> list[Any]:
+    """The results of one operation of a trace."""
+    made = equation.primitive.bind(*inputs, **equation.primitive.get_bind_params(equation.params))
+    return made if equation.primitive.multiple_results else [made]
+
+
+def interpret(jaxpr: Any, constants: Any, arguments: Any, rewrite: Any) -> list[Any]:
+    """Run a trace. `rewrite(equation, inputs)` gives an operation's results, or None to keep it."""
     known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *arguments], strict=True))
 
     def read(variables: Any) -> list[Any]:
@@ -149,10 +160,8 @@ def evaluate(jaxpr: Any, constants: Any, *arguments: Any) -> list[Any]:
 
     for equation in jaxpr.eqns:
         inputs = read(equation.invars)
-        outputs = _swapped(equation, inputs)
+        outputs = rewrite(equation, inputs)
         if outputs is None:
-            options = equation.primitive.get_bind_params(equation.params)
-            made = equation.primitive.bind(*inputs, **options)
-            outputs = made if equation.primitive.multiple_results else [made]
+            outputs = apply(equation, inputs)
         known.update(zip(equation.outvars, outputs, strict=True))
     return read(jaxpr.outvars)

@@ -125,6 +125,7 @@ class NumPyroGraph(Graph):
             candidates = [n for n, m in trace.items() if m["type"] == "deterministic"]
             candidates = [name for name in candidates if arguments.get(name) is not None]
         self.outcome = base.choose_outcome(candidates, outcome)
+        self.other_observed = [n for n in observed if n in candidates and n != self.outcome]
         site = trace[self.outcome]
         self.observed = np.asarray(site["value"] if "fn" in site else arguments[self.outcome])
         self.axes = self.axes_of(self.outcome, self.observed.shape)
@@ -183,6 +184,24 @@ class NumPyroGraph(Graph):
                 msg["value"] = values[msg["name"]]
 
         return run(self.fn, self.arguments, visit)[1]
+
+    def require_traceable(self) -> None:
+        """Raise what a sampler would, if the model cannot take these kinds of array under JAX."""
+
+        def evaluate(values: Mapping[str, Any]) -> list[Any]:
+            trace = self._run(values, lambda msg: None)
+            return [m["fn"].log_prob(m["value"]) for m in trace.values() if m.get("is_observed")]
+
+        jax.eval_shape(evaluate, {name: self.trace[name]["value"] for name in self.sites})
+
+    def log_prior(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        trace = self._run(values, self._placeholder)
+        terms = {}
+        for name in values:
+            if trace[name]["type"] == "sample":
+                fn = trace[name]["fn"]
+                terms[name] = _core(fn).log_prob(trace[name]["value"])
+        return terms
 
     def _placeholder(self, msg: Message) -> None:
         if _is_free(msg):
@@ -259,28 +278,40 @@ class NumPyroGraph(Graph):
         kernel = infer.NUTS(
             self.fn, target_accept_prob=target_accept, init_strategy=infer.init_to_median
         )
+        fields = ["diverging", "energy", "num_steps", "accept_prob", "potential_energy"]
+        discrete = [name for name, site in self.sites.items() if site.start is None]
+        if discrete:
+            unbounded = [n for n in discrete if not self.trace[n]["fn"].has_enumerate_support]
+            if unbounded:
+                raise ModelError(
+                    f"NumPyro cannot sample {unbounded}: they are discrete, with no finite list of "
+                    "values. Bound them, as with a Categorical, or make them continuous."
+                )
+            kernel = infer.DiscreteHMCGibbs(kernel, modified=True)
+            fields = [f"hmc_state.{name}" for name in fields]
         mcmc = infer.MCMC(
             kernel,
             num_warmup=warmup,
             num_samples=draws,
             num_chains=chains,
-            chain_method="vectorized",
+            chain_method="sequential" if discrete else "vectorized",
         )
-        fields = ("diverging", "energy", "num_steps", "accept_prob", "potential_energy")
         # Without its bar NumPyro runs one compiled loop, which Ctrl-C cannot stop. Its constructor
         # turns the bar off wherever the variable CI is set.
         mcmc.progress_bar = True
         with contextlib.redirect_stderr(sys.stderr if progress else io.StringIO()):
-            mcmc.run(jax.random.key(seed), extra_fields=fields, **self.arguments)
+            mcmc.run(jax.random.key(seed), extra_fields=tuple(fields), **self.arguments)
         return read_mcmc(mcmc)
 
 
 def read_mcmc(mcmc: Any) -> tuple[dict[str, Array], dict[str, Array]]:
     """The samples and statistics of a finished run, under ArviZ's names."""
     names = {"num_steps": "n_steps", "accept_prob": "acceptance_rate", "potential_energy": "lp"}
-    stats = {
-        names.get(name, name): (-1) * np.asarray(v) if name == "potential_energy" else np.asarray(v)
-        for name, v in mcmc.get_extra_fields(group_by_chain=True).items()
-    }
+    stats = {}
+    for field, values in mcmc.get_extra_fields(group_by_chain=True).items():
+        name = field.removeprefix("hmc_state.")
+        stats[names.get(name, name)] = (
+            -np.array(values) if name == "potential_energy" else np.array(values)
+        )
     samples = mcmc.get_samples(group_by_chain=True)
     return {name: np.asarray(v) for name, v in samples.items()}, stats

@@ -19,7 +19,7 @@ from pytensor.graph.traversal import graph_inputs
 
 from robas_ppl.data import Array, Axis
 from robas_ppl.errors import ModelError
-from robas_ppl.models import base, pymc_jax
+from robas_ppl.models import base, pymc_copy, pymc_jax
 from robas_ppl.models.base import Graph, Site, per_row
 from robas_ppl.models.host import Host
 from robas_ppl.models.noise import typed
@@ -33,42 +33,37 @@ def _evaluate(outputs: list[Any]) -> list[Array]:
     return pytensor.function([], outputs, mode=_INTERPRETED)()
 
 
-def data_arguments(model: Any) -> dict[str, Array]:
-    """The `pm.Data` of an existing model, which act as its arguments."""
-    return {variable.name: variable.get_value() for variable in model.data_vars}
+class _InterruptWatch:
+    """PyMC swallows Ctrl-C, and goes on to the next chain. This stops that chain too."""
 
+    def __init__(self, per_chain: int) -> None:
+        self.per_chain, self.steps = per_chain, 0
 
-def as_function(model: Any) -> Callable[..., Any]:
-    """An existing model as a function of its `pm.Data`. The user's model is never changed."""
-    held = data_arguments(model)
-
-    def build(**data: Any) -> Any:
-        changed = {name: v for name, v in data.items() if not np.array_equal(v, held[name])}
-        if not changed:
-            return model
-        copy = model.copy()
-        for name, value in changed.items():
-            dims = copy.named_vars_to_dims.get(name, ())
-            coords = {
-                dim: np.arange(size)
-                for dim, size in zip(dims, np.shape(value), strict=False)
-                if copy.coords.get(dim) is not None and len(copy.coords[dim]) != size
-            }
-            copy.set_data(name, np.asarray(value).astype(held[name].dtype), coords)
-        return copy
-
-    return build
+    def __call__(self, trace: Any, draw: Any) -> None:
+        if (
+            draw.draw_idx != self.steps % self.per_chain
+            or draw.chain != self.steps // self.per_chain
+        ):
+            raise KeyboardInterrupt
+        self.steps += 1
 
 
 class PyMCGraph(Graph):
     def __init__(
         self, fn: Callable[..., Any], model: Any, outcome: str | None, rows: int | None = None
     ) -> None:
+        model = pymc_copy.with_all_rows(model)
         self.fn, self.model, self.names = fn, model, set(model.named_vars)
+        if not all(isinstance(rv, pt.TensorVariable) for rv in model.basic_RVs):
+            raise ModelError(
+                "Models written with pymc.dims cannot be simulated yet. Use the distributions in "
+                "pymc itself, with dims=."
+            )
         self.outcome = base.choose_outcome([rv.name for rv in model.observed_RVs], outcome)
         self.target = model[self.outcome]
         self.whole = not self.target.dtype.startswith("float")
         self.likelihood_terms = [term.name for term in model.potentials]
+        self.other_observed = [rv.name for rv in model.observed_RVs if rv.name != self.outcome]
         self.obstacles = []
         if f"{self.outcome.removesuffix('_observed')}_unobserved" in model.named_vars:
             self.obstacles.append("The outcome has missing values. Drop those rows.")
@@ -203,6 +198,16 @@ class PyMCGraph(Graph):
             raise ModelError(f"The rows of {name!r} are drawn jointly. {base.LAGS}")
         return per_row(terms)
 
+    def log_prior(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        def make() -> Function:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                terms = [pm.logp(self._variable(name), self.inputs[name]) for name in values]
+            return Function(list(self.inputs.values()), terms)
+
+        terms = self._cached(("prior", *values), make)(self._arguments(values))
+        return dict(zip(values, terms, strict=True))
+
     def _resampled(self, values: Mapping[str, Any]) -> list[str]:
         return [*(name for name in self.sites if name not in values), self.outcome]
 
@@ -278,6 +283,7 @@ class PyMCGraph(Graph):
         logger = logging.getLogger("pymc")
         level = logger.level
         logger.setLevel(logging.ERROR)
+        watch = _InterruptWatch(warmup + draws)
         try:
             # One core, because forking a process in which JAX has run can deadlock.
             trace = pm.sample(
@@ -289,10 +295,17 @@ class PyMCGraph(Graph):
                 random_seed=seed,
                 progressbar=progress,
                 compute_convergence_checks=False,
+                callback=watch,
                 model=self.model,
             )
+        except ValueError as error:
+            if "Not enough samples" in str(error):
+                raise KeyboardInterrupt from None
+            raise
         finally:
             logger.setLevel(level)
+        if watch.steps < chains * (warmup + draws):
+            raise KeyboardInterrupt
         samples, stats = (
             {str(name): v.values for name, v in trace[group].data_vars.items()}
             for group in ("posterior", "sample_stats")

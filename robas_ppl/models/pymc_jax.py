@@ -1,7 +1,11 @@
 """PyTensor graphs as JAX functions."""
 
+import importlib
+import sys
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from types import ModuleType
 from typing import Any
 
 import jax
@@ -21,13 +25,30 @@ from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 
-_update = jax.config.update
-try:
-    # Importing the dispatch module sets JAX's global 64-bit flag, which belongs to the user.
-    jax.config.update = lambda name, value: None  # type: ignore[method-assign]
-    from pytensor.link.jax.dispatch import jax_funcify, jax_typify
-finally:
-    jax.config.update = _update  # type: ignore[method-assign]
+_BACKEND = "pytensor.link.jax.dispatch"
+_private_modules: dict[str, ModuleType] = {}
+
+
+@contextmanager
+def _backend() -> Iterator[ModuleType]:
+    """PyTensor's JAX back end, leaving its first import to the user.
+
+    That import turns on JAX's global 64-bit flag, once, and PyMC's own JAX sampling relies on it.
+    Keeping the flag would change the user's JAX, and undoing it would leave PyMC in 32 bits. So
+    until the user's own code imports the back end, we use a copy that is hidden between uses.
+    """
+    if _BACKEND in sys.modules:
+        yield sys.modules[_BACKEND]
+        return
+    users_flag = jax.enable_x64.get_global()
+    sys.modules.update(_private_modules)
+    try:
+        yield importlib.import_module(_BACKEND)
+    finally:
+        jax.config.update("jax_enable_x64", users_flag)
+        for name in [name for name in sys.modules if name.startswith(_BACKEND)]:
+            _private_modules[name] = sys.modules.pop(name)
+        vars(pytensor.link.jax).pop("dispatch", None)
 
 
 def _categorical(key: Any, size: Any, p: Any) -> Any:
@@ -60,7 +81,7 @@ _SAMPLERS: dict[str, Callable[..., Any]] = {
 
 def _convert(op: Any, node: Any = None, **options: Any) -> Any:
     if not (isinstance(op, RandomVariable) and op.name in _SAMPLERS):
-        return jax_funcify(op, node=node, **options)
+        return sys.modules[_BACKEND].jax_funcify(op, node=node, **options)
 
     def sample(rng: Any, size: Any, *parameters: Any) -> Any:
         following, key = jax.random.split(rng["jax_state"])
@@ -117,14 +138,14 @@ class Function:
         drawn = [node.outputs[1] for node in nodes if isinstance(node.op, RandomVariable)]
         self.discrete = any(not v.dtype.startswith("float") for v in drawn)
         in2out(_soften_checks).rewrite(graph)
-        with warnings.catch_warnings(), pytensor.config.change_flags(cxx=""):
+        with _backend(), warnings.catch_warnings(), pytensor.config.change_flags(cxx=""):
             warnings.simplefilter("ignore")
             JAX.optimizer.rewrite(graph)
         # A density may read a random node for its shape alone, which the rewrites resolve.
         self.random = any(graph.clients[generator] for generator in graph.inputs[len(inputs) :])
         # The function outlives the trace that first needs it, so its constants must be concrete.
-        with jax.ensure_compile_time_eval():
-            self.fn = fgraph_to_python(graph, _convert, type_conversion_fn=jax_typify)
+        with _backend() as backend, jax.ensure_compile_time_eval():
+            self.fn = fgraph_to_python(graph, _convert, type_conversion_fn=backend.jax_typify)
 
     def __call__(self, inputs: Sequence[Any], key: Any = None) -> Any:
         states = [

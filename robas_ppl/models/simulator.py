@@ -8,13 +8,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.experimental import checkify
 
-from robas_ppl.data import Array
+from robas_ppl.data import Array, Axis, Table
 from robas_ppl.errors import DataError, ModelError
-from robas_ppl.models import arguments, base, gradients
+from robas_ppl.models import arguments, base, gradients, indices
 from robas_ppl.models.base import Graph
-from robas_ppl.models.block import Block, Layout
+from robas_ppl.models.block import KEY, Block, Layout
 from robas_ppl.models.model import Model
 from robas_ppl.models.staging import Staged, map_rows, random_keys, stage
 from robas_ppl.models.structure import Probe
@@ -87,8 +86,33 @@ class Simulator:
         self.full = self._block(graph)
         self.generic = self._generic_points()
         self.probe = Probe(self.full, self.values(self.generic))
+        self._require_indices_in_range()
         self._signature = self.probe.signature(self.full)
         self._check_rows()
+
+    def _bad_index(self, block: Block) -> indices.BadIndex | None:
+        values = self.probe.values[0]
+        if block.density is None:
+            return indices.out_of_range(block.scored(None), block.rows, values, KEY)
+        y, latents = self.probe.pinned(block.rows)
+        latents = {name: drawn[0] for name, drawn in latents.items()}
+        return indices.out_of_range(block.density, block.rows, values, y[0], latents)
+
+    def _require_indices_in_range(self) -> None:
+        if bad := self._bad_index(self.full):
+            raise DataError(
+                f"The model indexes an array of length {bad.size} with {bad.codes[:8]}, in "
+                f"{self.model.outcome_table.name_rows(bad.rows)}. Codes must run from 0 to "
+                f"{bad.size - 1}; pandas gives -1 to a missing or unknown label."
+            )
+
+    def require_unchanged(self) -> None:
+        """Refuse to call the model again if it no longer gives the fitted distribution."""
+        if self._alike(self.model.rebuilt(), slice(None), slice(None)) is None:
+            raise ModelError(
+                "The model has changed since it was fitted: it reads a global variable, or an "
+                "object, that now has another value. Restore that value, or fit again."
+            )
 
     def _constrain(self, theta: Any) -> Any:
         named = self.model.graph.constrain(self.free.split(theta))
@@ -127,22 +151,28 @@ class Simulator:
             return
         every, order = np.arange(len(model)), np.random.default_rng(0).permutation(len(model))
         order = np.roll(every, 1) if len(model) < 5 else order
+        along_rows = [name for name, t in model.tables.items() if len(t.values) == len(model)]
         others = [name for name in model.row_arguments if name not in model.covariates]
+        if not model.resizable:
+            others = [name for name in along_rows if name not in model.covariates]
         for name in others:
             shuffled = model.at_rows(every, **{name: arguments.take(model.arguments[name], order)})
             if self._alike(shuffled, every, every) is None:
+                if name in model.sources and (
+                    shuffled is None or not np.array_equal(shuffled.observed, model.graph.observed)
+                ):
+                    raise ModelError(
+                        f"The distribution of {outcome!r} depends on its own observed values. "
+                        f"{base.LAGS}"
+                    )
                 raise ModelError(
-                    f"The distribution of {outcome!r} depends on its own observed values. "
-                    f"{base.LAGS}"
-                    if name in model.sources and (len(model.sources) == 1 or name == outcome)
-                    else f"The rows of {outcome!r} depend on {name}. "
-                    f"Add {name!r} to covariates=[...]."
+                    f"The rows of {outcome!r} depend on {name}. Add {name!r} to covariates=[...]."
                 )
         if not self.conditional:
             raise ModelError(
                 f"The rows of {outcome!r} differ in distribution, but there are no covariates. "
-                "Name the arguments or pm.Data that make them differ in covariates=[...]. "
-                f"{base.LAGS}"
+                "Pass what makes them differ (a predictor, a group, the time, lagged values) as an "
+                "argument or as pm.Data, and name it in covariates=[...]."
             )
 
     @cached_property
@@ -164,17 +194,33 @@ class Simulator:
     def _row_wise(self) -> bool:
         """Whether a row's distribution ignores the other rows; not if the model centres X, say."""
         n = self.full.rows
-        trials = np.random.default_rng(0).integers(n, size=n), np.full(n, n - 1)
+        # A model that numbers the groups it meets gives a lone group the code 0. Of two rows with
+        # unlike distributions, at least one had another code.
+        ranks = np.nan_to_num(self._signature.values[:, 0]).argsort()
+        trials = (
+            np.random.default_rng(0).integers(n, size=n),
+            *(np.full(n, r) for r in ranks[[0, -1]]),
+        )
         return all(self._alike(self.model.at_rows(r), slice(None), r) for r in trials)
 
-    def views(self, given: Mapping[str, Any], cases: int) -> list[View]:
+    def views(self, given: Mapping[str, Any], cases: Axis) -> list[View]:
         """Views that together hold these new rows, in order."""
-        n = self.full.rows
-        if not self._row_wise:
-            return [self._appended(given, cases)]
-        views = []
+        self.require_unchanged()
+        views = (
+            self._tiled(given, cases.size)
+            if self._row_wise
+            else [self._appended(given, cases.size)]
+        )
+        start = 0
+        for view in views:
+            self._require_defined(view, cases.index[start : start + len(view.slots)])
+            start += len(view.slots)
+        return views
+
+    def _tiled(self, given: Mapping[str, Any], cases: int) -> list[View]:
+        """Tiled to the training length, any number of new rows shares one compiled function."""
+        n, views = self.full.rows, []
         for start in range(0, cases, n):
-            # Tiled to the training length, any number of new rows shares one compiled function.
             size = min(n, cases - start)
             tiled = {k: arguments.take(v, start + np.arange(n) % size) for k, v in given.items()}
             block = self._new_block(self.model.at_rows(np.arange(n), **tiled))
@@ -199,27 +245,38 @@ class Simulator:
         return View(self._new_block(graph), n + np.arange(cases)[:, None])
 
     def _new_block(self, graph: Graph | None) -> Block:
-        unknown = DataError(
-            "given holds a group, or another value, that the fitted model has no parameter for. "
-            "Use only values that the model was built with."
-        )
         if graph is None or any(
             np.prod(graph.sites[name].shape) > np.prod(site.shape)
             for name, site in self.sites.items()
         ):
-            raise unknown
-        block = self._block(graph)
-        if block.density is not None:
-            # JAX clamps an index that is out of range, which would silently pick another group.
-            latents = {name: np.zeros(graph.sites[name].shape) for name in block.latents}
-            arguments_ = self.probe.values[0], np.zeros(block.shape), latents
-            if _index_error(block.density, *arguments_).get() is not None and (
-                _index_error(self.full.density, *arguments_).get() is None
-                if block.rows == self.full.rows
-                else True
-            ):
-                raise unknown
-        return block
+            raise DataError(
+                "given holds a group, or another value, that the fitted model has no parameter "
+                "for. Use only values that the model was built with."
+            )
+        return self._block(graph)
+
+    def _require_defined(self, view: View, labels: Any) -> None:
+        """Refuse new rows at which the model picks a parameter that it lacks, or has no density."""
+        block, rows, table = view.block, view.slots[:, 0], Table(view.slots, labels)
+        if (bad := self._bad_index(block)) and bad.rows[rows].any():
+            raise DataError(
+                f"given holds a group that the fitted model has no parameter for, in "
+                f"{table.name_rows(bad.rows[rows])}: codes run from 0 to {bad.size - 1}, and it "
+                f"has {bad.codes[:8]}. pandas gives -1 to an unknown label."
+            )
+        values = self.probe.values
+        y = block.simulate(values, random_keys(np.random.default_rng(0), len(values)))
+        undefined = ~np.isfinite(y).all(axis=2)
+        if block.density is not None and not block.latents:
+            # A sampler may hide a NaN parameter: Poisson's returns -1.
+            undefined |= ~(block.log_density(values, y) > -np.inf)
+        always = np.asarray(undefined.all(axis=0))[rows]
+        if always.any():
+            raise DataError(
+                f"The model is not defined in {table.name_rows(always)} of "
+                "given: its parameters there are NaN or out of range, as after the logarithm of a "
+                "negative number. Correct those rows."
+            )
 
     @cached_property
     def gradient(self) -> tuple[str, Staged]:
@@ -241,8 +298,3 @@ class Simulator:
 
         staged = stage(evaluate, values[0])
         return map_rows(staged, 64, values) if jax.eval_shape(staged, values[0]) else {}
-
-
-@jax.jit
-def _index_error(density: Staged, *arguments_: Any) -> Any:
-    return checkify.checkify(lambda *a: density(*a), errors=checkify.index_checks)(*arguments_)[0]

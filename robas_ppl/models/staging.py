@@ -12,13 +12,14 @@ from typing import Any, TypeAlias
 
 import jax
 import numpy as np
-from jax.extend.core import Literal
+from jax.extend.core import Jaxpr, Literal
 
 from robas_ppl.data import Array
 from robas_ppl.models import noise
 
 Staged: TypeAlias = jax.tree_util.Partial
 _ADDRESS = re.compile(r"0x[0-9a-f]+")
+_IN_A_LIBRARY = re.compile(r"[/\\](jax|numpyro|pytensor|pymc)[/\\]")
 
 
 def _identity(value: Any) -> Any:
@@ -55,7 +56,17 @@ def _operations(jaxpr: Any) -> tuple[Any, ...]:
         (e.primitive.name, names(e.invars), names(e.outvars), _identity(list(e.params.items())))
         for e in jaxpr.eqns
     ]
-    return inputs, *steps, names(jaxpr.outvars)
+    # A user's own derivative rule cannot be compared with another, so such a trace equals no other.
+    rules = [object() for equation in jaxpr.eqns if _has_users_rule(equation)]
+    return inputs, *steps, *rules, names(jaxpr.outvars)
+
+
+def _has_users_rule(equation: Any) -> bool:
+    if not equation.primitive.name.startswith(("custom_jvp_call", "custom_vjp_call")):
+        return False
+    inner = equation.params["call_jaxpr"]
+    written_at = getattr(inner, "jaxpr", inner).debug_info.func_src_info
+    return not _IN_A_LIBRARY.search(written_at)
 
 
 class _Code:
@@ -84,14 +95,23 @@ def _first_seen(code: _Code) -> _Code:
 def stage(fn: Callable[..., Any], *example: Any) -> Staged:
     """`fn` as a pytree that can be passed to a jitted function."""
     closed, outputs = jax.make_jaxpr(fn, return_shape=True)(*example)
-    constants = [jax.device_put(constant) for constant in closed.consts]
+    constants = [
+        # On a CPU `device_put` may share the memory of an array that the user can still change.
+        jax.device_put(np.array(constant) if isinstance(constant, np.ndarray) else constant)
+        for constant in closed.consts
+    ]
     return jax.tree_util.Partial(_first_seen(_Code(closed, outputs)), constants)
 
 
-def source(staged: Staged) -> str:
-    """The operations in a staged function, as text."""
+def traced(staged: Staged) -> Jaxpr:
+    """The operations in a staged function."""
     code: Any = staged.func
-    return str(code.jaxpr)
+    return code.jaxpr
+
+
+def source(staged: Staged) -> str:
+    """Those operations as text."""
+    return str(traced(staged))
 
 
 def random_keys(rng: np.random.Generator, *shape: int) -> Array:

@@ -60,15 +60,16 @@ class Probe:
         )
         return {name: v.astype(float) for name, v in map_rows(draw, 1, self.values).items()}
 
-    def _pinned(self, rows: int) -> dict[str, Array]:
-        return {name: np.repeat(v[:, :1], rows, axis=1) for name, v in self.latents.items()}
+    def pinned(self, rows: int) -> tuple[Array, dict[str, Array]]:
+        """For each parameter value, one outcome and its latents, repeated in this many rows."""
+        latents = {name: np.repeat(v[:, :1], rows, axis=1) for name, v in self.latents.items()}
+        return np.repeat(self.y[:, :1], rows, axis=1), latents
 
     def signature(self, block: Block) -> Signature:
         if block.density is None:
             below = self._replicates(block) <= self._median
             return Signature(below.mean(axis=0), 0.5 / np.sqrt(len(below)))
-        y = np.repeat(self.y[:, :1], block.rows, axis=1)
-        return Signature(block.log_density(self.values, y, self._pinned(block.rows)).T)
+        return Signature(block.log_density(self.values, *self.pinned(block.rows)).T)
 
     def _replicates(self, block: Block) -> Array:
         count = int(np.clip(4e6 // np.prod(block.shape), 20, _REPLICATES))
@@ -85,7 +86,7 @@ class Probe:
         if block.density is None:
             dependent = self._autocorrelated()
         else:
-            y, latents = np.repeat(self.y[:, :1], block.rows, axis=1), self._pinned(block.rows)
+            y, latents = self.pinned(block.rows)
             before = Signature(block.log_density(self.values, y, latents).T)
             for changed, drawn in (
                 (y, self.y),

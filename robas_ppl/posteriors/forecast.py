@@ -1,6 +1,6 @@
 """From posterior draws to scenarios, for each case that needs a decision."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import cache, cached_property, partial
 from typing import Any
 
@@ -10,15 +10,15 @@ from scipy.special import logsumexp
 from robas_ppl.data import Array, evenly
 from robas_ppl.errors import ModelError, SettingError
 from robas_ppl.models import domain
-from robas_ppl.models.simulator import View
+from robas_ppl.models.model import NewRows
+from robas_ppl.models.simulator import Simulator, View
 from robas_ppl.posteriors.base import Draws
 from robas_ppl.scenarios import Scenarios, uniform
 
 
-def require_density(draws: Draws) -> None:
+def require_density(simulator: Simulator) -> None:
     """Refuse `ExpectedKL` on a model with no density."""
-    block = draws.simulator.full
-    if block.density is None or block.latents:
+    if simulator.full.density is None or simulator.full.latents:
         raise SettingError(
             "ExpectedKL needs the density of the outcome, and this model has none (it is a "
             "simulator, or has per-row latent variables). Use KL, BayesianKL or MMD."
@@ -48,11 +48,11 @@ def simulate(
 class Forecast:
     """The posterior predictive at the rows of `given`, or the one predictive if there are none."""
 
-    def __init__(
-        self, draws: Draws, given: Mapping[str, Any] | None, cases: int, seed: int
-    ) -> None:
+    def __init__(self, draws: Draws, given: NewRows | None, seed: int) -> None:
         self.draws, self.simulator, self.seed = draws, draws.simulator, seed
-        self.views = [self.simulator.view] if given is None else self.simulator.views(given, cases)
+        self.views = [self.simulator.view]
+        if given is not None:
+            self.views = self.simulator.views(given.values, given.cases)
         self.space: Callable[[], tuple[Array, Array]] = cache(lambda: domain.limits(self.simulator))
 
     def _simulate(self, values: Array, count: int, stream: int, common: bool = False) -> Array:
@@ -103,7 +103,7 @@ class Forecast:
         return self._thinned(pool.reshape(len(pool), -1, pool.shape[-1]), count)
 
     def _log_ratios(self, points: Array) -> Any:
-        require_density(self.draws)
+        require_density(self.simulator)
         values, ratios, start = (
             some(self.draws.values, int(np.clip(4e6 // points[..., 0].size, 200, 4000))),
             [],

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import xarray as xr
 
-from robas_ppl.data import Array, Axis, match_labels
+from robas_ppl.data import SAMPLE_DIMS, Array, Axis, align
 from robas_ppl.errors import DataError, SettingError
 from robas_ppl.models import domain
 from robas_ppl.models.model import Model
@@ -31,6 +32,8 @@ class Trace(Posterior):
     trace: Any = field(repr=False)
 
     def __post_init__(self) -> None:
+        if isinstance(self.trace, xr.DataTree) and not self.trace.children:
+            object.__setattr__(self, "trace", self.trace.to_dataset())
         if hasattr(self.trace, "get_samples"):
             if self.trace.last_state is None:
                 raise SettingError("The MCMC object has not been run. Call its run() first.")
@@ -67,9 +70,16 @@ class Trace(Posterior):
             if name in simulator.sites:
                 samples[name] = _by_chain(name, value, simulator.sites[name].axes)
             elif getattr(value, "dims", ())[:2] == ("chain", "draw"):
-                samples[name] = value.values
+                samples[name] = value.values.copy()
         samples |= {name: np.empty(0) for name in variables if name not in samples}
-        return samples, {name: v.values for name, v in self._group("sample_stats").items()}
+        # SMC's statistics are per stage, and ragged; a result can hold only numbers per draw.
+        lead = next((v.shape[:2] for v in samples.values() if v.size), ())
+        stats = {
+            name: v.values.copy()
+            for name, v in self._group("sample_stats").items()
+            if v.shape[:2] == lead and v.dtype.kind in "biuf"
+        }
+        return samples, stats
 
     def _fit(self, model: Model, rng: np.random.Generator, progress: bool) -> Draws:
         simulator = Simulator(model)
@@ -91,16 +101,18 @@ class Trace(Posterior):
 
 def _by_chain(name: str, value: Any, axes: tuple[Axis, ...]) -> Array:
     """Samples as `(chain, draw, ...)`, with labelled dimensions in the model's order."""
-    if hasattr(value, "dims"):
-        lead = [dim for dim in ("chain", "draw", "sample") if dim in value.dims]
-        value = value.transpose(*lead, ...)
-        for axis in axes:
-            have = value.indexes.get(axis.name)
-            if axis.labels is not None and have is not None and have.isin(axis.labels).any():
-                value = value.isel(
-                    {axis.name: match_labels(f"The trace's {name}", have, axis.labels)}
-                )
-    value = np.asarray(value)
+    if isinstance(value, xr.DataArray):
+        lead = [dim for dim in SAMPLE_DIMS if dim in value.dims]
+        own = [dim for dim in value.dims if dim not in lead]
+        if set(own) == {axis.name for axis in axes}:
+            own = [axis.name for axis in axes]
+        value = value.transpose(*lead, *own)
+        for dim, axis in zip(own, axes, strict=False):
+            # Where the model has no labels, the trace's were only added to describe its positions.
+            if axis.labels is not None:
+                order = align(f"The trace's {name}", value.indexes.get(dim), axis)
+                value = value.isel({dim: order})
+    value = np.array(value)
     return value[None] if value.ndim == len(axes) + 1 else value
 
 
