@@ -222,6 +222,35 @@ def test_a_kl_ball_that_holds_every_reweighting_gives_the_minimax_order():
     assert get(result, "worst_case_cost") == pytest.approx(least)
 
 
+@pytest.mark.parametrize("money", [1e-5, 1, 1e5])
+@pytest.mark.parametrize("ball", [rp.Nominal(), rp.KL(0.2)])
+def test_an_outcome_that_never_varies(ball, money):
+    """There is then no variation to take units from, and the least cost is zero."""
+    demand = np.tile([21.7, 13.1], (4, 1))
+    for cost in (
+        rp.Newsvendor(3 * money, 8 * money, constraints=lambda x: [cp.norm(x) <= 40]),
+        rp.ConvexCost(lambda x, xi: money * sum(cp.huber(x[j] - xi[:, j]) for j in (0, 1)), 2),
+    ):
+        result = rp.solve(rp.CVaR(cost, 0.8), demand, ball)
+        assert get(result, "x") == pytest.approx(demand[0], rel=1e-3)
+
+
+def test_a_riskless_optimum_is_not_refuted_by_rounding():
+    returns = np.c_[np.random.default_rng(0).normal(0, 5, 60), np.zeros(60)]
+    cost = rp.ConvexCost(lambda x, xi: -xi @ x, 2, lambda x: [x >= 0, cp.sum(x) == 1])
+    result = rp.solve(rp.CVaR(cost, 0.8), returns, rp.KL(0.2))
+    assert get(result, "x") == pytest.approx([0, 1], abs=1e-6)
+
+
+def test_a_fixed_charge_does_not_end_the_search_of_an_mmd_support():
+    def value(charge):
+        cost = rp.ConvexCost(lambda x, xi: cp.sum(cp.abs(xi - x[None]), axis=1) + charge, 2)
+        ball = rp.MMD(0.1, lengthscale=15, support=rp.Box(-30, 60))
+        return get(rp.solve(cost, SHOPS[:, :2], ball), "worst_case_cost") - charge
+
+    assert value(1e4) == pytest.approx(value(0), rel=5e-3)
+
+
 SHOPS = np.random.default_rng(0).normal([20, 30, 40], 5, (25, 3))
 BALLS = [rp.Nominal(), rp.KL(0.1), rp.MMD(0.05, support=SHOPS[:3] * 1.2)]
 

@@ -178,7 +178,7 @@ class _KernelBall(Program):
             worst = solution.worst
             if self.box is None or not isinstance(worst, _Certificate):
                 return solution
-            allowance = self.allowance(solution, self.tolerance)
+            allowance = self._fine_allowance(solution, self.tolerance)
             found, excess = box_search.violations(
                 self.box, self.loss, solution.x, self.factor, worst.level, worst.w, worst.weights
             )
@@ -210,6 +210,15 @@ class _KernelBall(Program):
         self.brief = False
         return self.solve(radius)
 
+    def _fine_allowance(self, solution: Solution, tolerance: float) -> float:
+        """The allowance, kept small beside the part of the cost that varies.
+
+        A fixed charge would otherwise end the search before it had moved the decision at all.
+        """
+        allowance = self.allowance(solution, tolerance)
+        varying = np.ptp(self.loss.values(solution.x, self.factor.points))
+        return float(np.clip(tolerance * varying, tolerance * allowance, allowance))
+
     def _raise_rank(self, gap: float, allowance: float) -> bool:
         """The gap is about proportional to the residual of the factor."""
         if gap <= allowance:
@@ -232,7 +241,7 @@ class _KernelBall(Program):
             self._raise_rank(2 * forecast, 1.0)
         while True:
             solution = self._minimise(radius)
-            allowance = self.allowance(solution, self.tolerance)
+            allowance = self._fine_allowance(solution, self.tolerance)
             scale = allowance * self.factor.residual.max()
             self.steepness = solution.gap * radius / scale if scale > 0 else 0.0
             if not self._raise_rank(solution.gap, allowance):
@@ -290,7 +299,7 @@ class _KernelBall(Program):
         tolerance = self.tolerance / (100 if fine else 2)
         while True:
             worst = self._certify(costs, *self._maximise(costs, radius, 0.02 * tolerance), radius)
-            allowance = self.allowance(Solution(x, worst, worst.attained), tolerance)
+            allowance = self._fine_allowance(Solution(x, worst, worst.attained), tolerance)
             if not self._raise_rank(worst.value - worst.attained, allowance):
                 return worst
 

@@ -17,8 +17,10 @@ if TYPE_CHECKING:
 
 # A step that moves the cost by more than this many times its variation is too long for a scale.
 _LONG_STEP = 10.0
-# Double precision leaves no digits for a scale more than this many decades below a decision.
-_MOST_DECADES = 13
+# Double precision leaves no digits for a scale below this share of a decision.
+_LEAST_SCALE = 1e-13
+# Where the outcome is constant the best cost may be zero, which every step would be too long for.
+_LEAST_SCALE_OF_CONSTANTS = 1e-2
 
 
 class Cost(ABC):
@@ -84,7 +86,9 @@ class Loss(ABC):
         """Costs of a usual size at these points, before any decision is known."""
         x, scale = self.start(points)
         try:
-            return self.values(x if self.pieces else x + scale, points)
+            # With only one outcome, the start may cost nothing but rounding error.
+            at_start = self.pieces is not None and _vary(points)
+            return self.values(x if at_start else x + scale, points)
         except SettingError:
             return np.zeros(len(points))
 
@@ -98,14 +102,19 @@ class Loss(ABC):
         scale, unit = max(np.abs(x).max(), 1e-6 * np.abs(points).max()) or 1.0, cost_unit(costs)
         # Unequal steps, because a cost may depend only on differences of entries.
         direction = np.linspace(1.0, 0.5, self.size)
-        for _ in range(_MOST_DECADES):
+        least = scale * (_LEAST_SCALE if _vary(points) else _LEAST_SCALE_OF_CONSTANTS)
+        if self.feasible.integer.any():
+            least = 1.0
+        scale = max(scale, least)
+        while True:
             try:
                 moved = self.values(x + scale * direction, points)
             except SettingError:
                 break  # the step left the cost's domain
-            if np.abs(moved - costs).mean() <= _LONG_STEP * cost_unit(moved):
+            change = float(np.abs(moved - costs).mean())
+            if change <= _LONG_STEP * max(unit, moved.std()) or scale <= least:
                 # A good decision may leave next to no variation, as a riskless portfolio does.
-                unit = max(unit, cost_unit(moved) / _LONG_STEP**2)
+                unit = max(unit, change / _LONG_STEP**2)
                 break
             scale /= 10
         return np.full(self.size, scale), unit
@@ -143,6 +152,10 @@ class Loss(ABC):
     def objective(self, realised: Array, weights: Array) -> float:
         """The figure to minimise, from realised costs: their mean, unless a risk measure."""
         return float(weights @ realised)
+
+
+def _vary(points: Array) -> bool:
+    return bool((points != points[0]).any())
 
 
 def cost_unit(costs: Array) -> float:

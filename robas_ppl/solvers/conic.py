@@ -22,7 +22,7 @@ _MOST_NODES = 5000
 _HIGHS_SECONDS = 300.0
 # How far from a whole number a relaxed entry may be and count as one.
 _WHOLE = 1e-5
-# The solvers keep about eight digits, so they lose two on a decision this many scales away.
+# The solvers keep about eight digits, and lose two in units that are wrong by this factor.
 _FAR = 100.0
 _CLARABEL = {"solver": "CLARABEL", "direct_solve_method": "qdldl", "tol_infeas_rel": 1e-12}
 _CLARABEL_ATTEMPTS: list[dict[str, Any]] = [
@@ -58,9 +58,10 @@ class Problem:
     def cost(self, points: Array) -> cp.Expression:
         return self.loss.expression(self.x, points, self.unit)
 
-    def suits(self, x: Array) -> bool:
-        """Whether `x` is near enough to the origin to have been found accurately."""
-        return bool((np.abs(x - self.origin) <= _FAR * self.scale).all())
+    def resembles(self, other: Problem) -> bool:
+        """Whether this problem's units were good enough for a solution at `other`'s origin."""
+        near = (np.abs(other.origin - self.origin) <= _FAR * self.scale).all()
+        return bool(near and self.unit <= _FAR * other.unit)
 
     def minimise(
         self, objective: cp.Expression, definitions: list[cp.Constraint]

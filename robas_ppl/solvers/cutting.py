@@ -19,7 +19,7 @@ from robas_ppl.solvers.solution import Solution, WorstCase
 
 _MOST_CUTS = 60
 # Each solve from the last one's answer gains six digits or so, and a float has sixteen.
-_MOST_RECENTRINGS = 4
+_MOST_RECENTRINGS = 3
 # A point with less than this share of an equal weight is too rare to set the units.
 _RARE = 1e-3
 # Where tangents touch, from a decision. The far ones give the slopes at infinity.
@@ -44,12 +44,19 @@ def best_reply(
     saddle = dense.minimise(loss, points, FixedWeights(weights), 1e-9)
     if saddle is not None:
         return saddle.x, float(weights @ loss.values(saddle.x, points)) - saddle.regret
+    typical = points if typical is None else typical
+    problem = conic.Problem(loss, typical, near)
+    x, value = problem.minimise(weights @ problem.cost(points), [])
+    informed = near is not None or loss.pieces is not None
     for _ in range(_MOST_RECENTRINGS):
-        problem = conic.Problem(loss, points if typical is None else typical, near)
-        x, value = problem.minimise(weights @ problem.cost(points), [])
-        if problem.suits(x) and (near is not None or loss.pieces is not None):
+        recentred = conic.Problem(loss, typical, x)
+        if informed and problem.resembles(recentred):
             break
-        near = x
+        problem, informed = recentred, True
+        try:
+            x, value = problem.minimise(weights @ problem.cost(points), [])
+        except (SolverError, UnboundedError):
+            break  # the last answer stands, if it passes the audit
     return x, value
 
 

@@ -104,10 +104,20 @@ class Program(ABC):
         except UnboundedError:
             return None
 
+    @cached_property
+    def _resolution(self) -> float:
+        """A cost that counts as small, even beside a riskless decision's cost of zero."""
+        if not self.loss.convex:
+            return 0.0
+        points, near = self.scenarios.points, self.near()
+        if near is None:
+            return 0.01 * cost_unit(self.loss.typical(points))
+        return 0.01 * self.loss.units_near(near, points)[1]
+
     def allowance(self, solution: Solution, tolerance: float) -> float:
         """`tolerance` in units of cost. A value near zero is judged by the cost's variation."""
         costs = self.loss.values(solution.x, self.scenarios.points)
-        return tolerance * max(abs(solution.worst.value), 0.1 * cost_unit(costs))
+        return tolerance * max(abs(solution.worst.value), 0.1 * cost_unit(costs), self._resolution)
 
     def solve(self, radius: float) -> Solution:
         """The decision with the least worst-case cost."""
@@ -121,7 +131,9 @@ class Program(ABC):
             rivals = self._nominal_rivals()
             if solution is None:
                 x = self.relaxed_nominal.x
-                solution = Solution(x, worst_case(x), -np.inf)
+                # A set that holds its centre has no worst case below the nominal optimum.
+                bound = self.relaxed_nominal.bound if self.nominal_at_floor else -np.inf
+                solution = Solution(x, worst_case(x), bound)
             solution = self._certified(solution, worst_case, rivals)
         return replace(solution, approximate=self.approximate)
 
