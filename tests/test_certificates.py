@@ -269,6 +269,32 @@ def test_contradictory_constraints_are_infeasible(ball, constraints):
         rp.solve(rp.ConvexCost(lambda x, xi: -xi @ x, 3, constraints), SHOPS, ball)
 
 
+RETURNS = np.random.default_rng(0).normal([0.1, 0.2, 0], 1, (30, 3))
+
+
+def long_and_short(integer):
+    """Ten units in all, in positions of any sign: the nominal cost falls without limit."""
+    return rp.ConvexCost(lambda x, xi: -xi @ x, 3, lambda x: [cp.sum(x) == 10], integer)
+
+
+@pytest.mark.parametrize("integer", [False, True])
+def test_a_ball_may_bound_a_problem_that_each_of_its_distributions_does_not(integer):
+    result = rp.solve(long_and_short(integer), RETURNS, rp.Wasserstein(1.0, 2, 2))
+    x = cp.Variable(3)
+    objective = cp.norm(x) - RETURNS.mean(axis=0) @ x
+    least = cp.Problem(cp.Minimize(objective), [cp.sum(x) == 10]).solve(solver="CLARABEL")
+    if integer:
+        xs = np.array([(a, b, 10 - a - b) for a in range(11) for b in range(11)])
+        least = (np.linalg.norm(xs, axis=1) - xs @ RETURNS.mean(axis=0)).min()
+    assert get(result, "worst_case_cost") == pytest.approx(least, rel=1e-3)
+
+
+@pytest.mark.parametrize("ball", [rp.KL(1e-4), rp.Wasserstein(1e-4, 2, 2)])
+def test_a_ball_too_small_to_bound_it_is_unbounded(ball):
+    with pytest.raises(rp.UnboundedError):
+        rp.solve(long_and_short(False), RETURNS, ball)
+
+
 def test_constraints_that_leave_the_costs_domain_are_infeasible():
     cost = rp.ConvexCost(lambda x, xi: -xi[:, 0] * cp.log(x[0]), 1, lambda x: [x <= -1])
     with pytest.raises(rp.InfeasibleError):
@@ -381,6 +407,19 @@ def test_a_solver_that_is_always_wrong_is_an_error(monkeypatch, cost):
         rp.solve(cost, SHOPS, rp.Nominal())
 
 
+def test_a_false_optimum_is_refuted_along_an_equality(monkeypatch):
+    minimise = conic.Problem.minimise
+
+    def off_centre(problem, objective, definitions):
+        return minimise(problem, objective, [*definitions, problem.x[0] >= 40])
+
+    monkeypatch.setattr(conic.Problem, "minimise", off_centre)
+    with pytest.raises(rp.SolverError, match="claims that no decision"):
+        rp.solve(
+            newsvendor_in_cvxpy(3, constraints=lambda x: [cp.sum(x) == 90]), SHOPS, rp.Nominal()
+        )
+
+
 def test_a_worst_case_below_its_own_distribution_is_an_error(monkeypatch):
     worst_case = kl._Tilting.worst_case
 
@@ -393,11 +432,12 @@ def test_a_worst_case_below_its_own_distribution_is_an_error(monkeypatch):
         rp.solve(NEWSVENDOR, DEMAND[:30], rp.KL(0.1))
 
 
-def test_a_status_that_cvxpy_does_not_know_is_a_solver_error(monkeypatch):
-    def unknown(problem, **settings):
-        raise ValueError("Cannot unpack invalid solution")
+@pytest.mark.parametrize("kind", [ValueError, type("PanicException", (BaseException,), {})])
+def test_a_solvers_own_exception_is_a_solver_error(monkeypatch, kind):
+    def fail(problem, **settings):
+        raise kind("Cannot unpack invalid solution")
 
-    monkeypatch.setattr(cp.Problem, "solve", unknown)
+    monkeypatch.setattr(cp.Problem, "solve", fail)
     with pytest.raises(rp.SolverError):
         rp.solve(rp.Newsvendor(3, 8, integer=True), SHOPS, rp.Nominal())
 

@@ -15,7 +15,7 @@ from robas_ppl.ambiguity.reference import Cloud, Reference
 from robas_ppl.ambiguity.transport import Transport
 from robas_ppl.costs.base import Loss, cost_unit
 from robas_ppl.data import Array
-from robas_ppl.errors import InfeasibleError, SettingError
+from robas_ppl.errors import InfeasibleError, SettingError, UnboundedError
 from robas_ppl.scenarios import Scenarios
 from robas_ppl.solvers import gradient
 from robas_ppl.solvers.program import Program
@@ -116,7 +116,11 @@ class _Entropic(Program):
     def propose(self, radius: float) -> Solution | None:
         if not self.loss.convex:
             return None
-        x = self.relaxed_nominal.x if self._last is None else self._last
+        try:
+            nominal = self.relaxed_nominal.x
+        except UnboundedError:
+            return None  # a descent could run away; cuts tell whether the worst case is bounded
+        x = nominal if self._last is None else self._last
         points, worst_case = self.scenarios.points, partial(self.worst_case, radius=radius)
         loss = self.loss
         scale = loss.start(points)[1] if loss.pieces else loss.units_near(x, points)[0]

@@ -108,12 +108,21 @@ class Feasible:
         other, switches = _relaxed(self.other(x)) if self.other else ([], [])
         return made + other, switches
 
-    def contains(self, x: Array) -> bool:
-        """Whether `x` is surely in the set. It is not where that takes a solver to tell."""
-        excess = self.rows @ x - self.limits
-        rounding = 4 * np.finfo(float).eps * (np.abs(self.rows) @ np.abs(x))
+    def contains(self, x: Array, like: Array | None = None) -> bool:
+        """Whether `x` is surely in the set. It is not where that takes a solver to tell.
+
+        It may miss a row by as much as `like`, a solver's decision, does.
+        """
+
+        def misses(point: Array) -> Array:
+            excess = self.rows @ point - self.limits
+            return np.where(self.equal, np.abs(excess), np.maximum(excess, 0.0))
+
+        allowed = 4 * np.finfo(float).eps * (np.abs(self.rows) @ np.abs(x))
+        if like is not None:
+            allowed += misses(like)
         if (
-            (np.where(self.equal, np.abs(excess), excess) > rounding).any()
+            (misses(x) > allowed).any()
             or (x != self.clean(x)).any()
             or (x != np.round(x))[self.integer].any()
         ):

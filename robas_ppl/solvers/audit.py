@@ -40,13 +40,17 @@ def require_upper_bound(
 
 
 def neighbours(loss: Loss, solution: Solution, points: Array) -> Iterator[Array]:
-    """The feasible decisions one small step away along an entry of the user's decision."""
+    """The feasible decisions one small step away along an entry of the user's decision.
+
+    The other entries move as little as it takes to keep the equality constraints.
+    """
     steps = _STEP * loss.units_near(solution.x, points)[0]
     steps = np.where(loss.feasible.integer, np.ceil(steps), steps)
-    worst = solution.worst
-    for step in np.diag(steps)[: loss.decision(solution.x).size]:
+    moves, worst = np.diag(steps)[: loss.decision(solution.x).size], solution.worst
+    fixed = loss.feasible.rows[loss.feasible.equal]
+    for step in moves - moves @ np.linalg.pinv(fixed) @ fixed:
         for x in (solution.x - step, solution.x + step):
-            if loss.feasible.contains(x):
+            if loss.feasible.contains(x, like=solution.x):
                 try:
                     yield loss.with_best_helpers(x, worst.points, worst.weights)
                 except SettingError:

@@ -17,6 +17,10 @@ from robas_ppl.errors import InfeasibleError, SolverError, UnboundedError
 if TYPE_CHECKING:
     import cvxpy as cp
 
+UNBOUNDED = (
+    "The problem is unbounded: the cost falls without limit. Add bounds or constraints on the "
+    "decision."
+)
 _MOST_NODES = 5000
 # An integer program can run for days. No benchmarked one takes a tenth of this.
 _HIGHS_SECONDS = 300.0
@@ -24,6 +28,7 @@ _HIGHS_SECONDS = 300.0
 _WHOLE = 1e-5
 # The solvers keep about eight digits, and lose two in units that are wrong by this factor.
 _FAR = 100.0
+_RUNAWAY = 1e6
 _CLARABEL = {"solver": "CLARABEL", "direct_solve_method": "qdldl", "tol_infeas_rel": 1e-12}
 _CLARABEL_ATTEMPTS: list[dict[str, Any]] = [
     _CLARABEL,
@@ -38,10 +43,17 @@ class Problem:
     The units come from `points`, which are typical outcomes, and from `near`, a good decision.
     Costs enter divided by `unit`; `minimise` converts the optimal value back. Without `integer`,
     whole numbers are relaxed, in the decision and in the constraints' own variables alike.
+    `reach` confines the user's decision to that many scales from `near`.
     """
 
     def __init__(
-        self, loss: Loss, points: Array, near: Array | None = None, *, integer: bool = False
+        self,
+        loss: Loss,
+        points: Array,
+        near: Array | None = None,
+        *,
+        integer: bool = False,
+        reach: float = np.inf,
     ) -> None:
         import cvxpy as cp
 
@@ -53,7 +65,8 @@ class Problem:
             start, self.scale = loss.start(points)
             self.origin = start if near is None else near
             self.unit = cost_unit(loss.typical(points))
-        self.x = self.origin + cp.multiply(self.scale, cp.Variable(loss.size))
+        self.step, self.reach = cp.Variable(loss.size), reach
+        self.x = self.origin + cp.multiply(self.scale, self.step)
 
     def cost(self, points: Array) -> cp.Expression:
         return self.loss.expression(self.x, points, self.unit)
@@ -74,6 +87,8 @@ class Problem:
 
         feasible, goal = self.loss.feasible, cp.Minimize(objective)
         region, switches = feasible.constraints(self.x, self.scale)
+        if self.reach < np.inf:
+            region.append(cp.abs(self.step[: self.loss.decision(self.origin).size]) <= self.reach)
 
         def optimum(extra: list[cp.Constraint]) -> float:
             return solve(
@@ -161,8 +176,12 @@ def _statuses(problem: cp.Problem) -> Iterator[str]:
                 warnings.simplefilter("ignore")
                 # A warm start would keep the settings of the attempt that has just failed.
                 problem.solve(warm_start=False, **attempt)
-        except (cp.SolverError, ValueError):
+        except BaseException as error:
             # cvxpy raises ValueError for a status that it does not know, and for overflown data.
+            # Clarabel's panics are of a class that cannot be imported, and are no `Exception`.
+            panicked = type(error).__name__ == "PanicException"
+            if not (panicked or isinstance(error, cp.SolverError | ValueError)):
+                raise
             yield cp.SOLVER_ERROR
             continue
         if problem.status == cp.USER_LIMIT and "time_limit" in attempt:
@@ -197,7 +216,11 @@ def solve(problem: cp.Problem, region: Callable[[], list[cp.Constraint]] | None 
     feasible = None
     for status in _statuses(problem):
         if status == cp.OPTIMAL:
-            return float(problem.value)
+            # An attempt that runs away on an unbounded problem may call its last step optimal.
+            largest = max(np.abs(variable.value).max() for variable in problem.variables())
+            if cp.UNBOUNDED not in failures or largest < _RUNAWAY:
+                return float(problem.value)
+            continue
         if not failures:
             feasible = _is_feasible(region() if region else problem.constraints)
         if feasible is False:
@@ -207,10 +230,7 @@ def solve(problem: cp.Problem, region: Callable[[], list[cp.Constraint]] | None 
             )
         failures.append(status)
     if feasible and {cp.UNBOUNDED, cp.settings.INFEASIBLE_OR_UNBOUNDED} & set(failures):
-        raise UnboundedError(
-            "The problem is unbounded: the cost falls without limit. Add bounds or constraints "
-            "on the decision."
-        )
+        raise UnboundedError(UNBOUNDED)
     raise SolverError(
         f"No solver reached an accurate answer ({', '.join(dict.fromkeys(failures))}). Express "
         "the cost and the data in units nearer to one."

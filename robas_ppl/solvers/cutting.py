@@ -5,14 +5,16 @@ the largest of those bounds gives a lower bound on the optimum and the next deci
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from robas_ppl.costs.base import Loss
 from robas_ppl.data import Array
-from robas_ppl.errors import SolverError, UnboundedError
+from robas_ppl.errors import InfeasibleError, SolverError, UnboundedError
 from robas_ppl.solvers import conic, dense
 from robas_ppl.solvers.adversaries import FixedWeights
 from robas_ppl.solvers.solution import Solution, WorstCase
@@ -22,6 +24,9 @@ _MOST_CUTS = 60
 _MOST_RECENTRINGS = 3
 # A point with less than this share of an equal weight is too rare to set the units.
 _RARE = 1e-3
+# Where the cuts do not yet bound the cost, the next decision is sought within so many scales of the
+# best. That reach grows with each gain, and a cost that still falls at the last is unbounded.
+_FIRST_REACH, _GROWTH, _LAST_REACH = 4.0, 4.0, 1e6
 # Where tangents touch, from a decision. The far ones give the slopes at infinity.
 _TOUCHES = np.array([-1e15, -8, -4, -2, -1, 0, 1, 2, 4, 8, 1e15])[:, None]
 
@@ -60,6 +65,14 @@ def best_reply(
     return x, value
 
 
+def feasible_decision(loss: Loss, points: Array) -> Array:
+    """The feasible continuous decision nearest to the loss's own start."""
+    import cvxpy as cp
+
+    problem = conic.Problem(loss, points)
+    return problem.minimise(cp.norm1(problem.step), problem.cost(points).domain)[0]
+
+
 def refine(
     loss: Loss,
     worst_case: Callable[[Array], WorstCase],
@@ -75,6 +88,7 @@ def refine(
     """
     best = None if integer else first
     cuts, tried, bound = [first.worst], [] if integer else [first.x], first.bound
+    reach = _FIRST_REACH
 
     def closed() -> bool:
         # Cuts cannot close the part of the gap that lies in the worst case itself.
@@ -83,9 +97,10 @@ def refine(
     for _ in range(_MOST_CUTS):
         if closed():
             break
+        master = partial(_master, loss, cuts, (best or first).x, scenarios, integer)
         try:
-            x, value = _master(loss, cuts, (best or first).x, scenarios, integer)
-        except (SolverError, UnboundedError):
+            x, value = _next_decision(master, reach)
+        except SolverError:
             if best is None or bound == -np.inf:
                 raise
             break
@@ -97,19 +112,37 @@ def refine(
             cuts.append(worst_case(x))
             if best is None or cuts[-1].value < best.worst.value:
                 best = Solution(x, cuts[-1], bound)
+                if bound == -np.inf:
+                    reach *= _GROWTH
+        if reach > _LAST_REACH:
+            raise UnboundedError(conic.UNBOUNDED)
     return replace(best or first, bound=bound)
 
 
+def _next_decision(
+    master: Callable[[float], tuple[Array, float]], reach: float
+) -> tuple[Array, float]:
+    """The master's decision and bound. A few cuts may fall without limit where the worst case
+    does not; a decision within `reach` then gives the next cut, and no bound."""
+    with suppress(UnboundedError):
+        return master(np.inf)
+    while reach <= _LAST_REACH:
+        with suppress(InfeasibleError):
+            return master(reach)[0], -np.inf
+        reach *= _GROWTH
+    raise SolverError("No whole-number decision was found near the continuous one. Add bounds.")
+
+
 def _master(
-    loss: Loss, cuts: list[WorstCase], near: Array, scenarios: Array, integer: bool
+    loss: Loss, cuts: list[WorstCase], near: Array, scenarios: Array, integer: bool, reach: float
 ) -> tuple[Array, float]:
     # A transport ball may send a speck of mass very far, which must not set the units.
     first = cuts[0]
     typical = np.vstack([scenarios, first.points[first.weights > _RARE / len(first.weights)]])
-    if len(cuts) == 1 and not integer:
+    if len(cuts) == 1 and not integer and reach == np.inf:
         x, value = best_reply(loss, first.points, first.weights, near, typical)
         return x, value - first.penalty
-    problem = conic.Problem(loss, typical, near, integer=integer)
+    problem = conic.Problem(loss, typical, near, integer=integer, reach=reach)
     separable = loss.pieces is not None and loss.pieces.groups == loss.size
     if integer and separable and loss.feasible.integer.all():
         return _separable_master(problem, cuts, near)

@@ -128,24 +128,30 @@ class Program(ABC):
         if not self.loss.convex and solution is None:
             solution = self._descend(partial(self.track, radius=radius), worst_case)
         else:
-            rivals = self._nominal_rivals()
-            if solution is None:
-                x = self.relaxed_nominal.x
-                # A set that holds its centre has no worst case below the nominal optimum.
-                bound = self.relaxed_nominal.bound if self.nominal_at_floor else -np.inf
-                solution = Solution(x, worst_case(x), bound)
-            solution = self._certified(solution, worst_case, rivals)
+            start = solution or self._first_guess(worst_case)
+            solution = self._certified(start, worst_case, self._nominal_rivals())
         return replace(solution, approximate=self.approximate)
 
     def _proposal(self, radius: float) -> Solution | None:
         """None if the set's own program fails and another method can take over."""
         try:
             return self.propose(radius)
-        except (SolverError, UnboundedError) as failure:
-            # Cuts start from the nominal decision. If there is one, the problem is not unbounded.
-            if self.loss.convex and not self._nominal_rivals():
-                raise failure
+        except SolverError:
             return None
+        except UnboundedError:
+            # The worst case is at least the nominal cost, so it is bounded below if that is.
+            if self._nominal_rivals():
+                return None
+            raise
+
+    def _first_guess(self, worst_case: gradient.Oracle) -> Solution:
+        """Where the cuts start if there is no proposal."""
+        try:
+            x, bound = self.relaxed_nominal.x, self.relaxed_nominal.bound
+        except UnboundedError:
+            x, bound = cutting.feasible_decision(self.loss, self.scenarios.points), -np.inf
+        # A set that holds its centre has no worst case below the nominal optimum.
+        return Solution(x, worst_case(x), bound if self.nominal_at_floor else -np.inf)
 
     def _nominal_rivals(self) -> list[Array]:
         """The nominal decision, unless the nominal problem is unbounded."""
