@@ -12,6 +12,8 @@ from robas_ppl.errors import SettingError
 
 KERNELS = ("gaussian", "laplace", "inverse_multiquadric")
 _MEDIAN_ROWS = 1000
+# Ties among this share of the rows make a ninth of all pairs, and begin to drag the median to zero.
+_ATOM_SHARE = 1 / 3
 _BLOCK, _PAIRED = 2**17, 16
 
 
@@ -77,6 +79,15 @@ def median_heuristic(points: Array) -> Array:
     if median == 0:
         median = np.median(squared[squared > 0]) if squared.any() else 2.0
     return scale * np.sqrt(median / 2)
+
+
+def without_atom(points: Array) -> Array:
+    """The rows, with just one of a value that many of them share, such as a censoring limit."""
+    distinct, counts = np.unique(points, axis=0, return_counts=True)
+    atom = distinct[counts.argmax()]
+    if counts.max() <= max(1, _ATOM_SHARE * len(points)) or len(distinct) == 1:
+        return points
+    return np.vstack([points[(points != atom).any(axis=1)], atom])
 
 
 @dataclass(frozen=True)

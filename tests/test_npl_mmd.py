@@ -33,6 +33,21 @@ def weights(monkeypatch):
     return seen
 
 
+@pytest.mark.parametrize("alpha", [0, 12])
+def test_the_weights_are_dirichlet(alpha):
+    """The grid posteriors below reuse the fit's weights, so their law is checked here."""
+    rng, rows = np.random.default_rng(0), 8
+    pool = rng.normal(size=(1000 if alpha else 0, 1))
+    found = Process(rng.normal(size=(rows, 1)), alpha, pool).weights(2000, rng)
+    assert found.sum(axis=1) == pytest.approx(1)
+    # The mass of any set of rows is Beta, and so is that of the prior's rows.
+    for chosen in ([0], [7], [1, 4, 5], range(rows - 1)):
+        law = stats.beta(len(chosen), rows + alpha - len(chosen))
+        assert stats.kstest(found[:, list(chosen)].sum(axis=1), law.cdf).pvalue > 1e-3
+    if alpha:
+        assert stats.kstest(found[:, rows:].sum(axis=1), stats.beta(alpha, rows).cdf).pvalue > 1e-3
+
+
 def exact_draws(y, weights, sd):
     y = np.sort(y)
     grid, squared = np.linspace(y[0], y[-1], 4001), np.median((y[:, None] - y) ** 2) / 2
@@ -43,11 +58,12 @@ def exact_draws(y, weights, sd):
 @pytest.mark.parametrize("language", ["numpyro", "pymc"])
 def test_draws_match_the_grid_posterior(language, unit, weights):
     def in_numpyro(y):
-        numpyro.sample("y", dist.Normal(numpyro.sample("mu", dist.Normal(0, 100)), 5 * unit), obs=y)
+        mu = numpyro.sample("mu", dist.Normal(0, 100 * unit))
+        numpyro.sample("y", dist.Normal(mu, 5 * unit), obs=y)
 
     def in_pymc(y):
         with pm.Model() as model:
-            pm.Normal("y", pm.Normal("mu", 0, 100), 5 * unit, observed=y)
+            pm.Normal("y", pm.Normal("mu", 0, 100 * unit), 5 * unit, observed=y)
         return model
 
     y = contaminated() * unit

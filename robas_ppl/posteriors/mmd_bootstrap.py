@@ -17,8 +17,11 @@ from robas_ppl.posteriors.mmd_objective import Plan, Problem
 from robas_ppl.posteriors.mmd_start import Search, Start
 
 _BLOCK, _LEAST_BLOCKS, _MOST_BLOCKS = 10, 3, 12
+MOST_STEPS = _BLOCK * _MOST_BLOCKS
 _TRUST = 0.25
 _MOST_POLISHES = 20
+# Capping a step in independent parameters shortens it, so growth by this factor shows collinearity.
+_MOST_GROWTH = 2.0
 
 
 @dataclass(frozen=True)
@@ -163,9 +166,13 @@ def run(
     starts: list[tuple[Start, Metric]],
     picks: Array,
     spread: float,
-    tick: Callable[[int], None],
+    bounded: Array,
+    tick: Callable[[int], object],
 ) -> Fitted:
-    """Bounded Gauss-Newton steps in blocks; each draw is the mean of its later iterates."""
+    """Bounded Gauss-Newton steps in blocks; each draw is the mean of its later iterates.
+
+    `tick` is told of the steps done, and at the end of those not needed: `MOST_STEPS` in all.
+    """
     thetas = np.array([start.theta for start, _ in starts])[picks]
     caps = np.array([start.caps for start, _ in starts])[picks]
     groups = [(starts[i][1], np.flatnonzero(picks == i)) for i in np.unique(picks)]
@@ -192,13 +199,17 @@ def run(
             white = by_group("whiten", steps)
             lengths = np.linalg.norm(white, axis=1)
             steps *= np.minimum(gains, trust / np.maximum(lengths, 1e-300))[:, None]
-            thetas = thetas + np.clip(steps, -caps, caps)
+            capped = np.clip(steps, -caps, caps)
+            # Nearly collinear coefficients take long steps that cancel. Capping some of them would
+            # undo that, and move the model further than the whole step does.
+            undone = np.linalg.norm(by_group("whiten", capped), axis=1) > _MOST_GROWTH * trust
+            thetas = thetas + np.where(undone[:, None] & ~bounded, steps, capped)
             # The metric is the start's. Steps that keep or reverse their direction correct it.
             turn = np.sign((white * before).sum(axis=1))
             gains, before = np.clip(gains * (1 + 0.22 * turn), 0.1, 3.0), white
             parts = thetas, white, lengths**2, np.where(finite, losses, 0), finite
             sums = [total + part / _BLOCK for total, part in zip(sums, parts, strict=True)]
-            tick(_BLOCK * max(_LEAST_BLOCKS, len(blocks) + 1))
+            tick(1)
         blocks.append(sums)
         if len(blocks) < _LEAST_BLOCKS:
             continue
@@ -215,6 +226,8 @@ def run(
         noise = np.median(squares - drift) / (_BLOCK * len(window))
         converged = (drift <= 0.01 * scatter + 3 * noise + 1e-14) & (finite > 0.7)
         if converged.mean() >= 0.95 or len(blocks) == _MOST_BLOCKS:
+            if spared := MOST_STEPS - _BLOCK * len(blocks):
+                tick(spared)
             return Fitted(
                 np.where(finite[:, None] > 0.3, means, np.nan),
                 losses / np.maximum(finite, 0.01),

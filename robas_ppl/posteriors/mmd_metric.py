@@ -5,6 +5,29 @@ import numpy as np
 from robas_ppl.data import Array
 
 _NULL = 1e-12
+# A parameter is redundant if the others can make all but this share of its squared effect. It is
+# well above the rounding error of a nearly collinear basis, such as a Gaussian process's.
+_REDUNDANT = 1e-6
+
+
+def _redundant(gram: Array, ridge: Array) -> Array:
+    """The parameters with a ridge whose whole effect the parameters without one can make.
+
+    The scale in `mu + tau * z` is one. Only the ridge would limit a step that trades `tau` for `z`,
+    and that trade is curved, so such steps feed on each other's errors. With `tau` held still the
+    model is linear, and can reach all the same distributions.
+
+    `gram` is `J @ J.T`, and `ridge` the ridge, both scaled so that their diagonals add up to one.
+    """
+    bounded, redundant = ridge > 0, np.zeros(len(ridge), bool)
+    if bounded.any() and not bounded.all():
+        values, vectors = np.linalg.eigh(gram[np.ix_(~bounded, ~bounded)])
+        spanned = values > _NULL
+        overlaps = gram[np.ix_(bounded, ~bounded)] @ vectors[:, spanned]
+        effect = gram.diagonal()[bounded]
+        own_effect = effect - (overlaps**2 / values[spanned]).sum(axis=1)
+        redundant[bounded] = own_effect < np.minimum(_REDUNDANT * effect, ridge[bounded])
+    return redundant
 
 
 class Metric:
@@ -18,7 +41,9 @@ class Metric:
         self.values, self.vectors = self.used * 1.0, None
         if not diagonal:
             scaled = jacobian / self.root[:, None]
-            matrix = scaled @ scaled.T + np.diag(self.used * ridge / self.root**2)
+            gram, scaled_ridge = scaled @ scaled.T, self.used * ridge / self.root**2
+            moving = ~_redundant(gram, scaled_ridge)
+            matrix = (gram + np.diag(scaled_ridge)) * np.outer(moving, moving)
             self.values, self.vectors = np.linalg.eigh(matrix)
 
     def _rotated(self, v: Array) -> Array:

@@ -13,6 +13,9 @@ import jax.numpy as jnp
 from robas_ppl.kernels import decay, profile
 from robas_ppl.models import base
 
+# A row this many spreads from its simulations, lengthscale included, is beyond the kernel's reach.
+_REACH = 4.0
+
 
 class Plan(NamedTuple):
     """What is fixed at compile time. `reweight` scores one shared simulation under each draw."""
@@ -114,6 +117,19 @@ def _mass(plan: Plan, weights: Any) -> Any:
     return weights[:, 0] if plan.conditional else jnp.ones(1)
 
 
+def _within_reach(plan: Plan, z: Any, rough: Any) -> Any:
+    """The factor on each cell's features: one, but falling fast for a row beyond the kernel.
+
+    Such a row adds no curvature to the objective. If a mistyped covariate put it there, it would
+    still swamp the metric, and the steps in that covariate's slope would be far too short.
+    """
+    if not plan.conditional:
+        return 1.0
+    # Each row's own outcome is the origin of its `z`.
+    squared = (z.mean(1) ** 2 / (1 + z.var(1))).mean(-1, keepdims=True)
+    return jnp.where(rough, 1.0, _REACH**2 / jnp.maximum(squared, _REACH**2))
+
+
 def _objective(
     plan: Plan, problem: Problem, theta: Any, keys: Any, weights: Any, rough: Any = None
 ) -> Any:
@@ -198,11 +214,11 @@ def linearise(
             angles = z @ frequencies / reach
             return jnp.cos(angles), jnp.sin(angles)
 
-        def both(theta: Any, reach: Any) -> tuple[Any, Any]:
+        def both(theta: Any, reach: Any, near: Any) -> tuple[Any, Any]:
             z, log_probability = simulate(theta)
             log_ratio = log_probability - jax.lax.stop_gradient(log_probability)
             share = jax.nn.softmax(log_ratio, axis=1)[..., None]
-            features = root * (share * jnp.concatenate(waves(z, reach), -1)).sum(1)
+            features = root * near * (share * jnp.concatenate(waves(z, reach), -1)).sum(1)
             return _loss(plan, problem, z, log_ratio, weights, rough), features.ravel()
 
         def reach_of(z: Any) -> Any:
@@ -212,11 +228,12 @@ def linearise(
         if plan.estimator == base.DIFFERENCES or sketch is not None:
             z, log_probability = simulate(theta)
             reach = reach_of(z)
+            fn = partial(both, reach=reach, near=_within_reach(plan, z, rough))
             value = _loss(plan, problem, z, 0 * log_probability, weights, rough)
             if sketch is None:
-                gradient, jacobian = _differences(partial(both, reach=reach), theta, steps)[1]
+                gradient, jacobian = _differences(fn, theta, steps)[1]
                 return value, gradient, jacobian, reach
-            pull = jax.vjp(partial(both, reach=reach), theta)[1]
+            pull = jax.vjp(fn, theta)[1]
             jacobian = jax.lax.map(lambda row: pull((0.0, row))[0], sketch).T
             return value, pull((1.0, 0 * sketch[0]))[0], jacobian, reach
 
@@ -238,6 +255,7 @@ def linearise(
             centred = score - score.mean(-1, keepdims=True)
             jacobian += jnp.einsum("pcs,csr->pcr", centred, jnp.concatenate([cos, sin], -1))
             gradient += (score * in_ratio).sum((1, 2))
+        jacobian *= _within_reach(plan, z, rough)
         return value, gradient, (root * jacobian / count).reshape(len(theta), -1), reach
 
     return jax.vmap(one)(thetas, keys, weights, rough, steps)

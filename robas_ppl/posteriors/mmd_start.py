@@ -16,12 +16,15 @@ from robas_ppl.kernels import spread
 from robas_ppl.models import base
 from robas_ppl.models.simulator import Simulator
 from robas_ppl.models.staging import random_keys
-from robas_ppl.posteriors import mmd_objective
+from robas_ppl.posteriors import mmd_objective, mmd_rows
 from robas_ppl.posteriors.mmd_metric import Metric
 from robas_ppl.posteriors.mmd_objective import Plan, Problem
 
 CAP = 1.5
 _CANDIDATES, _SKETCH, _DENSE_PARAMETERS = 4, 32, 700
+# The approach goes on, a round at a time, while a round cuts the energy distance by this factor.
+# A round covers several orders of magnitude, so these many outlast the precision of a float.
+_STILL_CLOSING, _MOST_ROUNDS = 0.5, 6
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,21 @@ class Start:
     steps: Array
 
 
+def _transformed(simulator: Simulator) -> Array:
+    """The entries that a transform bends, whose steps must stay short.
+
+    The first entry of an ordered vector is not one: it is a location, in the data's units.
+    """
+    # Far enough that every transform has bent, and near enough that `exp` is finite.
+    shift = 50.0
+    ends = simulator.values(simulator.start + np.array([[-shift], [shift]]))
+    bent = simulator.free.split(simulator.bounded.copy())
+    for name, (low, high) in simulator.layout.split(ends).items():
+        if name in bent and bent[name].shape == low.shape:
+            bent[name] = bent[name] & ~np.isclose(high, low + 2 * shift)
+    return simulator.free.join(bent).astype(bool)
+
+
 class Search:
     """A batch of starts, moved together by Gauss-Newton steps with a line search."""
 
@@ -40,11 +58,17 @@ class Search:
         self, simulator: Simulator, plan: Plan, problem: Problem, rng: np.random.Generator
     ) -> None:
         self.simulator, self.plan, self.problem, self.rng = simulator, plan, problem, rng
+        self.bounded = _transformed(simulator)
         cells, points, columns = problem.targets.shape
         size, rows = simulator.free.size, len(simulator.model)
         self.count = (
             1 if size > 32 else 2 if cells > 200 or plan.estimator == base.DIFFERENCES else 6
         )
+        self.distances = mmd_rows.covariate_distances(simulator.model)
+        self.has_far_rows = bool(mmd_rows.far_rows(self.distances).any())
+        if self.has_far_rows:
+            # One start ignores those rows, and another trusts them.
+            self.count = max(self.count, 2)
         self.diagonal = plan.estimator != base.DIFFERENCES and (
             size > _DENSE_PARAMETERS or size * cells * columns > 3e6
         )
@@ -55,11 +79,11 @@ class Search:
         self.features = int(np.clip(-(-max(32, 3 * size // 2) // cells), 4, 1024))
         self.uniform = np.full((cells, points), 1 / (cells * points))
         # A bounded parameter that moves the model by less than this is as good as free.
-        self.ridge = simulator.bounded * 0.02 / (rows * columns**2)
+        self.ridge = self.bounded * 0.02 / (rows * columns**2)
         # Among many parameters, weak ones such as correlations would run to where their transform
         # is flat while the strong ones are still wrong, and stay there.
-        many = self.plan != plan or simulator.bounded.sum() > 4
-        self.brake = simulator.bounded * many * 2 / size
+        many = self.plan != plan or self.bounded.sum() > 4
+        self.brake = self.bounded * many * 2 / size
         self.thetas = np.tile(simulator.start, (self.count, 1))
         self.caps, self.steps = np.full_like(self.thetas, CAP), np.full_like(self.thetas, 0.2)
         self.strides, self.earlier = np.ones(self.count), np.zeros_like(self.thetas)
@@ -102,9 +126,13 @@ class Search:
         ]
         return np.mean(totals, axis=0).ravel()[: len(thetas)]
 
+    def nearest(self, thetas: Array) -> int:
+        """Which of `thetas` has the least MMD."""
+        return int(self._judge(thetas, self.uniform, False, 4).argmin())
+
     def _advance(self, weights: Array, rough: Array) -> Array:
         """One step for every start; returns which are still on their way."""
-        keys, bounded = self._keys(), self.simulator.bounded
+        keys, bounded = self._keys(), self.bounded
         values, gradients, jacobians, reaches = self._linearise(
             keys, weights, rough, self._features()
         )
@@ -135,7 +163,7 @@ class Search:
         ).any(1)
 
     def _adapt(self, absolute: Array, sensitivity: Array, clipped: Array, rough: Array) -> None:
-        bounded, start = self.simulator.bounded, self.simulator.start
+        bounded, start = self.bounded, self.simulator.start
         # A parameter whose effect stays the same as it moves is linear, and needs no limit.
         steady = (absolute < 2.5 * self.earlier) & (self.earlier < 2.5 * absolute)
         self.caps *= np.where(clipped & steady & ~bounded, 6.0, 1.0)
@@ -152,14 +180,20 @@ class Search:
             self.steps, np.where(self.caps > CAP, self.caps, 0.3 + 0.7 * ~bounded)
         )
 
-    def _descend(self, weights: Array, rough: Array, least: int, most: int) -> None:
-        """Step until at least half of the starts have been at rest twice running."""
+    def _descend(self, weights: Array, rough: Array, least: int, most: int) -> bool:
+        """Step until at least half of the starts have been at rest twice running; say if they have.
+
+        Even and odd starts solve different problems, so one of each must be among them.
+        """
         rested = np.zeros(self.count)
         for done in range(1, most + 1):
             with np.errstate(all="ignore"):
                 rested = np.where(self._advance(weights, rough), 0, rested + 1)
-            if done >= least and (rested >= 2).mean() >= 0.5:
-                return
+            resting = rested >= 2
+            each_kind = all(resting[first::2].any() for first in range(min(2, self.count)))
+            if done >= least and resting.mean() >= 0.5 and each_kind:
+                return True
+        return False
 
     def _keep(self, chosen: Any) -> None:
         self.thetas, self.caps, self.steps = (
@@ -185,14 +219,21 @@ class Search:
         # Half of the starts ignore distant rows, on which a flexible model would spend itself.
         trimmed = self.uniform * self._typical()
         weights = np.array([self.uniform if i % 2 else trimmed / trimmed.sum() for i in each])
-        self._descend(weights, np.ones(self.count, bool), 4, 40)
-        best = [self._judge(self.thetas, w, True, 2).argmin() for w in weights[:2]]
-        self._keep(np.array(best)[each % len(best)])
+        distance = scores.min()
+        for _ in range(_MOST_ROUNDS):
+            arrived = self._descend(weights, np.ones(self.count, bool), 4, 40)
+            judged = np.array([self._judge(self.thetas, w, True, 2) for w in weights[:2]])
+            self._keep(judged.argmin(axis=1)[each % len(judged)])
+            if arrived or not judged[0].min() < _STILL_CLOSING * distance:
+                break
+            distance = judged[0].min()
 
     def _typical(self) -> Array:
         points = self.problem.targets[0]
         if self.plan.conditional:
-            return np.ones(1)
+            if self.count == 1:
+                return np.ones(1)
+            return mmd_rows.leverage_weights(self.distances)[:, None]
         distances = ((points - np.median(points, axis=0)) / spread(points)) ** 2
         return distances.mean(axis=1) < max(36.0, np.quantile(distances.mean(axis=1), 0.7))
 
@@ -210,7 +251,7 @@ class Search:
         self._descend(weights, fine, 4 if self.count > 2 else 8, 25)
         # A start on a plateau, such as a correlation of nearly one, would trap every draw. It must
         # win by more than the noise of the comparison.
-        flat = (self.simulator.bounded & (self.earlier < 0.01 * self.earlier.max(axis=0))).any(1)
+        flat = (self.bounded & (self.earlier < 0.01 * self.earlier.max(axis=0))).any(1)
         self._keep(np.argsort(self._judge(self.thetas, self.uniform, False, 4) + 0.01 * flat))
         caps = np.where(self.caps > CAP, np.inf, 1.0)
         return [Start(*parts) for parts in zip(self.thetas, caps, self.steps, strict=True)]

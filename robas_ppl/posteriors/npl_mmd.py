@@ -15,7 +15,7 @@ from robas_ppl.kernels import Kernel
 from robas_ppl.models import base, domain
 from robas_ppl.models.model import Model
 from robas_ppl.models.simulator import Simulator
-from robas_ppl.posteriors import mmd_bootstrap
+from robas_ppl.posteriors import mmd_bootstrap, mmd_quadrature, mmd_rows, mmd_verdict
 from robas_ppl.posteriors.base import Draws, Posterior
 from robas_ppl.posteriors.dirichlet import Process, pseudo_rows
 from robas_ppl.posteriors.mmd_bootstrap import ControlVariate, Fitted, Gradients
@@ -25,6 +25,8 @@ from robas_ppl.posteriors.mmd_start import Search, Start
 from robas_ppl.scenarios import Source
 
 _MOST_PARAMETERS, _MOST_WEIGHTS = 10_000, 50_000_000
+# A simulation that lands on an atom has no pathwise gradient, so more are needed.
+_SIMULATIONS_WITH_ATOM = 128
 
 
 @dataclass(frozen=True)
@@ -78,15 +80,11 @@ class NPLMMD(Posterior):
         simulator = Simulator(model)
         _require_fittable(simulator)
         domain.require_inside(simulator)
+        steps = mmd_bootstrap.MOST_STEPS
         with tqdm(
-            desc="NPL-MMD", total=30, unit="step", leave=False, delay=0.5, disable=not progress
+            desc="NPL-MMD", total=steps, unit="step", leave=False, delay=0.5, disable=not progress
         ) as bar:
-
-            def tick(total: int) -> None:
-                bar.total = total
-                bar.update()
-
-            return Bootstrap(self, simulator, rng).run(tick)
+            return Bootstrap(self, simulator, rng).run(bar.update)
 
 
 def _require_fittable(simulator: Simulator) -> None:
@@ -116,7 +114,9 @@ class Bootstrap:
         model, block = simulator.model, simulator.view.block
         self.spread = mmd_bootstrap.squared_spread(simulator)
         self.estimator, self.draw = simulator.gradient
-        self.kernel = Kernel.fitted(settings.kernel, settings.lengthscale, model.y, model.columns)
+        rows = model.y if model.graph.whole else kernels.without_atom(model.y)
+        self.has_atom = len(rows) < len(model)
+        self.kernel = Kernel.fitted(settings.kernel, settings.lengthscale, rows, model.columns)
         if model.graph.whole and settings.lengthscale is None:
             self.kernel = Kernel(settings.kernel, np.maximum(self.kernel.lengthscale, 0.5))
         # Drawing counts is slow, so with covariates one simulation serves all the draws.
@@ -139,7 +139,7 @@ class Bootstrap:
         density = self.simulator.full.density if self.reweight else None
         return Problem(self.simulator.constrain, self.draw, density, targets, scale)
 
-    def run(self, tick: Callable[[int], None]) -> Draws:
+    def run(self, tick: Callable[[int], object]) -> Draws:
         fit = self._fit_conditional if self.simulator.conditional else self._fit_alike
         return self._draws(*fit(tick))
 
@@ -148,7 +148,7 @@ class Bootstrap:
         devices = jax.local_devices()[: 1 if block.graph.on_host else None]
         return Gradients(plan, problem, weights, best, block.rows, devices, self.rng)
 
-    def _fit_alike(self, tick: Callable[[int], None]) -> tuple[Fitted, Array, Array, Metric]:
+    def _fit_alike(self, tick: Callable[[int], object]) -> tuple[Fitted, Array, Array, Metric]:
         settings, y, size = self.settings, self.simulator.model.y, self.simulator.free.size
         pool = pseudo_rows(settings.base_measure, y.shape[1], self.rng) if settings.alpha else y[:0]
         process, scale = Process(y, settings.alpha, pool), self.kernel.lengthscale[None, None]
@@ -161,14 +161,22 @@ class Bootstrap:
             scale = self._borrow_lengthscale(constant, search.thetas[:1])[None, None]
             search.problem = self._problem(rows[None], scale)
         starts = search.settle()
+        thetas = np.array([start.theta for start in starts])
         targets = process.targets(self.kernel, settings.draws, self.rng)
-        plan = self._plan(
-            192 if size > 32 else 32 if size <= 2 and self.estimator != base.SCORE else 64, 0
-        )
+        if mmd_quadrature.suits(self.simulator, thetas[0]):
+            grid = mmd_quadrature.Quadrature(search, self.kernel, rows, targets.points)
+            optima = grid.optima(thetas, targets.mean, self.rng)
+            if grid.holds_mass(optima[0]):
+                picks = self._nearest_starts(optima, targets.points, targets.weights)
+                fitted = grid.fit(optima[picks], targets.weights, tick)
+                metric = Metric(grid.linearise(optima[:1])[1][0], search.ridge, False)
+                return fitted, targets.norms, optima[0], metric
+        count = 192 if size > 32 else 32 if size <= 2 and self.estimator != base.SCORE else 64
+        plan = self._plan(max(count, _SIMULATIONS_WITH_ATOM) if self.has_atom else count, 0)
         problem = self._problem(targets.points[None], scale)
         gradients = self._gradients(plan, problem, targets.weights[:, None], starts[0])
         used, picks = np.unique(
-            self._nearest_starts(starts, targets.points, targets.weights), return_inverse=True
+            self._nearest_starts(thetas, targets.points, targets.weights), return_inverse=True
         )
         polished = [
             mmd_bootstrap.polish(gradients, search, starts[i], picks == k)
@@ -178,7 +186,9 @@ class Bootstrap:
         control = None
         if len(y) > plan.simulations:
             control = ControlVariate(gradients, targets.mean[None], len(y))
-        fitted = mmd_bootstrap.run(gradients, control, polished, picks, self.spread, tick)
+        fitted = mmd_bootstrap.run(
+            gradients, control, polished, picks, self.spread, search.bounded, tick
+        )
         return fitted, targets.norms, gradients.best.theta, metric
 
     def _borrow_lengthscale(self, constant: Array, theta: Array) -> Array:
@@ -190,9 +200,9 @@ class Bootstrap:
         self.kernel = Kernel(self.kernel.name, np.where(constant, own, self.kernel.lengthscale))
         return self.kernel.lengthscale
 
-    def _nearest_starts(self, starts: list[Start], points: Array, weights: Array) -> Array:
+    def _nearest_starts(self, thetas: Array, points: Array, weights: Array) -> Array:
         """For each draw, the distinct local optimum with the least objective under its weights."""
-        values = self.simulator.values(np.array([start.theta for start in starts]))
+        values = self.simulator.values(thetas)
         samples = self.simulator.view.simulate(values, 192, self.rng, common=True)[0]
         kept: dict[int, float] = {}
         for i, sample in enumerate(samples):
@@ -205,33 +215,47 @@ class Bootstrap:
             np.array(list(kept))[np.argmin(losses, axis=0)] if kept else np.zeros(len(weights), int)
         )
 
-    def _fit_conditional(self, tick: Callable[[int], None]) -> tuple[Fitted, Array, Array, Metric]:
+    def _fit_conditional(
+        self, tick: Callable[[int], object]
+    ) -> tuple[Fitted, Array, Array, Metric]:
         targets = self.simulator.model.y[:, None]
         scale = np.broadcast_to(self.kernel.lengthscale, targets.shape).copy()
         search = Search(self.simulator, self._plan(0, 4), self._problem(targets, scale), self.rng)
         search.approach()
-        if self.settings.lengthscale is None:
-            search.problem = self._problem(targets, self._row_lengthscales(search.thetas[:1]))
+        counted = self._weigh_rows(search)
         best = search.settle()[0]
         weights = self.rng.standard_exponential((self.settings.draws, len(targets), 1))
-        weights /= weights.sum(axis=1, keepdims=True)
+        weights *= counted / weights.sum(axis=1, keepdims=True)
         gradients = self._gradients(self._plan(0, 4, self.reweight), search.problem, weights, best)
         picks = np.zeros(len(weights), int)
         gradients.best, metric = mmd_bootstrap.polish(gradients, search, best, picks == 0)
         fitted = mmd_bootstrap.run(
-            gradients, None, [(gradients.best, metric)], picks, self.spread, tick
+            gradients, None, [(gradients.best, metric)], picks, self.spread, search.bounded, tick
         )
         return fitted, np.ones(1), gradients.best.theta, metric
 
-    def _row_lengthscales(self, theta: Array) -> Array:
-        """The median heuristic on the residuals of a first fit, scaled by each row's own spread."""
-        model = self.simulator.model
-        samples = self.simulator.view.simulate(self.simulator.values(theta), 64, self.rng)[:, 0]
-        centres, spreads = kernels.row_scales(samples)
-        scale = spreads * kernels.median_heuristic((model.y - centres) / spreads)
-        # A fit that passes through most rows leaves no residuals to measure.
-        scale = np.maximum(scale, 0.5 if model.graph.whole else 0.1 * spreads)
-        return scale[:, None]
+    def _weigh_rows(self, search: Search) -> Array:
+        """Give the search its row lengthscales, from a first fit. Returns the rows that count.
+
+        That fit is the one that ignores leverage, unless the plain one is nearer to the data.
+        """
+        simulator, model = self.simulator, self.simulator.model
+
+        def measure_at(theta: Array) -> Array:
+            samples = simulator.view.simulate(simulator.values(theta[None]), 64, self.rng)[:, 0]
+            if self.settings.lengthscale is None:
+                scale = mmd_rows.lengthscales(model, samples)
+                search.problem = search.problem._replace(scale=scale)
+            return samples
+
+        samples = measure_at(search.thetas[0])
+        if search.has_far_rows:
+            mmd_rows.require_no_overflow(simulator, search.thetas[0])
+            if search.nearest(search.thetas[:2]) == 1:
+                samples = measure_at(search.thetas[1])
+        counted = ~mmd_rows.exploded_rows(model, samples)[:, None]
+        search.uniform = search.uniform * counted
+        return counted
 
     def _draws(self, fitted: Fitted, norms: Array, centre: Array, metric: Metric) -> Draws:
         simulator, count = self.simulator, self.settings.draws
@@ -254,17 +278,20 @@ class Bootstrap:
                 f"{(~converged).sum()} of {count} draws had not converged. The data may say little "
                 "about some parameter: simplify the model, or add rows.",
             )
+        mmd_verdict.require_plausible(simulator, values[usable])
         metric = Metric(metric.jacobian, 0 * centre, metric.diagonal)
         null = metric.null_directions()
         unidentified, free_play = simulator.free.labels((null**2).sum(axis=0) > 1e-6), None
         if unidentified:
             notes += (
-                f"The data do not identify {', '.join(unidentified[:12])}. NPL-MMD ignores priors, "
-                "so these values mean nothing; predictions that do not depend on them are "
-                "unaffected.",
+                f"The data do not identify {', '.join(unidentified[:12])}. Other values of them "
+                "fit the rows equally well, and NPL-MMD ignores the priors that would choose, so "
+                "their draws are arbitrary and nothing is pooled. To use the priors, pass "
+                "posterior=NUTS().",
             )
             nudge = 1e-4 * self.rng.uniform(0.5, 1, len(null)) @ null / metric.root
-            free_play = simulator.values(centre + np.array([0 * nudge, nudge]))
+            # Either side of the centre, so that the bend of a ridge such as `tau * z` cancels.
+            free_play = simulator.values(centre + np.array([-nudge, nudge]) / 2)
         # The draws are independent. As several chains, ArviZ's diagnostics accept them.
         chains = next((k for k in (4, 2, 3, 5) if count % k == 0 and count >= 4 * k), 1)
         samples = simulator.layout.split(values) | simulator.deterministics(values)
