@@ -247,3 +247,13 @@ def test_thinned_replicates_keep_the_labels_of_their_draws():
 def test_dates_stay_dates(index, first, note):
     days = known(gaussian, mu=20).fit(pd.Series(BY_GROUP, index)).to_arviz()["observed_data"]["day"]
     assert days.values[0] == pd.Timestamp(first) and list(days.attrs.values()) == [note]
+
+
+def test_support_points_follow_their_labels():
+    def worst(support):
+        return get(rp.solve(MEDIAN, DEMAND[:30], rp.MMD(0.2, support=support)), "worst_case_cost")
+
+    extra = pd.DataFrame({"rye": [50], "bun": [50], "pie": [500]})
+    assert worst(extra[["pie", "rye", "bun"]]) == worst(extra.to_numpy())
+    with pytest.raises(rp.DataError, match="no labels to match"):
+        rp.solve(MEDIAN, DEMAND.to_numpy(), rp.MMD(0.2, support=extra))

@@ -15,7 +15,7 @@ from robas_ppl import kernels
 from robas_ppl.ambiguity import box_search
 from robas_ppl.ambiguity.base import Ball
 from robas_ppl.costs.base import Loss, cost_unit
-from robas_ppl.data import Array, evenly, is_array, match_labels, read_points
+from robas_ppl.data import Array, align, evenly, is_array, read_points
 from robas_ppl.errors import SettingError, SolverError, UnboundedError
 from robas_ppl.kernels import Kernel
 from robas_ppl.lowrank import Factor
@@ -127,11 +127,10 @@ class _KernelBall(Program):
 
     def _given_points(self, support: Any) -> Array:
         table, columns = read_points("support", support), self.scenarios.columns
-        if table.columns is not None and columns.labels is not None:
-            return table.values[:, match_labels("support", table.columns, columns.labels)]
-        if table.values.shape[1] != columns.size:
+        points = table.values[:, align("support", table.columns, columns)]
+        if points.shape[1] != columns.size:
             raise SettingError(f"support must have shape (M, {columns.size}), like the outcome.")
-        return table.values
+        return points
 
     def _box(self, support: Box | None) -> box_search.Region:
         scenarios = self.scenarios

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from robas_ppl.data import Array, evenly, read_points, thin
+from robas_ppl.data import Array, Axis, align, evenly, read_points, thin
 from robas_ppl.errors import SettingError
 from robas_ppl.kernels import Kernel
 from robas_ppl.lowrank import Factor
@@ -34,7 +34,7 @@ class Targets:
     norms: Array
 
 
-def pseudo_rows(base_measure: Any, columns: int, rng: np.random.Generator) -> Array:
+def pseudo_rows(base_measure: Any, columns: Axis, rng: np.random.Generator) -> Array:
     """A pool of rows from the base measure. Each draw takes its own 100 of them."""
     seed = int(rng.integers(2**31))
     if hasattr(base_measure, "rvs"):
@@ -47,9 +47,10 @@ def pseudo_rows(base_measure: Any, columns: int, rng: np.random.Generator) -> Ar
         rows = pymc.draw(base_measure, _POOL, random_seed=seed)
     else:
         rows = base_measure(rng, _POOL) if callable(base_measure) else base_measure
-    points = read_points("base_measure", rows).values
-    if points.shape[1] != columns:
-        raise SettingError(f"base_measure gives {points.shape[1]} column(s), not {columns}.")
+    table = read_points("base_measure", rows)
+    points = table.values[:, align("base_measure", table.columns, columns)]
+    if points.shape[1] != columns.size:
+        raise SettingError(f"base_measure gives {points.shape[1]} column(s), not {columns.size}.")
     return points
 
 

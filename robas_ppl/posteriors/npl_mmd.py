@@ -150,7 +150,11 @@ class Bootstrap:
 
     def _fit_alike(self, tick: Callable[[int], object]) -> tuple[Fitted, Array, Array, Metric]:
         settings, y, size = self.settings, self.simulator.model.y, self.simulator.free.size
-        pool = pseudo_rows(settings.base_measure, y.shape[1], self.rng) if settings.alpha else y[:0]
+        pool = (
+            pseudo_rows(settings.base_measure, self.simulator.model.columns, self.rng)
+            if settings.alpha
+            else y[:0]
+        )
         process, scale = Process(y, settings.alpha, pool), self.kernel.lengthscale[None, None]
         rows = process.typical_rows(128 if y.shape[1] < 3 else 512)
         plan = self._plan(128 if size > 2 else 32 if self.estimator == base.PATHWISE else 64, 0)

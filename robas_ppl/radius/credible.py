@@ -29,7 +29,8 @@ class Credible(Rule):
     Parameters
     ----------
     level
-        How sure you want to be that the worst case bounds the true expected cost.
+        The level of both quantiles. The worst case bounds the true expected cost about this
+        often if the rows show all that can happen, and less often under a heavy tail.
     outliers
         `"errors"` leaves flagged rows out of the second quantile. `"real"` counts them and
         widens the default support to cover them: use it for peaks that will come again.
