@@ -15,7 +15,7 @@ from scipy.stats import qmc
 import robas_ppl as rp
 from benchmarks import baselines, scale
 from benchmarks.common import NEWSVENDOR, figure, location, robust, show, timed
-from robas_ppl.posteriors.dirichlet import Process
+from robas_ppl.posteriors.npl_mmd.dirichlet import Process
 
 RADIUS = 0.1
 PROGRAM = """

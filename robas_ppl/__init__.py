@@ -1,19 +1,11 @@
 """Turn a NumPyro or PyMC model into a decision that survives the model being wrong."""
 
 from robas_ppl.ambiguity.kl import KL, BayesianKL, ExpectedKL
-from robas_ppl.ambiguity.mmd import MMD
+from robas_ppl.ambiguity.mmd.ball import MMD
 from robas_ppl.ambiguity.nominal import Nominal
-from robas_ppl.ambiguity.sinkhorn import Sinkhorn
-from robas_ppl.ambiguity.wasserstein import Wasserstein
-from robas_ppl.comparison import compare
-from robas_ppl.costs.convex import ConvexCost
-from robas_ppl.costs.cvar import CVaR
-from robas_ppl.costs.differentiable import JaxCost
-from robas_ppl.costs.learning import Hinge, KMeans, LeastSquares, Logistic
-from robas_ppl.costs.newsvendor import Newsvendor
-from robas_ppl.costs.portfolio import Portfolio
-from robas_ppl.decorator import RobustModel, robust_decision
-from robas_ppl.errors import (
+from robas_ppl.ambiguity.transport.sinkhorn import Sinkhorn
+from robas_ppl.ambiguity.transport.wasserstein import Wasserstein
+from robas_ppl.core.errors import (
     DataError,
     InfeasibleError,
     ModelError,
@@ -23,20 +15,28 @@ from robas_ppl.errors import (
     SolverError,
     UnboundedError,
 )
-from robas_ppl.fit import Fit
+from robas_ppl.core.support import Box
+from robas_ppl.costs.convex import ConvexCost
+from robas_ppl.costs.cvar import CVaR
+from robas_ppl.costs.differentiable import JaxCost
+from robas_ppl.costs.learning import Hinge, KMeans, LeastSquares, Logistic
+from robas_ppl.costs.newsvendor import Newsvendor
+from robas_ppl.costs.portfolio import Portfolio
 from robas_ppl.plots.compare import plot_compare
 from robas_ppl.plots.decision import plot_decision
 from robas_ppl.plots.radius import plot_radius
 from robas_ppl.posteriors.empirical import Empirical
-from robas_ppl.posteriors.npl_mmd import NPLMMD
+from robas_ppl.posteriors.npl_mmd.posterior import NPLMMD
 from robas_ppl.posteriors.nuts import NUTS
 from robas_ppl.posteriors.trace import Trace
 from robas_ppl.radius.credible import Credible
 from robas_ppl.radius.cross_validated import CrossValidated
 from robas_ppl.radius.guarantee import Guarantee
-from robas_ppl.samples import solve
-from robas_ppl.summaries import summary
-from robas_ppl.support import Box
+from robas_ppl.results.summary import summary
+from robas_ppl.workflow.compare import compare
+from robas_ppl.workflow.decorator import RobustModel, robust_decision
+from robas_ppl.workflow.fit import Fit
+from robas_ppl.workflow.solve import solve
 
 __version__ = "0.1.0"
 

@@ -15,10 +15,10 @@ from scipy import stats
 from zoo import gaussian, gaussian_pm, lkj
 
 import robas_ppl as rp
-from robas_ppl.models import noise
 from robas_ppl.models.model import Model
-from robas_ppl.models.simulator import Simulator
-from robas_ppl.models.staging import random_keys, stage
+from robas_ppl.models.simulation.simulator import Simulator
+from robas_ppl.models.tracing import noise
+from robas_ppl.models.tracing.staging import random_keys, stage
 
 # Each family has one free positive parameter, which is 2 in the comparisons.
 FAMILIES = {

@@ -17,8 +17,8 @@ from helpers import (
 )
 
 import robas_ppl as rp
-from robas_ppl.kernels import Kernel
-from robas_ppl.lowrank import Factor
+from robas_ppl.core.kernels import Kernel
+from robas_ppl.core.lowrank import Factor
 from robas_ppl.solvers import conic
 
 RETURNS = np.random.default_rng(3).normal(

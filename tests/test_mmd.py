@@ -12,7 +12,7 @@ from helpers import (
 )
 
 import robas_ppl as rp
-from robas_ppl import kernels
+from robas_ppl.core import kernels
 
 EXTRA = np.linspace(0, 150, 50)[:, None]
 

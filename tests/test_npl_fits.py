@@ -13,7 +13,8 @@ from scipy import optimize, special, stats
 from zoo import groups, normal, regression
 
 import robas_ppl as rp
-from robas_ppl.posteriors import mmd_bootstrap, npl_mmd
+from robas_ppl.posteriors.npl_mmd import bootstrap as mmd_bootstrap
+from robas_ppl.posteriors.npl_mmd import posterior
 
 # The priors here are far from the data on purpose, so that the search must find its own way.
 pytestmark = pytest.mark.filterwarnings("ignore:NPLMMD ignores priors")
@@ -324,7 +325,7 @@ def test_a_model_that_is_merely_wrong_is_not_refused(model):
 def test_the_progress_bar_fills_once(model, monkeypatch):
     shares = []
 
-    class Bar(npl_mmd.tqdm):
+    class Bar(posterior.tqdm):
         done = 0
 
         def update(self, n=1):

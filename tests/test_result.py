@@ -173,6 +173,6 @@ def test_a_far_outlier_does_not_squash_the_plot():
 
 
 def test_a_summary_prints_a_solvers_specks_as_zero_and_keeps_their_values():
-    table = rp.summaries.Summary({"x[a]": [1.0], "x[b]": [3e-8], "gap": [2e-8]})
+    table = rp.results.summary.Summary({"x[a]": [1.0], "x[b]": [3e-8], "gap": [2e-8]})
     assert repr(table).split() == ["x[a]", "1", "x[b]", "0", "gap", "2e-08"]
     assert table["x[b]"].item() == 3e-8

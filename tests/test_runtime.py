@@ -1,7 +1,7 @@
 import pytest
 from threadpoolctl import threadpool_limits
 
-from robas_ppl import runtime
+from robas_ppl.core import runtime
 
 
 def threads():

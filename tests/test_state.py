@@ -16,7 +16,7 @@ from pymc.step_methods.hmc.nuts import NUTS
 from zoo import gaussian, gaussian_pm, regression
 
 import robas_ppl as rp
-from robas_ppl.models.staging import stage
+from robas_ppl.models.tracing.staging import stage
 
 X = np.linspace(0, 5, 30)
 Y = np.random.default_rng(0).normal(10 + 4 * X, 2)

@@ -134,7 +134,7 @@ def test_a_budget_is_said_to_bind_each_row_alone(cost):
 
 
 def test_a_small_entry_beside_a_huge_one_is_printed():
-    table = rp.summaries.Summary({"x[loan]": [2e6], "x[rate]": [0.04]})
+    table = rp.results.summary.Summary({"x[loan]": [2e6], "x[rate]": [0.04]})
     assert repr(table).split() == ["x[loan]", "2e+06", "x[rate]", "0.04"]
 
 

@@ -6,13 +6,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from robas_ppl import checks
+from robas_ppl.core import checks
+from robas_ppl.core.data import is_array
+from robas_ppl.core.errors import SettingError
+from robas_ppl.core.scenarios import Scenarios, Source
 from robas_ppl.costs.base import Loss
-from robas_ppl.data import is_array
-from robas_ppl.errors import SettingError
 from robas_ppl.radius.base import Rule
 from robas_ppl.radius.credible import Credible
-from robas_ppl.scenarios import Scenarios, Source
 from robas_ppl.solvers.program import Program
 
 

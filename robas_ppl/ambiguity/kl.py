@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from robas_ppl.ambiguity.base import Ball
+from robas_ppl.core.data import Array
+from robas_ppl.core.errors import InfeasibleError
+from robas_ppl.core.scenarios import Scenarios
 from robas_ppl.costs.base import Loss
-from robas_ppl.data import Array
-from robas_ppl.errors import InfeasibleError
-from robas_ppl.scenarios import Scenarios
-from robas_ppl.solvers import conic, dense, scalar
-from robas_ppl.solvers.adversaries import EntropyBall
+from robas_ppl.solvers import conic, scalar
+from robas_ppl.solvers.interior_point import dense
+from robas_ppl.solvers.interior_point.adversaries import EntropyBall
 from robas_ppl.solvers.program import Program
 from robas_ppl.solvers.solution import Solution, WorstCase
 

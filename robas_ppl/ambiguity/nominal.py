@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from robas_ppl.ambiguity.base import Ambiguity
+from robas_ppl.core.data import Array
+from robas_ppl.core.scenarios import Scenarios
 from robas_ppl.costs.base import Loss
-from robas_ppl.data import Array
-from robas_ppl.scenarios import Scenarios
 from robas_ppl.solvers.program import Program
 from robas_ppl.solvers.solution import WorstCase
 

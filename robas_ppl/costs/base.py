@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from robas_ppl.data import Array, Axis
-from robas_ppl.errors import SettingError
-from robas_ppl.kernels import spread
+from robas_ppl.core.data import Array, Axis
+from robas_ppl.core.errors import SettingError
+from robas_ppl.core.kernels import spread
 
 if TYPE_CHECKING:
     from robas_ppl.costs.feasible import Feasible

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from robas_ppl import checks
+from robas_ppl.core import checks
+from robas_ppl.core.data import Array, Axis, thin
+from robas_ppl.core.errors import SettingError
 from robas_ppl.costs.base import Cost, Loss, array_axes, require_finite
 from robas_ppl.costs.feasible import Feasible
-from robas_ppl.data import Array, Axis, thin
-from robas_ppl.errors import SettingError
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 from jax.flatten_util import ravel_pytree
 
-from robas_ppl import checks
+from robas_ppl.core import checks
+from robas_ppl.core.data import Array, Axis
+from robas_ppl.core.errors import SettingError
 from robas_ppl.costs.base import Cost, Loss, array_axes, require_finite
 from robas_ppl.costs.feasible import Feasible
-from robas_ppl.data import Array, Axis
-from robas_ppl.errors import SettingError
 
 
 @dataclass(frozen=True)

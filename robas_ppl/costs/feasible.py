@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from robas_ppl.data import Array
-from robas_ppl.errors import SettingError
+from robas_ppl.core.data import Array
+from robas_ppl.core.errors import SettingError
 
 
 @dataclass(frozen=True)

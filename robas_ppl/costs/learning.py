@@ -9,12 +9,12 @@ import pandas as pd
 from scipy.cluster.vq import kmeans
 from scipy.special import expit
 
-from robas_ppl import checks
+from robas_ppl.core import checks
+from robas_ppl.core.data import Array, Axis
+from robas_ppl.core.errors import DataError
 from robas_ppl.costs.base import Cost, Loss
 from robas_ppl.costs.differentiable import JaxCost, JaxLoss
 from robas_ppl.costs.feasible import Feasible
-from robas_ppl.data import Array, Axis
-from robas_ppl.errors import DataError
 
 
 @dataclass(frozen=True)

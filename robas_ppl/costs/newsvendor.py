@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from robas_ppl import checks
+from robas_ppl.core import checks
+from robas_ppl.core.data import Array, Axis, per_column, setting_values
+from robas_ppl.core.errors import SettingError
+from robas_ppl.core.kernels import spread
 from robas_ppl.costs.base import Cost, Loss
 from robas_ppl.costs.feasible import Feasible
 from robas_ppl.costs.pieces import Pieces, PiecewiseLoss
-from robas_ppl.data import Array, Axis, per_column, setting_values
-from robas_ppl.errors import SettingError
-from robas_ppl.kernels import spread
 
 
 @dataclass(frozen=True)

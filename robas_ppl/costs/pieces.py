@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from robas_ppl.core.data import Array
 from robas_ppl.costs.base import Loss
-from robas_ppl.data import Array
 
 _MOST_PIECES = 64
 

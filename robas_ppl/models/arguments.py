@@ -13,9 +13,9 @@ import pandas as pd
 import xarray as xr
 from numpyro.primitives import Messenger
 
-from robas_ppl import data
-from robas_ppl.data import Array, Table
-from robas_ppl.errors import DataError
+from robas_ppl.core import data
+from robas_ppl.core.data import Array, Table
+from robas_ppl.core.errors import DataError
 
 
 @dataclass(frozen=True)

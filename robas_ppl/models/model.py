@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from robas_ppl import data
-from robas_ppl.data import Array, Axis, Table
-from robas_ppl.errors import DataError, ModelError, RobasError, SettingError
+from robas_ppl.core import data
+from robas_ppl.core.data import Array, Axis, Table
+from robas_ppl.core.errors import DataError, ModelError, RobasError, SettingError
 from robas_ppl.models import arguments as args_
-from robas_ppl.models import base, numpyro
-from robas_ppl.models.base import Graph
+from robas_ppl.models import graph as base
+from robas_ppl.models.graph import Graph
 from robas_ppl.models.new_rows import Covariate
+from robas_ppl.models.numpyro import graph as numpyro_graph
 
 MOST_VALUES = 20_000_000
 
@@ -32,24 +33,24 @@ def as_call(
     if not is_pymc_model(model):
         fn, arguments = args_.bind(model, args, kwargs)
         return fn, args_.snapshot(arguments)
-    from robas_ppl.models import pymc_copy
+    from robas_ppl.models.pymc import snapshot
 
-    held = pymc_copy.data_arguments(model)
+    held = snapshot.data_arguments(model)
     if args or set(kwargs) - set(held):
         raise DataError(
             f"fit() of an existing model takes only its pm.Data, by name: {list(held)}."
         )
-    return pymc_copy.as_function(model), held | args_.snapshot(dict(kwargs))
+    return snapshot.as_function(model), held | args_.snapshot(dict(kwargs))
 
 
 def _build(fn: Callable[..., Any], arguments: Mapping[str, Any], outcome: str | None) -> Graph:
-    returned, trace = numpyro.run(fn, arguments, numpyro.at_prior_centre)
+    returned, trace = numpyro_graph.run(fn, arguments, numpyro_graph.at_prior_centre)
     if not is_pymc_model(returned):
-        graph = numpyro.NumPyroGraph(fn, arguments, trace, outcome)
+        graph = numpyro_graph.NumPyroGraph(fn, arguments, trace, outcome)
         if any(data.is_array(v) and not isinstance(v, np.ndarray) for v in arguments.values()):
             graph.require_traceable()
         return graph
-    from robas_ppl.models.pymc import PyMCGraph
+    from robas_ppl.models.pymc.graph import PyMCGraph
 
     return PyMCGraph(fn, returned, outcome)
 

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from robas_ppl import data
-from robas_ppl.data import Array, Axis, Table
-from robas_ppl.errors import DataError
+from robas_ppl.core import data
+from robas_ppl.core.data import Array, Axis, Table
+from robas_ppl.core.errors import DataError
 
 # A new value is far when it lies beyond the training range by more than this many times its width.
 # A trend may be followed for as long again as it was observed; a slipped digit goes further.

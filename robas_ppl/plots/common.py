@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from robas_ppl.errors import SettingError
+from robas_ppl.core.errors import SettingError
 
 
 def make_axes(ax: Any, count: int, across: int = 3) -> list[Any]:

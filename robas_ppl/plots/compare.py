@@ -3,8 +3,8 @@
 from typing import Any
 
 from robas_ppl.plots.common import legend, make_axes, plain
-from robas_ppl.result import read
-from robas_ppl.summaries import summary
+from robas_ppl.results.schema import read
+from robas_ppl.results.summary import summary
 
 _MARKERS = "osD^vP*X"
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from robas_ppl.data import Array, match_labels
+from robas_ppl.core.data import Array, match_labels
 from robas_ppl.plots.common import make_axes, pick, plain
-from robas_ppl.result import read
-from robas_ppl.summaries import entries
+from robas_ppl.results.schema import read
+from robas_ppl.results.summary import entries
 
 _MOST_PANELS, _BINS = 6, 36
 

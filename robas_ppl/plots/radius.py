@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from robas_ppl.errors import SettingError
+from robas_ppl.core.errors import SettingError
 from robas_ppl.plots.common import legend, make_axes, pick, plain
-from robas_ppl.result import read
-from robas_ppl.summaries import entries
+from robas_ppl.results.schema import read
+from robas_ppl.results.summary import entries
 
 _MOST_NAMED = 8
 

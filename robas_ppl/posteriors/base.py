@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from robas_ppl.data import Array
-from robas_ppl.kernels import Kernel
+from robas_ppl.core.data import Array
+from robas_ppl.core.kernels import Kernel
+from robas_ppl.core.scenarios import Source
 from robas_ppl.models.model import Model
-from robas_ppl.models.simulator import Simulator
-from robas_ppl.scenarios import Source
+from robas_ppl.models.simulation.simulator import Simulator
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from robas_ppl.core.scenarios import Source
 from robas_ppl.models.model import Model
 from robas_ppl.posteriors.base import Posterior
-from robas_ppl.scenarios import Source
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from numpyro.diagnostics import split_gelman_rubin
 
-from robas_ppl import checks
-from robas_ppl.data import Array
-from robas_ppl.errors import DataError, ModelError
-from robas_ppl.models import domain
+from robas_ppl.core import checks
+from robas_ppl.core.data import Array
+from robas_ppl.core.errors import DataError, ModelError
 from robas_ppl.models.model import Model
-from robas_ppl.models.simulator import Simulator
+from robas_ppl.models.simulation import domain
+from robas_ppl.models.simulation.simulator import Simulator
 from robas_ppl.posteriors.base import Draws, Posterior
 
 _R_HAT = 1.05

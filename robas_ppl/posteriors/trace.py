@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from robas_ppl.data import SAMPLE_DIMS, Array, Axis, align
-from robas_ppl.errors import DataError, SettingError
-from robas_ppl.models import domain
+from robas_ppl.core.data import SAMPLE_DIMS, Array, Axis, align
+from robas_ppl.core.errors import DataError, SettingError
+from robas_ppl.core.scenarios import Source
 from robas_ppl.models.model import Model
-from robas_ppl.models.numpyro import read_mcmc
-from robas_ppl.models.simulator import Simulator
+from robas_ppl.models.numpyro.graph import read_mcmc
+from robas_ppl.models.simulation import domain
+from robas_ppl.models.simulation.simulator import Simulator
 from robas_ppl.posteriors.base import Draws, Posterior
 from robas_ppl.posteriors.nuts import from_samples
-from robas_ppl.scenarios import Source
 
 
 @dataclass(frozen=True, eq=False)

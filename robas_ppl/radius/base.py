@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from robas_ppl.data import Array
-from robas_ppl.scenarios import Source
+from robas_ppl.core.data import Array
+from robas_ppl.core.scenarios import Source
 from robas_ppl.solvers.program import Program
 from robas_ppl.solvers.solution import Solution
 

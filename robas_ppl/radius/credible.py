@@ -7,9 +7,9 @@ from functools import partial
 import numpy as np
 from scipy import special
 
-from robas_ppl import checks
-from robas_ppl.data import Array
-from robas_ppl.errors import UnboundedError
+from robas_ppl.core import checks
+from robas_ppl.core.data import Array
+from robas_ppl.core.errors import UnboundedError
 from robas_ppl.radius.base import Choice, Evidence, Rule, Sample
 from robas_ppl.solvers.program import Program
 from robas_ppl.solvers.solution import Solution

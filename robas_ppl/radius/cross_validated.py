@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from robas_ppl.errors import SettingError
+from robas_ppl.core.errors import SettingError
+from robas_ppl.core.scenarios import Source
+from robas_ppl.core.splits import Splitting
 from robas_ppl.radius.base import Choice, Evidence, Rule
-from robas_ppl.scenarios import Source
-from robas_ppl.splits import Splitting
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from robas_ppl import checks
-from robas_ppl.errors import SettingError
+from robas_ppl.core import checks
+from robas_ppl.core.errors import SettingError
+from robas_ppl.core.scenarios import Source
 from robas_ppl.radius.base import Choice, Evidence, Rule
-from robas_ppl.scenarios import Source
 
 
 @dataclass(frozen=True)

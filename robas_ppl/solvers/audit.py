@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
+from robas_ppl.core.data import Array
+from robas_ppl.core.errors import SettingError, SolverError
 from robas_ppl.costs.base import Loss
-from robas_ppl.data import Array
-from robas_ppl.errors import SettingError, SolverError
 from robas_ppl.solvers.solution import Solution, WorstCase
 
 # Trial steps, as a share of each entry's scale.

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from robas_ppl.core.data import Array
+from robas_ppl.core.errors import InfeasibleError, SolverError, UnboundedError
 from robas_ppl.costs.base import Loss, cost_unit
-from robas_ppl.data import Array
-from robas_ppl.errors import InfeasibleError, SolverError, UnboundedError
 
 if TYPE_CHECKING:
     import cvxpy as cp

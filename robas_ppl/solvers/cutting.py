@@ -12,11 +12,12 @@ from typing import Any
 
 import numpy as np
 
+from robas_ppl.core.data import Array
+from robas_ppl.core.errors import InfeasibleError, SolverError, UnboundedError
 from robas_ppl.costs.base import Loss
-from robas_ppl.data import Array
-from robas_ppl.errors import InfeasibleError, SolverError, UnboundedError
-from robas_ppl.solvers import conic, dense
-from robas_ppl.solvers.adversaries import FixedWeights
+from robas_ppl.solvers import conic
+from robas_ppl.solvers.interior_point import dense
+from robas_ppl.solvers.interior_point.adversaries import FixedWeights
 from robas_ppl.solvers.solution import Solution, WorstCase
 
 _MOST_CUTS = 60

@@ -14,9 +14,9 @@ import jax
 import numpy as np
 from scipy import optimize
 
+from robas_ppl.core.data import Array
+from robas_ppl.core.errors import SettingError
 from robas_ppl.costs.base import Loss
-from robas_ppl.data import Array
-from robas_ppl.errors import SettingError
 from robas_ppl.solvers.solution import WorstCase
 
 Oracle = Callable[[Array], WorstCase]

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from robas_ppl.core.data import Array
+from robas_ppl.core.errors import SolverError, UnboundedError
+from robas_ppl.core.scenarios import Scenarios
 from robas_ppl.costs.base import Loss, cost_unit
-from robas_ppl.data import Array
-from robas_ppl.errors import SolverError, UnboundedError
-from robas_ppl.scenarios import Scenarios
 from robas_ppl.solvers import audit, cutting, gradient
 from robas_ppl.solvers.solution import Solution, WorstCase
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from robas_ppl.core.data import Array
 from robas_ppl.costs.base import Loss
-from robas_ppl.data import Array
 from robas_ppl.solvers.solution import Solution, WorstCase
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from robas_ppl.data import Array
+from robas_ppl.core.data import Array
 
 
 @dataclass(frozen=True)

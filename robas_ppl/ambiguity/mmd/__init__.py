@@ -1,0 +1,1 @@
+"""The MMD ball."""

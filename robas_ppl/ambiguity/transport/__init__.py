@@ -1,0 +1,1 @@
+"""The Wasserstein and Sinkhorn balls."""

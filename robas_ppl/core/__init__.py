@@ -1,0 +1,1 @@
+"""The vocabulary of every layer: errors, checks, labelled data, kernels and the hand-offs."""

@@ -1,0 +1,1 @@
+"""PyMC models. Nothing here is imported until one is met."""

@@ -1,0 +1,314 @@
+"""PyMC models, simulated by converting each site's own graph to JAX."""
+
+import logging
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+from pymc.distributions.shape_utils import change_dist_size
+from pytensor.compile.mode import Mode
+from pytensor.graph.replace import clone_replace
+from pytensor.graph.traversal import graph_inputs
+
+from robas_ppl.core.data import Array, Axis
+from robas_ppl.core.errors import ModelError
+from robas_ppl.models import graph as base
+from robas_ppl.models.graph import Graph, Site, per_row
+from robas_ppl.models.pymc import snapshot, to_jax
+from robas_ppl.models.pymc.to_jax import Function
+from robas_ppl.models.tracing.host import Host
+from robas_ppl.models.tracing.noise import typed
+
+# These graphs run once or hold one NumPy call, so compiling them would cost more than it saves.
+_INTERPRETED = Mode(linker="py", optimizer=None)
+
+
+def _evaluate(outputs: list[Any]) -> list[Array]:
+    return pytensor.function([], outputs, mode=_INTERPRETED)()
+
+
+class _InterruptWatch:
+    """PyMC swallows Ctrl-C, and goes on to the next chain. This stops that chain too."""
+
+    def __init__(self, per_chain: int) -> None:
+        self.per_chain, self.steps = per_chain, 0
+
+    def __call__(self, trace: Any, draw: Any) -> None:
+        if (
+            draw.draw_idx != self.steps % self.per_chain
+            or draw.chain != self.steps // self.per_chain
+        ):
+            raise KeyboardInterrupt
+        self.steps += 1
+
+
+class PyMCGraph(Graph):
+    def __init__(
+        self, fn: Callable[..., Any], model: Any, outcome: str | None, rows: int | None = None
+    ) -> None:
+        model = snapshot.with_all_rows(model)
+        self.fn, self.model, self.names = fn, model, set(model.named_vars)
+        if not all(isinstance(rv, pt.TensorVariable) for rv in model.basic_RVs):
+            raise ModelError(
+                "Models written with pymc.dims cannot be simulated yet. Use the distributions in "
+                "pymc itself, with dims=."
+            )
+        self.outcome = base.choose_outcome([rv.name for rv in model.observed_RVs], outcome)
+        self.target = model[self.outcome]
+        self.whole = not self.target.dtype.startswith("float")
+        self.likelihood_terms = [term.name for term in model.potentials]
+        self.other_observed = [rv.name for rv in model.observed_RVs if rv.name != self.outcome]
+        self.obstacles = []
+        if f"{self.outcome.removesuffix('_observed')}_unobserved" in model.named_vars:
+            self.obstacles.append("The outcome has missing values. Drop those rows.")
+        (self.observed,) = _evaluate([pt.as_tensor(model.rvs_to_values[self.target])])
+        if rows is not None:
+            batch = self.observed.shape[1 : self.observed.ndim - self.target.owner.op.ndim_supp]
+            self.target = change_dist_size(self.target, (rows, *batch))
+            self.observed = self.observed[np.arange(rows) % len(self.observed)]
+        self.axes = self.axes_of(self.outcome, self.observed.shape)
+        self._functions: dict[Any, Any] = {}
+        self.sites = self._sites()
+
+    def _sites(self) -> dict[str, Site]:
+        model, free = self.model, self.model.free_RVs
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            starts = pm.initial_point.make_initial_point_expression(
+                free_rvs=free,
+                rvs_to_transforms=model.rvs_to_transforms,
+                initval_strategies=model.rvs_to_initial_values,
+                return_transformed=True,
+            )
+            starts = _evaluate(starts) if free else []
+            self.unconstrained = [
+                pt.tensor(dtype=model.rvs_to_values[rv].dtype, shape=np.shape(start))
+                for rv, start in zip(free, starts, strict=True)
+            ]
+            values = [model.rvs_to_values[rv] for rv in free]
+            self.constrained = self._frozen(
+                model.replace_rvs_by_values(free),
+                dict(zip(values, self.unconstrained, strict=True)),
+            )
+            run = pytensor.function(self.unconstrained, self.constrained, mode=_INTERPRETED)
+            self.centre = dict(zip([rv.name for rv in free], run(*starts), strict=True))
+        self.inputs = {
+            rv.name: pt.tensor(dtype=rv.dtype, shape=np.shape(self.centre[rv.name])) for rv in free
+        }
+        self.starts, sites = starts, {}
+        for rv, start in zip(free, starts, strict=True):
+            axes = self.axes_of(rv.name, np.shape(self.centre[rv.name]))
+            sites[rv.name] = Site(
+                axes,
+                np.nan_to_num(start, posinf=0, neginf=0) if rv.dtype.startswith("float") else None,
+                bounded=model.rvs_to_transforms[rv] is not None,
+                per_row=bool(axes and self.axes) and axes[0].name == self.axes[0].name,
+            )
+        return sites
+
+    @staticmethod
+    def _frozen(outputs: list[Any], replacements: dict[Any, Any]) -> list[Any]:
+        """Apply the replacements, and make `pm.Data` and dimension lengths constants."""
+        constants = {
+            v: pt.constant(v.get_value(), dtype=v.dtype)
+            for v in graph_inputs(outputs)
+            if hasattr(v, "get_value") and hasattr(v, "dtype")
+        }
+        return clone_replace(outputs, replacements | constants, rebuild_strict=False)
+
+    def _given(self, outputs: list[Any], keep: tuple[str, ...] = ()) -> list[Any]:
+        """The graph with each random variable, except those in `keep`, as an input or as data."""
+        model = self.model
+        swaps = {rv: self.inputs[rv.name] for rv in model.free_RVs}
+        swaps |= {rv: pt.as_tensor(model.rvs_to_values[rv]) for rv in model.observed_RVs}
+        swaps = {rv: new for rv, new in swaps.items() if rv.name not in (*keep, self.outcome)}
+        return self._frozen(clone_replace(outputs, swaps, rebuild_strict=False), {})
+
+    def axes_of(self, name: str, shape: tuple[int, ...]) -> tuple[Axis, ...]:
+        dims, axes = tuple(self.model.named_vars_to_dims.get(name, ())), []
+        for i, size in enumerate(shape):
+            dim = dims[i] if i < len(dims) and dims[i] else f"{name}_dim_{i}"
+            labels = self.model.coords.get(dim)
+            known = labels is not None and len(labels) == size
+            axes.append(Axis(dim, size, pd.Index(list(labels)) if known else None))
+        return tuple(axes)
+
+    def rebuild(self, arguments: Mapping[str, Any]) -> Graph:
+        return PyMCGraph(self.fn, self.fn(**arguments), self.outcome)
+
+    def resized(self, rows: int) -> Graph | None:
+        return PyMCGraph(self.fn, self.model, self.outcome, rows)
+
+    def _cached(self, key: Any, make: Callable[[], Any]) -> Any:
+        if key not in self._functions:
+            self._functions[key] = make()
+        return self._functions[key]
+
+    def _arguments(self, values: Mapping[str, Any]) -> list[Any]:
+        return [
+            jnp.asarray(values.get(name, self.centre[name])).astype(variable.dtype)
+            for name, variable in self.inputs.items()
+        ]
+
+    def constrain(self, unconstrained: Mapping[str, Any]) -> dict[str, Any]:
+        inputs = [unconstrained.get(n, s) for n, s in zip(self.sites, self.starts, strict=True)]
+        made = self._cached("constrain", lambda: Function(self.unconstrained, self.constrained))
+        return {n: v for n, v in zip(self.sites, made(inputs), strict=True) if n in unconstrained}
+
+    def deterministics(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        graphs = self._given(self.model.deterministics) if self.model.deterministics else []
+        named = zip(self.model.deterministics, graphs, strict=True)
+        kept = {v.name: graph for v, graph in named if not to_jax.generators([graph])}
+        if not kept:
+            return {}
+        made = Function(list(self.inputs.values()), list(kept.values()))(self._arguments(values))
+        return {name: jnp.asarray(value) for name, value in zip(kept, made, strict=True)}
+
+    def _variable(self, name: str) -> Any:
+        variable = self.target if name == self.outcome else self.model[name]
+        return self._cached(("variable", name), lambda: self._given([variable], (name,))[0])
+
+    def _sampler(self, name: str) -> Function:
+        inputs = list(self.inputs.values())
+        return self._cached(("draw", name), lambda: Function(inputs, [self._variable(name)]))
+
+    def _log_density(self, name: str, values: Mapping[str, Any], value: Any) -> Any:
+        def make() -> Function:
+            variable = self._variable(name)
+            at = pt.tensor(dtype=variable.dtype, shape=value.shape)
+            try:
+                with warnings.catch_warnings():
+                    warnings.simplefilter("ignore")
+                    made = Function([at, *self.inputs.values()], [pm.logp(variable, at)])
+            except (RuntimeError, ValueError, TypeError) as error:
+                raise NotImplementedError(str(error)) from error
+            if made.random:
+                raise NotImplementedError("Its density is itself simulated.")
+            return made
+
+        value = value.astype(self._variable(name).dtype)
+        (terms,) = self._cached(("logp", name), make)([value, *self._arguments(values)])
+        if jnp.shape(terms)[:1] != value.shape[:1]:
+            raise ModelError(f"The rows of {name!r} are drawn jointly. {base.LAGS}")
+        return per_row(terms)
+
+    def log_prior(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        def make() -> Function:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                terms = [pm.logp(self._variable(name), self.inputs[name]) for name in values]
+            return Function(list(self.inputs.values()), terms)
+
+        terms = self._cached(("prior", *values), make)(self._arguments(values))
+        return dict(zip(values, terms, strict=True))
+
+    def _resampled(self, values: Mapping[str, Any]) -> list[str]:
+        return [*(name for name in self.sites if name not in values), self.outcome]
+
+    def _smooth(self, name: str) -> bool:
+        return not self._sampler(name).discrete and self._variable(name).dtype.startswith("float")
+
+    def estimators(self, latents: list[str]) -> list[str]:
+        names = [*latents, self.outcome]
+        try:
+            for name in names:
+                jax.eval_shape(self._sampler(name), self._arguments({}), jax.random.key(0))
+        except (NotImplementedError, TypeError):
+            self.on_host = True
+            return []
+        return [base.PATHWISE, base.SCORE] if all(map(self._smooth, names)) else [base.SCORE]
+
+    def draw(self, values: Mapping[str, Any], key: Any, score: bool | None) -> tuple[Any, Any, Any]:
+        total, names = jnp.zeros(len(self.observed)), self._resampled(values)
+        if self.on_host:
+            flat = jnp.concatenate([jnp.zeros(1), *(jnp.ravel(values[name]) for name in values)])
+            host = self._cached("host", lambda: self._host(list(values), names))
+            return host(flat, key), total, {}
+        known = dict(values)
+        for i, name in enumerate(names):
+            sampler = self._sampler(name)
+            (value,) = sampler(self._arguments(known), jax.random.fold_in(typed(key), i))
+            if score is not None and sampler.random and (score or not self._smooth(name)):
+                value = jax.lax.stop_gradient(value)
+                total += self._log_density(name, known, value)
+            known[name] = value
+        return known[self.outcome], total, {name: known[name] for name in names[:-1]}
+
+    def _host(self, parameters: list[str], resampled: list[str]) -> Host:
+        outputs, generators = to_jax.with_generator_inputs(
+            self._given([self.target], tuple(resampled))
+        )
+        inputs = [self.inputs[name] for name in parameters]
+        fn = pytensor.function(
+            [*inputs, *(pytensor.In(generator, mutable=True) for generator in generators)],
+            outputs[0],
+            mode=Mode(linker="py", optimizer="fast_run").excluding("fusion", "cxx_only"),
+            on_unused_input="ignore",
+            trust_input=True,
+        )
+        ends = np.cumsum([1, *(int(np.prod(v.type.shape)) for v in inputs)])
+        slots = list(zip(ends[:-1], ends[1:], inputs, strict=True))
+
+        def simulate(flat: Array, key: Array) -> Array:
+            seed = int(key[0]) << 32 | int(key[1])
+            values = [flat[a:b].reshape(v.type.shape).astype(v.dtype) for a, b, v in slots]
+            return fn(*values, *(np.random.default_rng(seed + i) for i in range(len(generators))))
+
+        return Host(simulate, self.observed.shape)
+
+    @property
+    def failure(self) -> Exception | None:
+        return getattr(self._functions.get("host"), "error", None)
+
+    def log_density(self, values: Mapping[str, Any], latents: list[str], y: Any) -> Any:
+        if self.on_host and latents:
+            raise NotImplementedError("The latent variables are drawn outside JAX.")
+        if self.on_host or self._sampler(self.outcome).random:
+            total = self._log_density(self.outcome, values, y)
+        else:
+            total = per_row(self._sampler(self.outcome)(self._arguments(values))[0])
+        return total + sum(self._log_density(name, values, values[name]) for name in latents)
+
+    def nuts(
+        self, draws: int, warmup: int, chains: int, target_accept: float, seed: int, progress: bool
+    ) -> tuple[dict[str, Array], dict[str, Array]]:
+        if isinstance(self.target.owner.op, pm.distributions.simulator.SimulatorRV):
+            raise ModelError("NUTS needs a density, and pm.Simulator has none. Use NPLMMD().")
+        logger = logging.getLogger("pymc")
+        level = logger.level
+        logger.setLevel(logging.ERROR)
+        watch = _InterruptWatch(warmup + draws)
+        try:
+            # One core, because forking a process in which JAX has run can deadlock.
+            trace = pm.sample(
+                draws,
+                tune=warmup,
+                chains=chains,
+                cores=1,
+                target_accept=target_accept,
+                random_seed=seed,
+                progressbar=progress,
+                compute_convergence_checks=False,
+                callback=watch,
+                model=self.model,
+            )
+        except ValueError as error:
+            if "Not enough samples" in str(error):
+                raise KeyboardInterrupt from None
+            raise
+        finally:
+            logger.setLevel(level)
+        if watch.steps < chains * (warmup + draws):
+            raise KeyboardInterrupt
+        samples, stats = (
+            {str(name): v.values for name, v in trace[group].data_vars.items()}
+            for group in ("posterior", "sample_stats")
+        )
+        return samples, stats

@@ -1,0 +1,104 @@
+"""Private copies of a `pm.Model`, at other data. The user's model is never changed."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor
+from pymc.data import MinibatchOp
+from pymc.model.fgraph import fgraph_from_model, model_from_fgraph
+from pymc.variational.minibatch_rv import MinibatchRandomVariable
+from pytensor.graph.basic import Variable
+from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.replace import clone_replace
+from pytensor.graph.traversal import ancestors, graph_inputs
+
+from robas_ppl.core.data import Array, cast_exactly
+from robas_ppl.core.errors import DataError
+
+
+def data_arguments(model: pm.Model) -> dict[str, Array]:
+    """The `pm.Data` of an existing model, which act as its arguments."""
+    return {variable.name: variable.get_value() for variable in model.data_vars}
+
+
+def as_function(model: pm.Model) -> Callable[..., pm.Model]:
+    """A snapshot of an existing model, as a function of its `pm.Data`."""
+    snapshot, held = _copy(model, {}), data_arguments(model)
+
+    def build(**data: Any) -> pm.Model:
+        changed = {
+            name: cast_exactly(np.asarray(value), held[name].dtype)
+            for name, value in data.items()
+            if not np.array_equal(value, held[name])
+        }
+        if not changed:
+            return snapshot
+        copy = _copy(snapshot, {n: v for n, v in changed.items() if v.dtype != held[n].dtype})
+        for name, value in changed.items():
+            dims = copy.named_vars_to_dims.get(name, ())
+            coords = {
+                dim: np.arange(size)
+                for dim, size in zip(dims, value.shape, strict=False)
+                if copy.coords.get(dim) is not None and len(copy.coords[dim]) != size
+            }
+            copy.set_data(name, value, coords)
+        return copy
+
+    return build
+
+
+def with_all_rows(model: pm.Model) -> pm.Model:
+    """The model with each `pm.Minibatch` replaced by the data that it draws from."""
+    observed = [model.rvs_to_values[rv] for rv in model.observed_RVs]
+    nodes = [v.owner for v in ancestors([*model.observed_RVs, *observed]) if v.owner]
+    return _copy(model, {}) if any(isinstance(n.op, MinibatchOp) for n in nodes) else model
+
+
+def _copy(model: pm.Model, retyped: Mapping[str, Array]) -> pm.Model:
+    """A copy on all its rows, in which the `retyped` data have the type of these values."""
+    # PyMC refuses to copy a model with initial values, so they are carried over by name.
+    plain = object.__new__(type(model))
+    vars(plain).update(vars(model), rvs_to_initial_values={})
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Detected variables likely created by GP objects")
+        graph, _ = fgraph_from_model(plain)
+    swaps = {
+        variable: pytensor.shared(
+            variable.get_value().astype(retyped[variable.name].dtype), variable.name
+        )
+        for variable in graph_inputs(graph.outputs)
+        if variable.name in retyped
+    }
+    for node in graph.apply_nodes:
+        if isinstance(node.op, MinibatchOp):
+            swaps.update(zip(node.outputs, node.inputs, strict=False))
+    try:
+        graph = _replaced(graph, swaps)
+    except (IndexError, TypeError) as error:
+        raise DataError(
+            f"The model needs whole numbers for {list(retyped)}, as it does for an index, but some "
+            f"are fractions or too large: {error}"
+        ) from error
+    for node in graph.toposort():
+        if isinstance(node.op, MinibatchRandomVariable):
+            graph.replace(node.outputs[0], node.inputs[0])
+    copy = model_from_fgraph(graph, mutate_fgraph=True)
+    for rv, start in model.rvs_to_initial_values.items():
+        if start is not None and not isinstance(start, Variable):
+            copy.set_initval(copy[rv.name], start)
+    return copy
+
+
+def _replaced(graph: FunctionGraph, swaps: Mapping[Variable, Variable]) -> FunctionGraph:
+    """Rebuild with replacements of another type, which loses the names and the coords."""
+    if not swaps:
+        return graph
+    outputs = clone_replace(graph.outputs, dict(swaps), rebuild_strict=False)
+    for old, new in zip(graph.outputs, outputs, strict=True):
+        new.name = old.name
+    rebuilt = FunctionGraph(outputs=outputs, clone=False)
+    rebuilt._coords, rebuilt._dim_lengths = graph._coords, graph._dim_lengths
+    return rebuilt

@@ -1,0 +1,1 @@
+"""A model with independent rows as a compiled, differentiable simulator."""

@@ -1,0 +1,108 @@
+"""A graph's functions over flat parameter vectors, staged for compiled code."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from robas_ppl.core.data import Array
+from robas_ppl.core.errors import ModelError
+from robas_ppl.models.graph import Graph
+from robas_ppl.models.tracing.staging import Staged, map_rows, stage
+
+KEY = np.zeros(2, np.uint32)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Named arrays laid end to end in a vector."""
+
+    shapes: Mapping[str, tuple[int, ...]]
+
+    @cached_property
+    def slices(self) -> dict[str, slice]:
+        ends = np.cumsum([0, *(int(np.prod(shape)) for shape in self.shapes.values())]).tolist()
+        return {name: slice(*ends[i : i + 2]) for i, name in enumerate(self.shapes)}
+
+    @property
+    def size(self) -> int:
+        return sum(int(np.prod(shape)) for shape in self.shapes.values())
+
+    def split(self, flat: Any) -> dict[str, Any]:
+        return {
+            name: flat[..., at].reshape(flat.shape[:-1] + self.shapes[name])
+            for name, at in self.slices.items()
+        }
+
+    def join(self, named: Mapping[str, Any], xp: Any = np) -> Any:
+        return xp.concatenate([xp.zeros(0), *(xp.ravel(named[name]) for name in self.shapes)])
+
+    def labels(self, chosen: Array) -> list[str]:
+        """Name the chosen entries, or a whole array where all of it is chosen."""
+        names = []
+        for name, part in self.split(chosen).items():
+            entries = [f"{name}{at.tolist()}" for at in np.argwhere(part)]
+            names += [name] if part.all() else entries
+        return names
+
+
+class Block:
+    """The model on a fixed set of rows.
+
+    `draw(values, key)` gives outcomes `(rows, D)`, and `density(values, y)` one number per row.
+    """
+
+    def __init__(self, graph: Graph, layout: Layout, latents: list[str]) -> None:
+        self.graph, self.layout, self.latents = graph, layout, latents
+        self.rows = len(graph.observed)
+        self.shape = (self.rows, graph.observed[0].size)
+        self.estimators = graph.estimators(latents)
+        self.example = np.ones(layout.size)
+        self._scored: dict[bool | None, Staged] = {}
+
+    def scored(self, score: bool | None) -> Staged:
+        """`(values, key) -> (outcomes, log probability)`; see `Graph.draw`."""
+
+        def draw(values: Any, key: Any) -> tuple[Any, Any]:
+            y, log_probability, _ = self.graph.draw(self.layout.split(values), key, score)
+            if jnp.size(y) != self.graph.observed.size:
+                raise ModelError(
+                    f"The model draws {self.graph.outcome!r} with shape {jnp.shape(y)}, but its "
+                    f"data have shape {self.graph.observed.shape}. Make them match."
+                )
+            return jnp.asarray(y, float).reshape(self.shape), log_probability
+
+        if score not in self._scored:
+            self._scored[score] = stage(draw, self.example, KEY)
+        return self._scored[score]
+
+    def simulate(self, values: Array, keys: Array, slots: Any = slice(None)) -> Array:
+        """One simulation per pair of parameters and key, at the chosen rows."""
+        size = int(np.prod(self.shape)) + self.layout.size
+        chunk = 8 if self.graph.on_host else int(np.clip(2**15 // size, 1, 256))
+        return map_rows(self.scored(None), chunk, values, keys, keep=lambda out: out[0][:, slots])
+
+    @cached_property
+    def density(self) -> Staged | None:
+        """`(values, y, latents) -> log density`, or None if the model has none."""
+
+        def density(values: Any, y: Any, latents: Any) -> Any:
+            known = self.layout.split(values) | latents
+            return self.graph.log_density(known, self.latents, y.reshape(self.graph.observed.shape))
+
+        latents = {name: np.ones(self.graph.sites[name].shape) for name in self.latents}
+        try:
+            return stage(density, self.example, np.ones(self.shape), latents)
+        except NotImplementedError:
+            return None
+
+    def log_density(
+        self, values: Array, y: Array, latents: Mapping[str, Array] | None = None
+    ) -> Array:
+        """The log density of `y[i]`, `(rows, D)`, under `values[i]`."""
+        assert self.density is not None
+        chunk = int(np.clip(2**15 // (np.prod(self.shape) + self.layout.size), 1, 256))
+        return map_rows(self.density, chunk, values, y, dict(latents or {}))

@@ -1,0 +1,303 @@
+"""A model as a simulator: flat parameters in, outcomes out, at its own rows or at new ones."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from robas_ppl.core.data import Array, Axis, Table
+from robas_ppl.core.errors import DataError, ModelError
+from robas_ppl.models import arguments
+from robas_ppl.models import graph as base
+from robas_ppl.models.graph import Graph
+from robas_ppl.models.model import Model
+from robas_ppl.models.simulation import gradients
+from robas_ppl.models.simulation.block import KEY, Block, Layout
+from robas_ppl.models.simulation.structure import Probe
+from robas_ppl.models.tracing import indices
+from robas_ppl.models.tracing.staging import Staged, map_rows, random_keys, stage
+
+_SMALL, _SMALL_ON_HOST = 32, 128
+
+
+@dataclass(frozen=True)
+class View:
+    """Cases to simulate: case `i` occupies the rows `slots[i]` of the block."""
+
+    block: Block
+    slots: Array
+
+    def simulate(
+        self, values: Array, count: int, rng: np.random.Generator, *, common: bool = False
+    ) -> Array:
+        """Outcomes `(cases, draws, count, D)`. With `common`, all draws share their noise."""
+        calls = -(-count // self.slots.shape[1])
+        keys = random_keys(rng, 1 if common else len(values), calls)
+        keys = np.broadcast_to(keys, (len(values), calls, 2)).reshape(-1, 2)
+        made = self.block.simulate(np.repeat(values, calls, axis=0), keys, self.slots[:, :count])
+        made = made.swapaxes(0, 1).reshape(len(self.slots), len(values), -1, made.shape[-1])
+        return made[:, :, :count]
+
+    def log_density(self, values: Array, points: Array) -> Array:
+        """The log density of `points`, `(cases, N, D)`, under each draw: `(draws, cases, N)`."""
+        (cases, copies), count = self.slots.shape, points.shape[1]
+        calls = -(-count // copies)
+        y = np.tile(self.block.graph.observed.reshape(self.block.shape) * 1.0, (calls, 1, 1))
+        padded = points[:, np.arange(calls * copies) % count].reshape(cases, calls, copies, -1)
+        y[:, self.slots] = padded.swapaxes(0, 1)
+        parts, step = [], max(1, 2**21 // (y.size + calls * values.shape[1]))
+        for start in range(0, len(values), step):
+            some = values[start : start + step]
+            made = self.block.log_density(
+                np.repeat(some, calls, axis=0), np.tile(y, (len(some), 1, 1))
+            )
+            made = made[:, self.slots].reshape(len(some), calls, cases, copies).swapaxes(1, 2)
+            parts.append(made.reshape(len(some), cases, -1)[..., :count])
+        return np.concatenate(parts)
+
+
+class Simulator:
+    """Refuses a model that it cannot simulate correctly.
+
+    Attributes
+    ----------
+    layout, free
+        The parameters as the model sees them, and the continuous ones in unconstrained space.
+    start, bounded
+        The priors' centre in that space, and which entries pass through a transform.
+    """
+
+    def __init__(self, model: Model) -> None:
+        self.model, graph = model, model.graph
+        if graph.obstacles:
+            raise ModelError(" ".join(graph.obstacles))
+        if len(model) < 2:
+            raise DataError(f"{graph.outcome} has one row. A model needs at least two.")
+        self.conditional = bool(model.covariates)
+        self.sites = {name: s for name, s in graph.sites.items() if name not in model.latents}
+        starts = {name: s.start for name, s in self.sites.items() if s.start is not None}
+        self.layout = Layout({name: site.shape for name, site in self.sites.items()})
+        self.free = Layout({name: start.shape for name, start in starts.items()})
+        self.start = self.free.join(starts)
+        flags = {name: np.full(v.shape, self.sites[name].bounded) for name, v in starts.items()}
+        self.bounded = self.free.join(flags).astype(bool)
+        self.constrain: Staged = stage(self._constrain, self.start)
+        self.full = self._block(graph)
+        self.generic = self._generic_points()
+        self.probe = Probe(self.full, self.values(self.generic))
+        self._require_indices_in_range()
+        self._signature = self.probe.signature(self.full)
+        self._check_rows()
+
+    def _bad_index(self, block: Block) -> indices.BadIndex | None:
+        values = self.probe.values[0]
+        if block.density is None:
+            return indices.out_of_range(block.scored(None), block.rows, values, KEY)
+        y, latents = self.probe.pinned(block.rows)
+        latents = {name: drawn[0] for name, drawn in latents.items()}
+        return indices.out_of_range(block.density, block.rows, values, y[0], latents)
+
+    def _require_indices_in_range(self) -> None:
+        if bad := self._bad_index(self.full):
+            raise DataError(
+                f"The model indexes an array of length {bad.size} with {bad.codes[:8]}, in "
+                f"{self.model.outcome_table.name_rows(bad.rows)}. Codes must run from 0 to "
+                f"{bad.size - 1}; pandas gives -1 to a missing or unknown label."
+            )
+
+    def require_unchanged(self) -> None:
+        """Refuse to call the model again if it no longer gives the fitted distribution."""
+        if self._alike(self.model.rebuilt(), slice(None), slice(None)) is None:
+            raise ModelError(
+                "The model has changed since it was fitted: it reads a global variable, or an "
+                "object, that now has another value. Restore that value, or fit again."
+            )
+
+    def _constrain(self, theta: Any) -> Any:
+        named = self.model.graph.constrain(self.free.split(theta))
+        zeros = {name: np.zeros(shape) for name, shape in self.layout.shapes.items()}
+        return self.layout.join(zeros | named, jnp)
+
+    def values(self, thetas: Array) -> Array:
+        """Flat constrained values for each unconstrained vector."""
+        return map_rows(self.constrain, 8 if self.layout.size > 1000 else 64, thetas)
+
+    def _generic_points(self) -> Array:
+        """Points at which no coefficient is zero, so that every dependence shows."""
+        noise = np.random.default_rng(0).uniform(0.3, 0.7, (8, self.free.size))
+        noise *= np.array([1, -1, 1, 0.1, -0.1, 1e-3, 1e-3, 1e-6])[:, None]
+        return np.vstack([self.start + noise, noise[:1]])
+
+    def _block(self, graph: Graph) -> Block:
+        return Block(graph, self.layout, self.model.latents)
+
+    def _alike(self, graph: Graph | None, slots: Any, rows: Any) -> Block | None:
+        """The graph's block, if its `slots` are distributed as these training `rows` are."""
+        if graph is None:
+            return None
+        try:
+            block = self._block(graph)
+            return (
+                block if self.probe.signature(block)[slots].matches(self._signature[rows]) else None
+            )
+        except (TypeError, ValueError, IndexError):
+            return None
+
+    def _check_rows(self) -> None:
+        model, outcome = self.model, self.model.graph.outcome
+        self.probe.require_independent()
+        if not self.conditional and self._signature.matches(self._signature[:1]):
+            return
+        every, order = np.arange(len(model)), np.random.default_rng(0).permutation(len(model))
+        order = np.roll(every, 1) if len(model) < 5 else order
+        along_rows = [name for name, t in model.tables.items() if len(t.values) == len(model)]
+        others = [name for name in model.row_arguments if name not in model.covariates]
+        if not model.resizable:
+            others = [name for name in along_rows if name not in model.covariates]
+        for name in others:
+            shuffled = model.at_rows(every, **{name: arguments.take(model.arguments[name], order)})
+            if self._alike(shuffled, every, every) is None:
+                if name in model.sources and (
+                    shuffled is None or not np.array_equal(shuffled.observed, model.graph.observed)
+                ):
+                    raise ModelError(
+                        f"The distribution of {outcome!r} depends on its own observed values. "
+                        f"{base.LAGS}"
+                    )
+                raise ModelError(
+                    f"The rows of {outcome!r} depend on {name}. Add {name!r} to covariates=[...]."
+                )
+        if not self.conditional:
+            raise ModelError(
+                f"The rows of {outcome!r} differ in distribution, but there are no covariates. "
+                "Pass what makes them differ (a predictor, a group, the time, lagged values) as an "
+                "argument or as pm.Data, and name it in covariates=[...]."
+            )
+
+    @cached_property
+    def view(self) -> View:
+        """With covariates, each training row as a case; without, one case on a few rows."""
+        if self.conditional:
+            return View(self.full, np.arange(self.full.rows)[:, None])
+        rows, block = _SMALL_ON_HOST if self.full.graph.on_host else _SMALL, None
+        if not rows / 2 < self.full.rows <= rows:
+            block = self._alike(
+                self.model.at_rows(np.arange(rows) % self.full.rows), slice(None), [0]
+            )
+            if block is None and not self.model.latents:
+                block = self._alike(self.model.graph.resized(rows), slice(None), [0])
+        block = block or self.full
+        return View(block, np.arange(block.rows)[None])
+
+    @cached_property
+    def _row_wise(self) -> bool:
+        """Whether a row's distribution ignores the other rows; not if the model centres X, say."""
+        n = self.full.rows
+        # A model that numbers the groups it meets gives a lone group the code 0. Of two rows with
+        # unlike distributions, at least one had another code.
+        ranks = np.nan_to_num(self._signature.values[:, 0]).argsort()
+        trials = (
+            np.random.default_rng(0).integers(n, size=n),
+            *(np.full(n, r) for r in ranks[[0, -1]]),
+        )
+        return all(self._alike(self.model.at_rows(r), slice(None), r) for r in trials)
+
+    def views(self, given: Mapping[str, Any], cases: Axis) -> list[View]:
+        """Views that together hold these new rows, in order."""
+        self.require_unchanged()
+        views = (
+            self._tiled(given, cases.size)
+            if self._row_wise
+            else [self._appended(given, cases.size)]
+        )
+        start = 0
+        for view in views:
+            self._require_defined(view, cases.index[start : start + len(view.slots)])
+            start += len(view.slots)
+        return views
+
+    def _tiled(self, given: Mapping[str, Any], cases: int) -> list[View]:
+        """Tiled to the training length, any number of new rows shares one compiled function."""
+        n, views = self.full.rows, []
+        for start in range(0, cases, n):
+            size = min(n, cases - start)
+            tiled = {k: arguments.take(v, start + np.arange(n) % size) for k, v in given.items()}
+            block = self._new_block(self.model.at_rows(np.arange(n), **tiled))
+            views.append(View(block, np.arange(n // size * size).reshape(-1, size).T))
+        return views
+
+    def _appended(self, given: Mapping[str, Any], cases: int) -> View:
+        """New rows after the training rows, for a model that numbers groups as it meets them."""
+        n, held = self.full.rows, self.model.arguments
+        joined = {name: arguments.append(held[name], value) for name, value in given.items()}
+        graph = self.model.at_rows(np.arange(n + cases) % n, **joined)
+        if (
+            graph is None
+            or self._alike(self._new_block(graph).graph, slice(n), slice(None)) is None
+        ):
+            raise ModelError(
+                "The model cannot be used at new rows: a row's distribution depends on the other "
+                "rows, as when the covariates are centred or scaled inside the model, or on an "
+                "array that is not among the covariates. Prepare the covariates outside the model, "
+                "and name all of them in covariates=[...]."
+            )
+        return View(self._new_block(graph), n + np.arange(cases)[:, None])
+
+    def _new_block(self, graph: Graph | None) -> Block:
+        if graph is None or any(
+            np.prod(graph.sites[name].shape) > np.prod(site.shape)
+            for name, site in self.sites.items()
+        ):
+            raise DataError(
+                "given holds a group, or another value, that the fitted model has no parameter "
+                "for. Use only values that the model was built with."
+            )
+        return self._block(graph)
+
+    def _require_defined(self, view: View, labels: Any) -> None:
+        """Refuse new rows at which the model picks a parameter that it lacks, or has no density."""
+        block, rows, table = view.block, view.slots[:, 0], Table(view.slots, labels)
+        if (bad := self._bad_index(block)) and bad.rows[rows].any():
+            raise DataError(
+                f"given holds a group that the fitted model has no parameter for, in "
+                f"{table.name_rows(bad.rows[rows])}: codes run from 0 to {bad.size - 1}, and it "
+                f"has {bad.codes[:8]}. pandas gives -1 to an unknown label."
+            )
+        values = self.probe.values
+        y = block.simulate(values, random_keys(np.random.default_rng(0), len(values)))
+        undefined = ~np.isfinite(y).all(axis=2)
+        if block.density is not None and not block.latents:
+            # A sampler may hide a NaN parameter: Poisson's returns -1.
+            undefined |= ~(block.log_density(values, y) > -np.inf)
+        always = np.asarray(undefined.all(axis=0))[rows]
+        if always.any():
+            raise DataError(
+                f"The model is not defined in {table.name_rows(always)} of "
+                "given: its parameters there are NaN or out of range, as after the logarithm of a "
+                "negative number. Correct those rows."
+            )
+
+    @cached_property
+    def gradient(self) -> tuple[str, Staged]:
+        """The gradient estimator, and the function that draws for it."""
+        usable = (self.values(self.generic) == self.probe.values[0]).all(axis=1)
+        return gradients.choose(self.view.block, self.constrain, self.generic[usable][0], self.free)
+
+    def deterministics(self, values: Array) -> dict[str, Array]:
+        """The model's named functions of the parameters, unless they are random or huge."""
+
+        def evaluate(flat: Any) -> dict[str, Any]:
+            made = self.model.graph.deterministics(self.layout.split(flat))
+            return {
+                name: value
+                for name, value in made.items()
+                if value.size * len(values) <= 4e6
+                and not (self.model.latents and value.shape[:1] == (self.full.rows,))
+            }
+
+        staged = stage(evaluate, values[0])
+        return map_rows(staged, 64, values) if jax.eval_shape(staged, values[0]) else {}

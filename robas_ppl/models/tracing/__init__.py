@@ -1,0 +1,1 @@
+"""All that leans on JAX's internals: traces, their reuse, and the rewrites made in them."""

@@ -1,0 +1,1 @@
+"""The NPL-MMD posterior bootstrap."""

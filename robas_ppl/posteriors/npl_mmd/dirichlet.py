@@ -1,0 +1,104 @@
+"""Draws from the Dirichlet-process posterior (equation 17), as weights on a fixed set of points."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from robas_ppl.core.data import Array, Axis, align, evenly, read_points, thin
+from robas_ppl.core.errors import SettingError
+from robas_ppl.core.kernels import Kernel
+from robas_ppl.core.lowrank import Factor
+
+_PSEUDO_ROWS, _POOL = 100, 1000
+
+
+@dataclass(frozen=True)
+class Targets:
+    """What each draw is fitted to.
+
+    Attributes
+    ----------
+    points, weights
+        Draw `b` has the kernel mean of `weights[b]` on `points`. Weights may be negative.
+    mean
+        The weights of the posterior mean.
+    norms
+        The squared RKHS norm of each draw's target.
+    """
+
+    points: Array
+    weights: Array
+    mean: Array
+    norms: Array
+
+
+def pseudo_rows(base_measure: Any, columns: Axis, rng: np.random.Generator) -> Array:
+    """A pool of rows from the base measure. Each draw takes its own 100 of them."""
+    seed = int(rng.integers(2**31))
+    if hasattr(base_measure, "rvs"):
+        rows = base_measure.rvs(size=_POOL, random_state=seed)
+    elif hasattr(base_measure, "log_prob"):
+        rows = base_measure.sample(jax.random.key(seed), (_POOL,))
+    elif hasattr(base_measure, "owner"):
+        import pymc
+
+        rows = pymc.draw(base_measure, _POOL, random_seed=seed)
+    else:
+        rows = base_measure(rng, _POOL) if callable(base_measure) else base_measure
+    table = read_points("base_measure", rows)
+    points = table.values[:, align("base_measure", table.columns, columns)]
+    if points.shape[1] != columns.size:
+        raise SettingError(f"base_measure gives {points.shape[1]} column(s), not {columns.size}.")
+    return points
+
+
+class Process:
+    """The posterior of a Dirichlet process with concentration `alpha` on `pool`, given `rows`."""
+
+    def __init__(self, rows: Array, alpha: float, pool: Array) -> None:
+        self.count, self.alpha = len(rows), alpha
+        self.points = np.vstack([rows[np.lexsort(rows.T[::-1])], pool])
+        self.mean = np.r_[np.ones(len(rows)), np.full(len(pool), alpha / max(len(pool), 1))]
+        self.mean /= self.mean.sum()
+
+    def typical_rows(self, most: int) -> Array:
+        """Equally weighted rows that stand for the posterior mean."""
+        if not self.alpha:
+            return thin(self.points, most)
+        return self.points[np.searchsorted(self.mean.cumsum(), evenly(10**6, most) / 1e6)]
+
+    def weights(self, draws: int, rng: np.random.Generator) -> Array:
+        weights = np.zeros((draws, len(self.points)))
+        weights[:, : self.count] = rng.standard_exponential((draws, self.count))
+        if self.alpha:
+            picks = rng.integers(self.count, len(self.points), (draws, _PSEUDO_ROWS))
+            mass = rng.standard_gamma(self.alpha / _PSEUDO_ROWS, picks.shape)
+            np.add.at(weights, (np.arange(draws)[:, None], picks), mass)
+        return weights / weights.sum(axis=1, keepdims=True)
+
+    def targets(self, kernel: Kernel, draws: int, rng: np.random.Generator) -> Targets:
+        """Many rows are projected on a few landmarks, so a step's cost stops growing with them.
+
+        The number of landmarks depends on shapes alone, so that a refit is not recompiled.
+        """
+        points = self.points
+        most = {1: 48, 2: 256}.get(points.shape[1], 1024)
+        most = max(most, 256 * (kernel.name != "gaussian"))
+        if len(points) <= most:
+            weights = self.weights(draws, rng)
+            return Targets(
+                points, weights, self.mean, (weights @ kernel(points, points) * weights).sum(1)
+            )
+        factor = Factor(kernel, points)
+        # Landmarks go where the data are dense; isolated outliers would use them all up.
+        factor.refine(1e-9, most, kernel.density(points, self.typical_rows(128)) ** 2 + 1e-12)
+        step = max(1, 2**22 // len(points))
+        parts = [
+            self.weights(min(step, draws - at), rng) @ factor.rows.T for at in range(0, draws, step)
+        ]
+        embedded = np.vstack([*parts, factor.rows @ self.mean])
+        weights = np.pad(factor.coefficients(embedded.T).T, ((0, 0), (0, most - factor.rank)))
+        landmarks = points[np.resize(factor.pivots, most)]
+        return Targets(landmarks, weights[:-1], weights[-1], (embedded[:-1] ** 2).sum(axis=1))

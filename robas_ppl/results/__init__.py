@@ -1,0 +1,1 @@
+"""The schema, words, files and tables of results. Nothing here simulates or solves."""

@@ -1,0 +1,173 @@
+"""`summary`: a result or a comparison as a table."""
+
+import textwrap
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from robas_ppl.core.data import Array
+from robas_ppl.results.advice import DISCOUNTING
+from robas_ppl.results.comparison import PER_SPLIT
+from robas_ppl.results.schema import read
+
+_FIGURES = ("nominal_cost", "worst_case_cost", "price_of_robustness", "radius", "gap")
+_MOST_LISTED, _ROUNDING = 10, 1e-9
+# An interior-point solver leaves specks where an entry of x is zero. They print as zero if they
+# are this small both outright and beside the largest entry, which may be in other units.
+_SPECK = 1e-5
+
+
+class Summary(pd.DataFrame):
+    """A DataFrame that prints what all its rows share once, below the figures."""
+
+    def __repr__(self) -> str:
+        frame = pd.DataFrame(self)
+        shared = [c for c in frame if frame[c].dtype.kind == "O" and frame[c].nunique() == 1]
+        figures, style = frame.drop(columns=shared), "{:.4g}".format
+        x = figures.filter(regex=r"^x\[").abs()
+        specks = x.lt(_SPECK * x.max(axis=1).clip(upper=1), axis=0)
+        figures[x.columns] = figures[x.columns].mask(specks, 0.0)
+        if len(frame) == 1:
+            table = figures.astype(object).T.to_string(
+                header=False, float_format=style, max_rows=60
+            )
+        else:
+            table = figures.to_string(float_format=style, max_rows=60, max_cols=20, line_width=100)
+        lines = [f"{name}: {line}" for name in shared for line in frame[name].iloc[0].splitlines()]
+        return "\n".join(
+            [table, *(textwrap.fill(line, 100, subsequent_indent="  ") for line in lines)]
+        )
+
+
+def summary(result: Any) -> pd.DataFrame:
+    """A table with a row per decision (case and radius), or per method of a comparison.
+
+    For decisions the columns are `x` (or `x[label]` for each entry), `nominal_cost`,
+    `worst_case_cost`, `price_of_robustness`, `radius`, `gap`, `method`, `rows_discounted` and
+    `warning`. For a comparison they are `mean` and `variance` of the held-out cost, `objective`,
+    the paired `difference` from the first method and its `difference_se`, `coverage`,
+    `median_radius`, `fit_seconds`, `decide_seconds`, `failed_splits` and `warned_splits`.
+    """
+    comparison = read(result, "comparison", optional=True)
+    return Summary(_decisions(result) if comparison is None else _methods(comparison))
+
+
+def entries(decision: xr.Dataset) -> tuple[list[str], Array]:
+    """The label of each entry of `x`, and its values as `(*leading dimensions, entries)`."""
+    x, lead = decision["x"], decision["worst_case_cost"].shape
+    own = [x[dim].to_index().astype(str) for dim in x.dims[len(lead) :]]
+    labels = [str(decision["label"].item()) if "label" in decision else ""]
+    if own:
+        labels = [", ".join(parts) for parts in pd.MultiIndex.from_product(own)]
+    return labels, x.values.reshape(*lead, -1)
+
+
+def _decisions(result: Any) -> pd.DataFrame:
+    decision = read(result, "decision")
+    template = decision["worst_case_cost"]
+    index = template.to_series().index if template.ndim else pd.Index(["decision"])
+    labels, values = entries(decision)
+    names = [f"x[{label}]" if label else "x" for label in labels]
+    frame = pd.DataFrame(values.reshape(len(index), -1), index, names)
+    notes = decision.attrs
+    figures = {
+        n: decision[n].broadcast_like(template).values.ravel()
+        for n in _FIGURES
+        if n not in template.dims
+    }
+    method = notes["ambiguity"]
+    if method != "Nominal":
+        rule = notes["radius_rule"]
+        method += f" set, radius {rule if rule == 'as given' else 'by ' + rule}"
+    draws = read(result, "posterior", optional=True)
+    posterior = "" if draws is None else draws.attrs["posterior"].split("(")[0]
+    if posterior:
+        method = f"{posterior} posterior, {method}"
+    stats = read(result, "sample_stats", optional=True)
+    if stats is not None and "converged" in stats and not stats["converged"].all():
+        method += f"; {int(stats['converged'].sum())} of {stats['converged'].size} draws converged"
+    if notes["approximate"]:
+        method += "; approximate worst case"
+    text = {
+        "method": method,
+        "rows_discounted": _discounted(
+            result, posterior, "outliers='real'" in notes["radius_rule"]
+        ),
+        "warning": notes["warnings"],
+    }
+    return pd.concat([frame, pd.DataFrame(figures | text, index)], axis=1)
+
+
+def _discounted(result: Any, posterior: str, counted: bool) -> str:
+    """The flagged rows, and what the posterior did with them."""
+    diagnostics = read(result, "diagnostics")
+    if "misfit" not in diagnostics:
+        return ""
+    flags = diagnostics["outlier"]
+    rows = flags[flags.dims[0]].to_index()[flags.values.astype(bool)].astype(str)
+    if rows.empty:
+        return f"none of {flags.size}"
+    listed = ", ".join(rows[:_MOST_LISTED])
+    if len(rows) > _MOST_LISTED:
+        listed += ", ..."
+    if posterior not in DISCOUNTING:
+        return (
+            f"none of {flags.size}; {len(rows)} flagged as outliers ({listed}), which the "
+            f"{posterior} posterior does not discount"
+        )
+    reading = ", but counted as real" if counted else ""
+    return f"{len(rows)} of {flags.size} flagged as outliers{reading} ({listed})"
+
+
+def _standard_error(differences: Array, rows: Array, splits: Array) -> float:
+    """The standard error of the mean difference, however often each row was held out.
+
+    Rows of one split share a fit, so the spread is measured between the splits' means. Write
+    those as `A d`, where `d` holds one independent difference per distinct row, of variance `v`.
+    Their sum of squares about their mean has expectation `v |A - mean(A)|²`, and the overall
+    mean `w @ d` has variance `v |w|²`. For equal folds this gives the usual standard error of
+    their means, and repeating the folds does not shrink it.
+    """
+    table = pd.DataFrame({"difference": differences, "row": rows, "split": splits}).dropna()
+    by_split = table.groupby("split")["difference"]
+    shares = (1 / by_split.transform("size")).groupby([table["row"], table["split"]]).sum()
+    total = (shares**2).sum()
+    contrast = total - (shares.groupby("row").sum() ** 2).sum() / max(by_split.ngroups, 1)
+    if contrast <= _ROUNDING * total:
+        # Every split holds the same rows, so only the rows can show the spread.
+        return table.groupby("row")["difference"].mean().sem()
+    means, weights = by_split.mean(), table["row"].value_counts(normalize=True)
+    variance = ((means - means.mean()) ** 2).sum() / contrast
+    return float(np.sqrt(variance * (weights**2).sum()))
+
+
+def _methods(comparison: xr.Dataset) -> pd.DataFrame:
+    costs = pd.DataFrame(comparison["cost"].values.T)
+    differences = costs.sub(costs[0], axis=0)
+    held_out = comparison["row"].values, comparison["row_split"].values
+    objective, worst, radius, fit, decide, errors, warnings = (
+        pd.DataFrame(comparison[name].values.T) for name in PER_SPLIT
+    )
+    frame = pd.DataFrame(
+        {
+            "mean": costs.mean(),
+            "variance": costs.var(),
+            "objective": objective.mean(),
+            "difference": differences.mean(),
+            "difference_se": [_standard_error(differences[c].values, *held_out) for c in costs],
+            "coverage": (worst >= objective).where(objective.notna()).astype(float).mean(),
+            "median_radius": radius.median(),
+            "fit_seconds": fit.mean(),
+            "decide_seconds": decide.mean(),
+            "failed_splits": (errors != "").sum(),
+            "warned_splits": (warnings != "").sum(),
+        }
+    )
+    index = pd.MultiIndex.from_arrays(
+        [comparison["method"].values, comparison["radius"].values], names=["method", "radius"]
+    )
+    return frame.set_axis(
+        index if np.isfinite(comparison["radius"].values).any() else index.droplevel(1)
+    )

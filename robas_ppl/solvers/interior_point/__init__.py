@@ -1,0 +1,1 @@
+"""A dense primal-dual interior-point method for piecewise-affine costs."""

@@ -1,0 +1,1 @@
+"""The public verbs. They connect the layers."""

@@ -1,0 +1,114 @@
+"""`@robust_decision`."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import fields, replace
+from typing import Any
+
+import cloudpickle
+
+from robas_ppl.ambiguity.base import Ambiguity
+from robas_ppl.ambiguity.mmd.ball import MMD
+from robas_ppl.core import runtime
+from robas_ppl.core.errors import SettingError
+from robas_ppl.costs.base import Cost
+from robas_ppl.models.model import Model, as_call, is_pymc_model
+from robas_ppl.models.simulation.simulator import Simulator
+from robas_ppl.posteriors.base import Posterior
+from robas_ppl.posteriors.npl_mmd.posterior import NPLMMD
+from robas_ppl.predictive.simulated import require_density
+from robas_ppl.workflow import decision
+from robas_ppl.workflow.evidence import Belief
+from robas_ppl.workflow.fit import Fit
+from robas_ppl.workflow.settings import Settings
+
+
+class RobustModel:
+    """A model with a decision attached. It can still be called, sampled and pickled."""
+
+    def __init__(self, model: Any, settings: Settings) -> None:
+        if not is_pymc_model(model):
+            functools.update_wrapper(self, model, updated=())
+        self._model, self._settings = model, settings
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._model if is_pymc_model(self._model) else self._model(*args, **kwargs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Pickle finds a function by name, but decorating gave that name to this wrapper.
+        return _unpickled, (cloudpickle.dumps((self._model, self._settings)),)
+
+    def using(self, **settings: Any) -> "RobustModel":
+        """A copy with some of `robust_decision`'s settings changed."""
+        valid = [field.name for field in fields(Settings)]
+        if unknown := set(settings) - set(valid):
+            raise SettingError(f"using() takes the settings {valid}, not {sorted(unknown)}.")
+        return RobustModel(self._model, replace(self._settings, **settings))
+
+    def _with_data(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Model:
+        fn, arguments = as_call(self._model, args, kwargs)
+        return Model(fn, arguments, self._settings.outcome, self._settings.covariates)
+
+    def fit(self, /, *args: Any, **kwargs: Any) -> Fit:
+        """Fit the posterior. Takes exactly the model's own arguments."""
+        with runtime.numerics():
+            model = self._with_data(args, kwargs)
+            # A cost that does not suit the outcome should fail now, not after the fit.
+            self._settings.cost._bind(model.columns, model.y)
+            if self._settings.ambiguity._needs == "densities":
+                require_density(Simulator(model))
+            belief = Belief(model, self._settings)
+        decision.warn(belief.notes)
+        return Fit(belief)
+
+
+def _unpickled(payload: bytes) -> RobustModel:
+    return RobustModel(*cloudpickle.loads(payload))
+
+
+def robust_decision(
+    model: Any = None,
+    *,
+    cost: Cost,
+    posterior: Posterior = NPLMMD(),  # noqa: B008
+    ambiguity: Ambiguity = MMD(),  # noqa: B008
+    outcome: str | None = None,
+    covariates: Sequence[str] = (),
+    seed: int = 0,
+    progress: bool = True,
+) -> Any:
+    """Attach a decision to a model. Use it as a decorator, or call it on the model.
+
+    Parameters
+    ----------
+    model
+        A NumPyro model, a function that returns a `pm.Model`, or a `pm.Model`.
+    cost
+        What to minimise.
+    posterior
+        How the model is fitted.
+    ambiguity
+        The set of distributions around the predictive to guard against.
+    outcome
+        The observed site that the cost depends on, if there are several.
+    covariates
+        The arguments (or `pm.Data`) that have one row per observation, and are known before the
+        decision is made.
+    seed
+        The same seed gives the same result.
+    progress
+        Show a progress bar during long fits.
+
+    Returns
+    -------
+    A `RobustModel`, or a decorator that makes one. Nothing is run.
+    """
+    settings = Settings(cost, posterior, ambiguity, outcome, covariates, seed, progress)  # type: ignore[arg-type]
+
+    def decorate(model: Callable[..., Any]) -> RobustModel:
+        model = model._model if isinstance(model, RobustModel) else model
+        if not (callable(model) or is_pymc_model(model)):
+            raise SettingError(f"model must be a function or a pm.Model, not {model!r}.")
+        return RobustModel(model, settings)
+
+    return decorate if model is None else decorate(model)

@@ -1,0 +1,34 @@
+"""Everything that `robust_decision` is told, validated together."""
+
+from dataclasses import dataclass
+
+from robas_ppl.ambiguity.base import Ambiguity
+from robas_ppl.core import checks
+from robas_ppl.core.errors import SettingError
+from robas_ppl.costs.base import Cost
+from robas_ppl.posteriors.base import Posterior
+
+
+@dataclass(frozen=True)
+class Settings:
+    cost: Cost
+    posterior: Posterior
+    ambiguity: Ambiguity
+    outcome: str | None
+    covariates: tuple[str, ...]
+    seed: int
+    progress: bool
+
+    def __post_init__(self) -> None:
+        checks.instance("cost", self.cost, Cost, "Newsvendor(holding=3, backorder=8)")
+        checks.instance("posterior", self.posterior, Posterior, "NPLMMD()")
+        checks.instance("ambiguity", self.ambiguity, Ambiguity, "MMD()")
+        checks.count("seed", self.seed, 0)
+        checks.flag("progress", self.progress)
+        names = [self.covariates] if isinstance(self.covariates, str) else self.covariates
+        if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
+            raise SettingError("covariates must be a list of the names of the model's arguments.")
+        if not isinstance(self.outcome, str | None):
+            raise SettingError(f"outcome must be the name of a site, not {self.outcome!r}.")
+        object.__setattr__(self, "covariates", tuple(names))
+        self.ambiguity._check(self.posterior._source(bool(names)))
