@@ -16,9 +16,7 @@ from zoo import gaussian, gaussian_pm, lkj
 
 import robas_ppl as rp
 from robas_ppl.models.model import Model
-from robas_ppl.models.simulation.simulator import Simulator
-from robas_ppl.models.tracing import noise
-from robas_ppl.models.tracing.staging import random_keys, stage
+from robas_ppl.models.tracing.staging import random_keys
 
 # Each family has one free positive parameter, which is 2 in the comparisons.
 FAMILIES = {
@@ -60,7 +58,7 @@ def test_pymc_draws_and_gradients(family):
 
     expected = reference(2.0)
     with jax.enable_x64(True):
-        simulator = Simulator(Model(build, {"y": expected[:100]}, None, ()))
+        simulator = Model(build, {"y": expected[:100]}, None, ()).simulator
         rng = np.random.default_rng(0)
         drawn = simulator.view.simulate(np.array([[2.0]]), 20_000, rng).ravel()
         assert stats.ks_2samp(drawn, expected).pvalue > 1e-3
@@ -83,28 +81,6 @@ def test_pymc_draws_and_gradients(family):
         for y in map(reference, (1.7, 2.3))
     ]
     assert slope == pytest.approx((ends[1] - ends[0]) / 0.6, rel=0.1, abs=0.02)
-
-
-@pytest.mark.parametrize(
-    ("sample", "law"),
-    [
-        (lambda k, r=r: jax.random.poisson(k, r, (40_000,)), stats.poisson(r))
-        for r in (0.05, 9.9, 10, 3e4)
-    ]
-    + [
-        (lambda k, a=a: jax.random.gamma(k, a, (40_000,)), stats.gamma(a))
-        for a in (0.05, 1.0, 7.0, 1e5)
-    ]
-    + [(lambda k: jax.random.normal(jax.random.split(k)[1], (40_000,)), stats.norm())],
-)
-def test_the_cheaper_samplers_keep_their_distributions(sample, law):
-    with jax.enable_x64(True):
-        key = np.array([1, 2], np.uint32)
-        staged = stage(lambda k: sample(noise.typed(k)), key)
-        drawn = np.asarray(jax.jit(lambda k: staged(k))(key))
-    levels = law.ppf([0.01, 0.1, 0.3, 0.5, 0.7, 0.9, 0.99])
-    assert (drawn[:, None] <= levels).mean(axis=0) == pytest.approx(law.cdf(levels), abs=0.008)
-    assert abs(np.corrcoef(drawn[1:], drawn[:-1])[0, 1]) < 0.02
 
 
 def decided(model, *data, given=None, **settings):

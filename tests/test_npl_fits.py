@@ -332,7 +332,7 @@ def test_the_progress_bar_fills_once(model, monkeypatch):
             self.done += n
             shares.append(self.done / self.total)
 
-    monkeypatch.setattr(npl_mmd, "tqdm", Bar)
+    monkeypatch.setattr(posterior, "tqdm", Bar)
     with quiet():
         fit(model, np.random.default_rng(0).normal(np.resize([-5, 0, 5], 500)), draws=64)
     assert np.flatnonzero(np.array(shares) >= 1).tolist() == [len(shares) - 1]

@@ -1,6 +1,9 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from threadpoolctl import threadpool_limits
 
+import robas_ppl as rp
 from robas_ppl.core import runtime
 
 
@@ -30,3 +33,10 @@ def test_libraries_with_unequal_threads_are_restored_without_a_warning():
         with runtime.numerics():
             assert threads() == 1
         assert runtime._blas().info() == before
+
+
+def test_solve_does_not_wait_for_a_fit_in_another_thread():
+    with runtime.modelling(), ThreadPoolExecutor(1) as pool:
+        result = pool.submit(rp.solve, rp.Newsvendor(1, 1), [1, 2, 9], rp.Nominal()).result(60)
+        assert threads() <= 1
+    assert result["decision"]["x"] == 2

@@ -9,33 +9,42 @@ import numpy as np
 from robas_ppl.core import checks
 from robas_ppl.core.data import is_array
 from robas_ppl.core.errors import SettingError
-from robas_ppl.core.scenarios import Scenarios, Source
+from robas_ppl.core.scenarios import Needs, Scenarios, Source
 from robas_ppl.costs.base import Loss
 from robas_ppl.radius.base import Rule
 from robas_ppl.radius.credible import Credible
+from robas_ppl.radius.fixed import Fixed
 from robas_ppl.solvers.program import Program
 
 
 class Ambiguity(ABC):
-    """The base of all sets.
-
-    `_needs` says what the scenarios must carry: `"points"` alone, equal `"groups"` by posterior
-    draw, or `"densities"`.
-    """
+    """The base of all sets. `_scenario_needs` says what the set wants the scenarios to carry."""
 
     radius: Any
-    _needs: ClassVar[str] = "points"
+    _scenario_needs: ClassVar[Needs] = Needs.NOTHING
+
+    @property
+    def _rule(self) -> Rule:
+        """The radius as a rule, whichever way it was given."""
+        return self.radius if isinstance(self.radius, Rule) else Fixed(self.radius)
+
+    @property
+    def _needs(self) -> Needs:
+        return self._scenario_needs | self._rule._needs
+
+    @property
+    def _kernel_name(self) -> str | None:
+        return None
 
     def _check(self, source: Source) -> None:
         """Refuse a posterior that cannot work, before any fitting."""
-        if self._needs != "points" and not source.has_draws:
+        if self._needs & (Needs.DRAW_GROUPS | Needs.LOG_RATIO) and not source.has_draws:
             raise SettingError(
                 f"{type(self).__name__} needs posterior draws, and {source.name} has none. Use "
                 "posterior=NUTS(), Trace(...) or NPLMMD(), or the set KL, MMD, Wasserstein, "
                 "Sinkhorn or Nominal."
             )
-        if isinstance(self.radius, Rule):
-            self.radius._check(source, getattr(self, "kernel", None))
+        self._rule._check(source, self._kernel_name)
 
     @abstractmethod
     def _program(self, scenarios: Scenarios, loss: Loss) -> Program: ...

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from robas_ppl.ambiguity.base import Ball
 from robas_ppl.core.data import Array
 from robas_ppl.core.errors import InfeasibleError
-from robas_ppl.core.scenarios import Scenarios
+from robas_ppl.core.notes import Kind, Note
+from robas_ppl.core.scenarios import Figures, Needs, Scenarios
 from robas_ppl.costs.base import Loss
 from robas_ppl.solvers import conic, scalar
 from robas_ppl.solvers.interior_point import dense
@@ -30,11 +30,11 @@ class KL(Ball):
 class BayesianKL(Ball):
     """The posterior mean of the worst case in a KL ball around each draw's model (BDRO)."""
 
-    _needs = "groups"
+    _scenario_needs = Needs.DRAW_GROUPS
 
     def _program(self, scenarios: Scenarios, loss: Loss) -> Program:
-        assert scenarios.draw is not None
-        return _Tilting(scenarios, loss, groups=len(np.unique(scenarios.draw)))
+        assert scenarios.draw_groups is not None
+        return _Tilting(scenarios, loss, groups=len(np.unique(scenarios.draw_groups)))
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class ExpectedKL(Ball):
     The model needs a density. The set is empty below a radius G, which the result reports.
     """
 
-    _needs = "densities"
+    _scenario_needs = Needs.LOG_RATIO
 
     def _program(self, scenarios: Scenarios, loss: Loss) -> Program:
         return _Expected(scenarios, loss)
@@ -123,14 +123,18 @@ class _Expected(_Tilting):
         self.floor = max(-float(np.log(weights.sum())), 0.0)
         weights = weights / weights.sum()
         self.effective = float(1 / (weights @ weights))
-        self.warnings = (
-            f"ExpectedKL rests on only {self.effective:.0f} effective scenarios, because the "
-            "posterior draws disagree widely. Raise scenarios, or use KL.",
-        ) * bool(self.effective < min(30, 0.2 * len(weights)))
+        if self.effective < min(30, 0.2 * len(weights)):
+            self.notes = (
+                Note(
+                    Kind.FEW_EFFECTIVE_SCENARIOS,
+                    f"ExpectedKL rests on only {self.effective:.0f} effective scenarios, because "
+                    "the posterior draws disagree widely. Raise scenarios, or use KL.",
+                ),
+            )
         super().__init__(replace(scenarios, weights=weights).merged(), loss, groups=1)
 
-    def details(self) -> dict[str, Any]:
-        return {"minimum_radius": self.floor, "effective_scenarios": self.effective}
+    def figures(self) -> Figures:
+        return Figures({"minimum_radius": self.floor, "effective_scenarios": self.effective})
 
     def solve(self, radius: float) -> Solution:
         if radius < self.floor:

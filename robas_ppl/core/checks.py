@@ -54,3 +54,9 @@ def instance(name: str, value: Any, kind: type, example: str) -> None:
     """Require a settings object of the given kind."""
     if not isinstance(value, kind):
         raise SettingError(f"{name} must be a setting such as {example}, but it is {value!r}.")
+
+
+def describe(setting: object) -> str:
+    """A setting's name with its plain arguments."""
+    plain = [f"{k}={v!r}" for k, v in vars(setting).items() if isinstance(v, int | float | str)]
+    return f"{type(setting).__name__}({', '.join(plain)})"

@@ -247,3 +247,15 @@ def thin(points: Array, most: int) -> Array:
 def evenly(total: int, count: int) -> Array:
     """The midpoints of `count` equal strata of `range(total)`."""
     return ((np.arange(count) + 0.5) * total / count).astype(int)
+
+
+def frozen(values: Array) -> Array:
+    """A view that cannot be written to."""
+    view = np.asarray(values).view()
+    view.flags.writeable = False
+    return view
+
+
+def ceil_div(total: int, size: int) -> int:
+    """How many parts of this size hold `total`."""
+    return (total + size - 1) // size

@@ -1,7 +1,8 @@
-"""The hand-off from a posterior to the decision layer. Nothing after it knows about a PPL."""
+"""A weighted sample of the outcome: all that the decision layer knows of a model."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from enum import Flag, auto
 
 import numpy as np
 
@@ -12,6 +13,19 @@ from robas_ppl.core.kernels import Kernel
 _MOST_POINTS, _MOST_VALUES = 200_000, 20_000_000
 
 
+class Needs(Flag):
+    """What a set or a radius rule wants the scenarios to carry, besides points and weights."""
+
+    NOTHING = 0
+    # These two cannot be had without a posterior.
+    DRAW_GROUPS = auto()
+    LOG_RATIO = auto()
+    # These are supplied where there is a model to supply them.
+    LIMITS = auto()
+    BY_DRAW = auto()
+    COVER = auto()
+
+
 @dataclass(frozen=True)
 class Source:
     """What is known of the scenarios before any fitting, so that bad pairings fail early."""
@@ -20,48 +34,48 @@ class Source:
     has_draws: bool = False
     can_refit: bool = True
     kernel: str | None = None
-    conditional: bool = False
+    covariates: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Scenarios:
-    """A weighted sample of the outcome.
+    """A weighted sample of the outcome. Each optional field answers the need of the same name.
 
     Attributes
     ----------
     points, weights
         Shapes `(N, D)` and `(N,)`; the weights sum to one.
-    draw
-        The posterior draw behind each point, where that is kept.
-    log_ratio
-        `E log p - log E p` over the posterior at each point, where that was asked for.
-    whole
+    discrete
         Whether the outcome takes whole numbers only.
-    space
-        Returns the limits of the outcome's own support; None if they are not known.
-    cover
-        Further rows that a default support must contain.
     kernel
         The kernel that the posterior was fitted with, if any.
+    draw_groups
+        The posterior draw behind each point; equal, consecutive groups.
+    log_ratio
+        `E log p - log E p` over the posterior, at each point.
+    limits
+        `(2, D)`: the lower and upper limits of the outcome's own support.
     by_draw
-        Returns outcomes `(draws, m, D)` simulated with common noise; None with no posterior.
+        Outcomes `(draws, m, D)` simulated with common noise, so that only the draws differ.
+    cover
+        Further rows that a default support must contain.
     """
 
     points: Array
     weights: Array
     columns: Axis
-    draw: Array | None = None
-    log_ratio: Array | None = None
-    whole: bool = False
-    space: Callable[[], tuple[Array, Array]] | None = None
-    cover: Array | None = None
+    discrete: bool = False
     kernel: Kernel | None = None
-    by_draw: Callable[[], Array] | None = None
+    draw_groups: Array | None = None
+    log_ratio: Array | None = None
+    limits: Array | None = None
+    by_draw: Array | None = None
+    cover: Array | None = None
 
     def merged(self) -> "Scenarios":
         """The same distribution on sorted, distinct points of positive weight."""
         points, weights = merge(self.points, self.weights)
-        return replace(self, points=points, weights=weights, draw=None, log_ratio=None)
+        return replace(self, points=points, weights=weights, draw_groups=None, log_ratio=None)
 
     def span(self) -> tuple[Array, Array]:
         """The range of the points and of `cover`, column by column."""
@@ -70,10 +84,18 @@ class Scenarios:
 
     def outcome_limits(self) -> tuple[Array, Array]:
         """The outcome's whole space."""
-        if self.space is None:
+        if self.limits is None:
             return np.full(self.columns.size, -np.inf), np.full(self.columns.size, np.inf)
-        (lower, upper), (low, high) = self.space(), self.span()
-        return np.minimum(lower, low), np.maximum(upper, high)
+        low, high = self.span()
+        return np.minimum(self.limits[0], low), np.maximum(self.limits[1], high)
+
+
+@dataclass(frozen=True)
+class Figures:
+    """What a set reports in a result's `diagnostics`, by name."""
+
+    scalars: Mapping[str, float] = field(default_factory=dict)
+    per_column: Mapping[str, Array] = field(default_factory=dict)
 
 
 def merge(points: Array, weights: Array) -> tuple[Array, Array]:

@@ -28,6 +28,16 @@ class Cost(ABC):
 
     _convex: ClassVar[bool] = True
 
+    @property
+    def _constrained(self) -> bool:
+        """Whether the user gave constraints."""
+        return False
+
+    @property
+    def _measure(self) -> str:
+        """The name of the figure that `Loss.objective` gives."""
+        return "mean cost"
+
     @abstractmethod
     def _bind(self, columns: Axis, rows: Array) -> Loss:
         """The loss for an outcome with these columns; `rows` are typical values of it."""

@@ -44,6 +44,10 @@ class ConvexCost(Cost):
         checks.function("constraints", self.constraints, optional=True)
         checks.flag("integer", self.integer)
 
+    @property
+    def _constrained(self) -> bool:
+        return self.constraints is not None
+
     def _bind(self, columns: Axis, rows: Array) -> Loss:
         return _Convex(self, columns, rows)
 

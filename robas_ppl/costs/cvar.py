@@ -38,6 +38,16 @@ class CVaR(Cost):
         checks.number("level", self.level, 0, 1, strict=True)
         checks.number("weight", self.weight, 0, 1)
 
+    @property
+    def _constrained(self) -> bool:
+        return self.cost._constrained
+
+    @property
+    def _measure(self) -> str:
+        if self.weight == 0:
+            return self.cost._measure
+        return "CVaR" if self.weight == 1 else "blend of mean cost and CVaR"
+
     def _bind(self, columns: Axis, rows: Array) -> Loss:
         inner = self.cost._bind(columns, rows)
         return _Tail(inner, self.level, self.weight) if self.weight else inner

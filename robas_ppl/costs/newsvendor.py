@@ -42,6 +42,10 @@ class Newsvendor(Cost):
         checks.flag("integer", self.integer)
         checks.function("constraints", self.constraints, optional=True)
 
+    @property
+    def _constrained(self) -> bool:
+        return self.constraints is not None
+
     def _bind(self, columns: Axis, rows: Array) -> Loss:
         return _Orders(self, columns)
 

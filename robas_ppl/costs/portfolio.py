@@ -49,6 +49,10 @@ class Portfolio(Cost):
         elif rates.any():
             raise SettingError("turnover_cost needs previous=, the weights held now.")
 
+    @property
+    def _constrained(self) -> bool:
+        return self.constraints is not None
+
     def _bind(self, columns: Axis, rows: Array) -> Loss:
         return _Weights(self, columns)
 

@@ -2,8 +2,9 @@
 
 import copy
 import inspect
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
+from inspect import Parameter
 from typing import Any
 
 import jax
@@ -16,42 +17,57 @@ from numpyro.primitives import Messenger
 from robas_ppl.core import data
 from robas_ppl.core.data import Array, Table
 from robas_ppl.core.errors import DataError
+from robas_ppl.models.graph import Arguments, ModelFunction
 
 
 @dataclass(frozen=True)
 class _ByName:
     """Calls `fn` by name alone, though it takes the `positional` arguments only by position."""
 
-    fn: Callable[..., Any]
+    fn: ModelFunction
     positional: tuple[str, ...]
 
     def __call__(self, /, **arguments: Any) -> Any:
         return self.fn(*[arguments.pop(name) for name in self.positional], **arguments)
 
 
-def bind(
-    fn: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]
-) -> tuple[Callable[..., Any], dict[str, Any]]:
-    """A function that takes every argument of this call by name, and those arguments."""
-    inner = fn
-    while isinstance(inner, Messenger):
-        inner = inner.fn
-    signature = inspect.signature(inner)
+def _signature(fn: ModelFunction) -> inspect.Signature:
+    while isinstance(fn, Messenger):
+        fn = fn.fn
+    return inspect.signature(fn)
+
+
+def bind(fn: ModelFunction, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments of a call, all by name. Those in `*args` are `args_0`, `args_1` and so on."""
+    signature, named = _signature(fn), dict[str, Any]()
     try:
-        bound = dict(signature.bind(*args, **kwargs).arguments)
+        bound = signature.bind(*args, **kwargs).arguments
     except TypeError as error:
         raise DataError(f"fit() takes the model's own arguments, {signature}: {error}.") from error
-    named, by_position = {}, False
     for name, value in bound.items():
-        kind = signature.parameters[name].kind
-        if kind is inspect.Parameter.VAR_KEYWORD:
-            named.update(value)
-        elif kind is inspect.Parameter.VAR_POSITIONAL:
-            named.update({f"{name}_{i}": item for i, item in enumerate(value)})
-        else:
-            named[name] = value
-        by_position |= kind in (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.VAR_POSITIONAL)
-    return (_ByName(fn, tuple(named)[: len(args)]) if by_position else fn), named
+        match signature.parameters[name].kind:
+            case Parameter.VAR_KEYWORD:
+                named.update(value)
+            case Parameter.VAR_POSITIONAL:
+                named.update({f"{name}_{i}": item for i, item in enumerate(value)})
+            case _:
+                named[name] = value
+    return named
+
+
+def by_name(fn: ModelFunction, names: Collection[str]) -> ModelFunction:
+    """`fn` as a function that takes these arguments, which `bind` named, by name."""
+    before, positional = list[str](), list[str]()
+    for name, parameter in _signature(fn).parameters.items():
+        if name in names:
+            before.append(name)
+        if parameter.kind is Parameter.POSITIONAL_ONLY:
+            positional = list(before)
+        if parameter.kind is Parameter.VAR_POSITIONAL and f"{name}_0" in names:
+            positional = before + [
+                f"{name}_{i}" for i in range(len(names)) if f"{name}_{i}" in names
+            ]
+    return _ByName(fn, tuple(positional)) if positional else fn
 
 
 def snapshot(value: Any) -> Any:
@@ -63,7 +79,7 @@ def snapshot(value: Any) -> Any:
     return copy.deepcopy(value) if data.is_array(value) else value
 
 
-def read_arrays(arguments: Mapping[str, Any]) -> dict[str, Table]:
+def read_arrays(arguments: Arguments) -> dict[str, Table]:
     """The array arguments. A tuple counts only if it holds floats, since it may be a shape."""
     return {
         name: data.read(name, value)
@@ -98,7 +114,7 @@ def in_own_kind(value: Any, table: Table) -> Any:
 
 
 def variants(
-    arguments: Mapping[str, Any], tables: Mapping[str, Table], covariates: Collection[str]
+    arguments: Arguments, tables: Mapping[str, Table], covariates: Collection[str]
 ) -> Iterator[dict[str, Any]]:
     """The forms in which a model may want its arrays, the likeliest first.
 

@@ -1,12 +1,22 @@
 """What each probabilistic programming language provides: a model at given arguments."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
+
+import jax
 
 from robas_ppl.core.data import Array, Axis
 from robas_ppl.core.errors import ModelError
+
+# A user's model, and its arguments by name, which may be anything.
+ModelFunction: TypeAlias = Callable[..., Any]
+Arguments: TypeAlias = Mapping[str, Any]
+# One value for each of some sites.
+Values: TypeAlias = Mapping[str, jax.Array | Array]
+# The outcome, the log probability of each row, and the latents.
+Drawn: TypeAlias = tuple[jax.Array, jax.Array, dict[str, jax.Array]]
 
 PATHWISE, SCORE, DIFFERENCES = "pathwise", "score-function", "finite-difference"
 LAGS = (
@@ -54,7 +64,7 @@ class Graph(ABC):
         Every named variable.
     outcome, observed, axes
         The name, data and dimensions of the observed site.
-    whole
+    discrete
         Whether the outcome is discrete.
     obstacles
         Reasons why the outcome cannot be simulated at all.
@@ -70,7 +80,7 @@ class Graph(ABC):
     outcome: str
     observed: Array
     axes: tuple[Axis, ...]
-    whole: bool
+    discrete: bool
     sites: dict[str, Site]
     obstacles: list[str]
     likelihood_terms: list[str]
@@ -78,11 +88,15 @@ class Graph(ABC):
     on_host = False
 
     @abstractmethod
-    def rebuild(self, arguments: Mapping[str, Any]) -> "Graph":
+    def rebuild(self, arguments: Arguments) -> "Graph":
         """The same model at other arguments."""
 
     def resized(self, rows: int) -> "Graph | None":
         """The model with this many rows, if that is possible without new arguments."""
+        return None
+
+    def support(self, values: Values) -> Array | None:
+        """The outcome's lower and upper limits, `(2, *shape)`, if the language declares them."""
         return None
 
     @property
@@ -91,14 +105,14 @@ class Graph(ABC):
         return None
 
     @abstractmethod
-    def constrain(self, unconstrained: Mapping[str, Any]) -> dict[str, Any]: ...
+    def constrain(self, unconstrained: Values) -> dict[str, jax.Array]: ...
 
     @abstractmethod
     def estimators(self, latents: list[str]) -> list[str]:
         """The gradient estimators that may suit the outcome and these latents, best first."""
 
     @abstractmethod
-    def draw(self, values: Mapping[str, Any], key: Any, score: bool | None) -> tuple[Any, Any, Any]:
+    def draw(self, values: Values, key: jax.Array, score: bool | None) -> Drawn:
         """The outcome, the log probability per row, and the latents.
 
         Sites with no pathwise gradient enter the log probability at a fixed value. With
@@ -106,7 +120,7 @@ class Graph(ABC):
         """
 
     @abstractmethod
-    def log_density(self, values: Mapping[str, Any], latents: list[str], y: Any) -> Any:
+    def log_density(self, values: Values, latents: list[str], y: jax.Array) -> jax.Array:
         """The log density per row of `y` and of the latents, whose values are all given.
 
         For an outcome that is a function of the latents, its value stands in. Raises
@@ -114,11 +128,15 @@ class Graph(ABC):
         """
 
     @abstractmethod
-    def log_prior(self, values: Mapping[str, Any]) -> dict[str, Any]:
+    def log_prior(self, values: Values) -> dict[str, jax.Array]:
         """The log prior density of each site in `values`, with a term per independent entry."""
 
     @abstractmethod
-    def deterministics(self, values: Mapping[str, Any]) -> dict[str, Any]: ...
+    def log_joint(self, values: Mapping[str, Array]) -> dict[str, float]:
+        """Each term of the log density at the data. Missing values stand at their centres."""
+
+    @abstractmethod
+    def deterministics(self, values: Values) -> dict[str, jax.Array]: ...
 
     @abstractmethod
     def axes_of(self, name: str, shape: tuple[int, ...]) -> tuple[Axis, ...]:
@@ -143,6 +161,6 @@ def choose_outcome(observed: list[str], wanted: str | None) -> str:
     raise ModelError(f"Set outcome= to one of the observed sites {observed}, not {wanted!r}.")
 
 
-def per_row(values: Any) -> Any:
+def per_row(values: jax.Array) -> jax.Array:
     """Sum over all dimensions but the first."""
     return values.reshape(len(values), -1).sum(axis=1)

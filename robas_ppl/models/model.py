@@ -1,7 +1,7 @@
 """A user's model with its data: which arguments are rows, and what the outcome is."""
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -12,27 +12,26 @@ import pandas as pd
 from robas_ppl.core import data
 from robas_ppl.core.data import Array, Axis, Table
 from robas_ppl.core.errors import DataError, ModelError, RobasError, SettingError
+from robas_ppl.core.notes import Kind, Note
 from robas_ppl.models import arguments as args_
 from robas_ppl.models import graph as base
-from robas_ppl.models.graph import Graph
+from robas_ppl.models.graph import Arguments, Graph, ModelFunction
 from robas_ppl.models.new_rows import Covariate
 from robas_ppl.models.numpyro import graph as numpyro_graph
+from robas_ppl.models.simulation.simulator import Simulator
 
 MOST_VALUES = 20_000_000
 
 
-def is_pymc_model(value: Any) -> bool:
+def is_pymc_model(value: object) -> bool:
     """Whether `value` is a `pm.Model`, without importing PyMC."""
     return "pymc" in sys.modules and isinstance(value, sys.modules["pymc"].Model)
 
 
-def as_call(
-    model: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]
-) -> tuple[Callable[..., Any], dict[str, Any]]:
-    """A function and its arguments by name, also for a `pm.Model` that already exists."""
+def named_arguments(model: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy of the arguments of `fit`, by name. An existing `pm.Model`'s are its `pm.Data`."""
     if not is_pymc_model(model):
-        fn, arguments = args_.bind(model, args, kwargs)
-        return fn, args_.snapshot(arguments)
+        return args_.snapshot(args_.bind(model, args, kwargs))
     from robas_ppl.models.pymc import snapshot
 
     held = snapshot.data_arguments(model)
@@ -40,10 +39,19 @@ def as_call(
         raise DataError(
             f"fit() of an existing model takes only its pm.Data, by name: {list(held)}."
         )
-    return snapshot.as_function(model), held | args_.snapshot(dict(kwargs))
+    return held | args_.snapshot(dict(kwargs))
 
 
-def _build(fn: Callable[..., Any], arguments: Mapping[str, Any], outcome: str | None) -> Graph:
+def as_function(model: Any, names: Collection[str]) -> ModelFunction:
+    """The model as a function that takes these arguments by name."""
+    if not is_pymc_model(model):
+        return args_.by_name(model, names)
+    from robas_ppl.models.pymc import snapshot
+
+    return snapshot.as_function(model)
+
+
+def _build(fn: ModelFunction, arguments: Arguments, outcome: str | None) -> Graph:
     returned, trace = numpyro_graph.run(fn, arguments, numpyro_graph.at_prior_centre)
     if not is_pymc_model(returned):
         graph = numpyro_graph.NumPyroGraph(fn, arguments, trace, outcome)
@@ -61,7 +69,7 @@ class NewRows:
 
     values: dict[str, Any]
     cases: Axis
-    notes: tuple[str, ...]
+    notes: tuple[Note, ...]
 
 
 class Model:
@@ -79,8 +87,8 @@ class Model:
 
     def __init__(
         self,
-        fn: Callable[..., Any],
-        arguments: Mapping[str, Any],
+        fn: ModelFunction,
+        arguments: Arguments,
         outcome: str | None,
         covariates: tuple[str, ...],
     ) -> None:
@@ -101,6 +109,16 @@ class Model:
 
     def __len__(self) -> int:
         return len(self.graph.observed)
+
+    @cached_property
+    def simulator(self) -> Simulator:
+        """Raises a `ModelError` unless the rows are independent given the covariates."""
+        return Simulator(self)
+
+    def axes_of(self, name: str, shape: tuple[int, ...]) -> tuple[Axis, ...]:
+        """The dimensions of a variable, with the data's labels where it shares the outcome's."""
+        labelled = {(axis.name, axis.size): axis for axis in (self.rows, self.columns)}
+        return tuple(labelled.get((a.name, a.size), a) for a in self.graph.axes_of(name, shape))
 
     def _check_arguments(self) -> None:
         unknown = [name for name in self.covariates if name not in self.tables]
@@ -157,7 +175,7 @@ class Model:
             if table.numeric or name == self.graph.outcome:
                 data.require_numbers(name, table)
         table = self.outcome_table
-        if self.graph.whole and (fractional := table.values % 1 != 0).any():
+        if self.graph.discrete and (fractional := table.values % 1 != 0).any():
             raise DataError(
                 f"The model's outcome takes whole numbers, but {self.graph.outcome} has fractions "
                 f"in {table.name_rows(fractional)}. Round them, or use a continuous family."
@@ -172,7 +190,7 @@ class Model:
             index = table.index if index is None else index
             if name in self.sources and table.numeric and table.values.size == observed.size:
                 values = table.values.reshape(observed.shape)
-                cast = self.graph.whole and np.array_equal(np.trunc(values), observed)
+                cast = self.graph.discrete and np.array_equal(np.trunc(values), observed)
                 return Table(values if cast else observed, index, table.columns)
         return Table(observed, index)
 
@@ -230,12 +248,12 @@ class Model:
 
     @staticmethod
     def _cut(
-        arguments: Mapping[str, Any], rows: Array, names: list[str], counts: list[str]
+        arguments: Arguments, rows: Array, names: list[str], counts: list[str]
     ) -> dict[str, Any]:
         cut = {name: args_.take(arguments[name], rows) for name in names}
         return dict(arguments) | cut | dict.fromkeys(counts, len(rows))
 
-    def _rebuilt(self, arguments: Mapping[str, Any], rows: int) -> Graph | None:
+    def _rebuilt(self, arguments: Arguments, rows: int) -> Graph | None:
         try:
             graph = self.graph.rebuild(arguments)
         except Exception:
@@ -265,12 +283,20 @@ class Model:
         arguments = self._cut(self.original, rows, names, counts)
         return Model(self.fn, arguments, self.graph.outcome, self.covariates)
 
-    def given(self, rows: Array) -> dict[str, Any]:
+    def given(self, rows: Array) -> dict[str, Any] | None:
         """The covariates of these rows, as `decide` takes them."""
+        if not self.covariates:
+            return None
         return {name: args_.take(self.original[name], rows) for name in self.covariates}
 
-    def read_given(self, given: Any) -> NewRows:
-        """The rows to decide at."""
+    def training_rows(self, rows: Array) -> NewRows | None:
+        """These rows, as if they were new."""
+        return self.read_given(self.given(rows))
+
+    def read_given(self, given: Any) -> NewRows | None:
+        """The rows to decide at; None if all rows are alike."""
+        if given is None and not self.covariates:
+            return None
         if not isinstance(given, Mapping) or set(given) != set(self.covariates):
             wanted = ", ".join(f"{name!r}: ..." for name in self.covariates)
             raise DataError(
@@ -292,19 +318,26 @@ class Model:
             table = replace(table, columns=self.graph.axes_of(name, table.values.shape)[1].labels)
         return Covariate(name, self.original[name], self.arguments[name], table)
 
-    def _remarks(self, tables: Mapping[str, Table]) -> tuple[str, ...]:
+    def _remarks(self, tables: Mapping[str, Table]) -> tuple[Note, ...]:
         notes = []
         far = [text for n, new in tables.items() for text in self._covariate(n).extrapolations(new)]
         if far:
             notes.append(
-                f"given lies far outside the data: {'; '.join(far[:4])}. Check for a typing error "
-                "or other units; otherwise those decisions rest on the model's form alone."
+                Note(
+                    Kind.EXTRAPOLATION,
+                    f"given lies far outside the data: {'; '.join(far[:4])}. Check for a typing "
+                    "error or other units; otherwise those decisions rest on the model's form "
+                    "alone.",
+                )
             )
         if self.latents and self._were_fitted(tables):
             notes.append(
-                f"These decisions are for new units, although given repeats fitted rows. Each row "
-                f"has its own {', '.join(self.latents)}, which is drawn afresh from the "
-                "population: what the data say of the fitted rows' own values is not used."
+                Note(
+                    Kind.NEW_UNITS,
+                    "These decisions are for new units, although given repeats fitted rows. Each "
+                    f"row has its own {', '.join(self.latents)}, which is drawn afresh from the "
+                    "population: what the data say of the fitted rows' own values is not used.",
+                )
             )
         return tuple(notes)
 
@@ -329,7 +362,8 @@ class Model:
                 grows = name not in longer.sites or longer.sites[name].shape != site.shape
             if grows and site.shape[:1] != (n,):
                 raise ModelError(f"{name!r} grows with the rows, but not one for one. {base.LAGS}")
-            found += [name] * grows
+            if grows:
+                found.append(name)
         if longer is not None and set(longer.sites) != set(self.graph.sites):
             raise ModelError(f"The model makes a new site for each row; use a plate. {base.LAGS}")
         return found

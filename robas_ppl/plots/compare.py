@@ -3,13 +3,13 @@
 from typing import Any
 
 from robas_ppl.plots.common import legend, make_axes, plain
-from robas_ppl.results.schema import read
+from robas_ppl.results.schema import Result, read
 from robas_ppl.results.summary import summary
 
 _MARKERS = "osD^vP*X"
 
 
-def plot_compare(comparison: Any, *, ax: Any = None) -> Any:
+def plot_compare(comparison: Result, *, ax: Any = None) -> Any:
     """Show each method's held-out mean cost against its variance; lower left is better.
 
     A sweep is a line through its radii, with the first and the last written beside it.

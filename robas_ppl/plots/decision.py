@@ -7,14 +7,14 @@ import numpy as np
 
 from robas_ppl.core.data import Array, match_labels
 from robas_ppl.plots.common import make_axes, pick, plain
-from robas_ppl.results.schema import read
+from robas_ppl.results.schema import Result, has, read
 from robas_ppl.results.summary import entries
 
 _MOST_PANELS, _BINS = 6, 36
 
 
 def plot_decision(
-    result: Any,
+    result: Result,
     *,
     columns: Sequence[Any] | None = None,
     case: int = 0,
@@ -61,7 +61,7 @@ def plot_decision(
     bars = not orders or (columns is None and len(shown) < len(index))
     axes = make_axes(ax, len(shown) + bars)
     name, rows, flagged = _data(result)
-    source = "samples" if read(result, "posterior", optional=True) is None else "predictive"
+    source = "samples" if not has(result, "posterior") else "predictive"
     for panel, column in zip(axes, shown, strict=False):
         data = None if rows is None or "case" in decision.coords else rows[:, column]
         _distributions(panel, column, centre, source, worst, data, flagged)
@@ -76,11 +76,10 @@ def plot_decision(
     return axes[0] if len(axes) == 1 else np.array(axes)
 
 
-def _data(result: Any) -> tuple[str, Array | None, Array]:
-    observed = read(result, "observed_data", optional=True)
-    if observed is None:
+def _data(result: Result) -> tuple[str, Array | None, Array]:
+    if not has(result, "observed_data"):
         return "outcome", None, np.empty(0, bool)
-    ((name, values),) = observed.data_vars.items()
+    ((name, values),) = read(result, "observed_data").data_vars.items()
     flagged = read(result, "diagnostics")["outlier"].values.astype(bool)
     return str(name), values.values.reshape(len(values), -1), flagged
 

@@ -6,13 +6,13 @@ import numpy as np
 
 from robas_ppl.core.errors import SettingError
 from robas_ppl.plots.common import legend, make_axes, pick, plain
-from robas_ppl.results.schema import read
+from robas_ppl.results.schema import Result, read
 from robas_ppl.results.summary import entries
 
 _MOST_NAMED = 8
 
 
-def plot_radius(result: Any, *, case: int = 0, ax: Any = None) -> Any:
+def plot_radius(result: Result, *, case: int = 0, ax: Any = None) -> Any:
     """Show how the decision, its nominal cost and its worst-case cost move with the radius.
 
     Parameters

@@ -13,8 +13,8 @@ from robas_ppl.posteriors.base import Posterior
 class Empirical(Posterior):
     """Use the observed outcomes as the scenarios. Parameters and covariates are ignored."""
 
-    def _source(self, conditional: bool) -> Source:
-        return Source("Empirical()", conditional=conditional)
+    def _source(self, covariates: tuple[str, ...]) -> Source:
+        return Source("Empirical()", covariates=covariates)
 
     def _fit(self, model: Model, rng: np.random.Generator, progress: bool) -> None:
         return None

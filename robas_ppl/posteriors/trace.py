@@ -8,14 +8,16 @@ import numpy as np
 import xarray as xr
 
 from robas_ppl.core.data import SAMPLE_DIMS, Array, Axis, align
+from robas_ppl.core.draws import Draws
 from robas_ppl.core.errors import DataError, SettingError
+from robas_ppl.core.notes import Kind, Note
 from robas_ppl.core.scenarios import Source
 from robas_ppl.models.model import Model
 from robas_ppl.models.numpyro.graph import read_mcmc
 from robas_ppl.models.simulation import domain
 from robas_ppl.models.simulation.simulator import Simulator
-from robas_ppl.posteriors.base import Draws, Posterior
-from robas_ppl.posteriors.nuts import from_samples
+from robas_ppl.posteriors.base import Posterior
+from robas_ppl.posteriors.mcmc import from_samples
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,13 +47,20 @@ class Trace(Posterior):
         elif hasattr(self.trace, "groups") and "posterior" not in self.trace:
             raise SettingError("The trace has no posterior group. Pass the result of sampling.")
 
-    def _source(self, conditional: bool) -> Source:
-        return Source("Trace(...)", has_draws=True, can_refit=False, conditional=conditional)
+    def _source(self, covariates: tuple[str, ...]) -> Source:
+        return Source("Trace(...)", has_draws=True, can_refit=False, covariates=covariates)
 
     def _group(self, name: str) -> dict[str, Any]:
         if not hasattr(self.trace, "groups") or name not in self.trace:
             return {}
         return dict(self.trace[name].data_vars)
+
+    def _arguments(self) -> dict[str, Any]:
+        # A saved fit holds the draws already, and a trace is never fitted again.
+        return {"trace": {}}
+
+    def _saw_only(self, model: Model) -> bool:
+        return bool(self._saw(model))
 
     def _saw(self, model: Model) -> bool | None:
         """Whether the run was on exactly this outcome; None if the trace does not say."""
@@ -82,21 +91,29 @@ class Trace(Posterior):
         return samples, stats
 
     def _fit(self, model: Model, rng: np.random.Generator, progress: bool) -> Draws:
-        simulator = Simulator(model)
+        simulator = model.simulator
         domain.require_inside(simulator)
         samples, stats = self._read(simulator)
         _require_fit(simulator, samples)
-        notes: tuple[str, ...] = ()
+        notes: tuple[Note, ...] = ()
         strangers = [n for n in samples if n not in model.graph.names and not n.endswith("__")]
         if strangers:
             notes += (
-                f"The trace has variables that the model does not: {strangers}. They are ignored. "
-                "Check that it is a trace of this model.",
+                Note(
+                    Kind.FOREIGN_VARIABLES,
+                    f"The trace has variables that the model does not: {strangers}. They are "
+                    "ignored. Check that it is a trace of this model.",
+                ),
             )
         if self._saw(model) is False:
-            notes += ("The trace was sampled on other data than those passed to fit().",)
+            notes += (
+                Note(
+                    Kind.OTHER_DATA,
+                    "The trace was sampled on other data than those passed to fit().",
+                ),
+            )
         kept = {n: v for n, v in samples.items() if n in model.graph.names and v.size}
-        return from_samples(simulator, kept, stats, notes)
+        return from_samples(model, kept, stats, notes)
 
 
 def _by_chain(name: str, value: Any, axes: tuple[Axis, ...]) -> Array:

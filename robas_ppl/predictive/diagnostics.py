@@ -1,129 +1,115 @@
-"""How well the posterior predictive matches the data: outlier flags, the misfit and its p-value."""
+"""How well the predictive matches independent rows: residuals, and the rows that look odd."""
 
-from functools import cached_property
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.spatial.distance import cdist
 
 from robas_ppl.core import kernels
-from robas_ppl.core.data import Array, evenly, thin
+from robas_ppl.core.data import Array, ceil_div, evenly, thin
+from robas_ppl.core.draws import Draws, Parameters, count, select
 from robas_ppl.core.kernels import Kernel
-from robas_ppl.core.lowrank import Factor
-from robas_ppl.posteriors.base import Draws
-from robas_ppl.predictive.simulated import Forecast, simulate, some
+from robas_ppl.core.predictive import Predictive
+from robas_ppl.predictive import scenarios
+from robas_ppl.predictive.base import Stream
+from robas_ppl.predictive.simulated import SimulatedRows
 
+# Simulated outcomes that stand for the predictive, and the points that a kernel sum may run over.
+POOL, SUBSAMPLE = 4000, 1000
+# Draws that give each row its centre and spread, and that are ranked by centrality.
+_SCALE_DRAWS, _RANKED_DRAWS = 100, 200
+# A row is flagged where the predictive's density is under this share of the data's own.
 _OUTLIER_RATIO = 0.1
-_POOL, _SUBSAMPLE, _NULL_DRAWS = 4000, 1000, 4000
+# With few rows some draws fit the outliers, and would hide them. So only this share is used.
+_CENTRAL_SHARE = 0.9
+# Outcomes for each draw, over all the cases, when flagging.
+_PER_DRAW = 20
+# The data's own density is at most one, so a row can be flagged only where the predictive's is
+# under `_OUTLIER_RATIO`. A first pass on few points, with a margin for its noise, clears the rest.
+_SCREEN_POINTS, _SCREEN_MARGIN = 100, 3
 
 
-def _standardised(values: Array) -> Array:
-    return (values - values.mean(axis=0)) / np.maximum(values.std(axis=0), 1e-300)
-
-
-class Diagnostics:
-    """With covariates, everything is judged on residuals scaled by each row's predictive spread.
+@dataclass(frozen=True)
+class Residuals:
+    """The data on a scale on which all rows are alike, so that they can be judged together.
 
     Attributes
     ----------
     rows
-        The data, or those residuals.
+        `(y - centres) / spreads`.
+    centres, spreads
+        Of each case's predictive, `(case, column)`. With one case they are zero and one.
+    pool
+        A sample of the predictive on the same scale.
+    kernel
+        The posterior's own where it applies, and otherwise the median heuristic's.
     """
 
-    def __init__(self, draws: Draws, forecast: Forecast | None, seed: int) -> None:
-        self.draws, self.forecast, self.seed = draws, forecast, seed
-        self.simulator, y = draws.simulator, draws.simulator.model.y
-        self.centres: Array | float = 0.0
-        self.spreads: Array | float = 1.0
-        if forecast is None:
-            samples = self._at_rows(some(draws.values, 100), 1, 3)[:, :, 0]
-            self.centres, self.spreads = kernels.row_scales(samples)
-            self.pool = self._pooled(samples[:, None])[0]
-        else:
-            self.pool = forecast.scenarios(_POOL // 4, "points")[0].points
-        self.rows = (y - self.centres) / self.spreads
-        lengthscale = kernels.median_heuristic(self.rows)
-        if self.simulator.model.graph.whole:
-            lengthscale = np.maximum(lengthscale, 0.5 / np.median(self.spreads))
-        own = draws.kernel if forecast is not None else None
-        self.kernel = own or Kernel("gaussian", lengthscale)
+    rows: Array
+    centres: Array
+    spreads: Array
+    pool: Array
+    kernel: Kernel
 
-    def _at_rows(self, values: Array, count: int, stream: int, common: bool = False) -> Array:
-        rng = np.random.default_rng([self.seed, stream])
-        return simulate([self.simulator.view], values, count, rng, common=common)
+    def by_draw(self, predictive: Predictive, most: int = POOL) -> Array:
+        """At most `most` outcomes for each draw on this scale, `(draw, sample, column)`."""
+        return _scaled(predictive, self.centres, self.spreads, most)
 
-    def _pooled(self, samples: Array, most: int = _POOL) -> Array:
-        """From `(cases, draws, m, D)` to at most `most` scaled outcomes per draw."""
-        scaled = (samples.transpose(1, 2, 0, 3) - self.centres) / self.spreads
-        scaled = scaled.reshape(len(scaled), -1, scaled.shape[-1])
-        return scaled[:, np.random.default_rng(0).permutation(scaled.shape[1])[:most]]
 
-    @cached_property
-    def _by_centrality(self) -> Array:
-        values = some(self.draws.values, 200)
-        scaled = _standardised(values)
-        return values[cdist(scaled, scaled, "cityblock").sum(axis=1).argsort()]
+def _scaled(predictive: Predictive, centres: Array, spreads: Array, most: int) -> Array:
+    scaled = (predictive.outcomes - centres) / spreads
+    scaled = scaled.reshape(len(scaled), -1, scaled.shape[-1])
+    return scaled[:, np.random.default_rng(0).permutation(scaled.shape[1])[:most]]
 
-    @cached_property
-    def outliers(self) -> Array:
-        """Rows at which the predictive's kernel density is under a tenth of the data's own.
 
-        The least central tenth of the draws is left out. With few rows, some draws weight the
-        outliers enough to fit them, and those would hide the outliers.
-        """
-        rows, kernel = self.rows, self.kernel
-        values = self._by_centrality[: -(-len(self._by_centrality) * 9 // 10)]
-        if self.forecast is None:
-            values = values[evenly(len(values), min(len(values), 100))]
-        pool = self._pooled(self._at_rows(values, -(-20 // len(self.simulator.view.slots)), 8))
-        pool = thin(pool[:, : -(-_POOL // len(pool))].reshape(-1, rows.shape[1]), _POOL // 2)
-        flagged = kernel.density(rows, thin(pool, 100)) < 3 * _OUTLIER_RATIO
-        if flagged.any():
-            suspects = rows[flagged]
-            own = np.maximum(
-                kernel.density(suspects, thin(rows, _SUBSAMPLE)), 1 / min(len(rows), _SUBSAMPLE)
-            )
-            flagged[flagged] = kernel.density(suspects, pool) < _OUTLIER_RATIO * own
-        return flagged
+def residuals(training: SimulatedRows, draws: Draws, y: Array, seed: int) -> Residuals:
+    """Scale each row by its own predictive, where the rows have one each."""
+    if training.cases.size == 1:
+        centres, spreads = np.zeros_like(y[:1]), np.ones_like(y[:1])
+        pool, kernel = scenarios.mixed(training, draws, SUBSAMPLE, seed)[0], draws.kernel
+    else:
+        rng = Stream.ROW_SCALES.generator(seed)
+        made = training.simulate(draws.spaced(_SCALE_DRAWS), 1, rng)
+        centres, spreads = kernels.row_scales(made.pooled())
+        together = Predictive(made.outcomes.swapaxes(0, 1), made.cases, made.columns)
+        pool, kernel = _scaled(together, centres, spreads, POOL)[0], None
+    rows = (y - centres) / spreads
+    if kernel is None:
+        lengthscale = kernels.median_heuristic(rows)
+        if training.discrete:
+            # A kernel narrower than half a unit would see the gaps between whole numbers.
+            lengthscale = np.maximum(lengthscale, 0.5 / np.median(spreads))
+        kernel = Kernel("gaussian", lengthscale)
+    return Residuals(rows, centres, spreads, pool, kernel)
 
-    @cached_property
-    def misfit(self) -> float:
-        pool = thin(self.pool, _SUBSAMPLE)
-        return self.kernel.distance(self.rows, pool, np.full(len(pool), 1 / len(pool)))
 
-    @cached_property
-    def p_value(self) -> float:
-        """How often data from the fitted model would be this far from it.
+def standardised(training: SimulatedRows, parameters: Parameters) -> Array:
+    """The draws as rows of numbers, each column with mean zero and deviation one."""
+    values = training.simulator.flatten(parameters)
+    return (values - values.mean(axis=0)) / np.maximum(values.std(axis=0), np.finfo(float).tiny)
 
-        Fitting absorbs whatever part of the difference the parameters can express. So that part
-        is projected out, of the data's difference and of the null distribution alike, as in
-        Neyman's C(alpha) test. The test then holds for any posterior, with no refitting.
-        """
-        values, rng = some(self.draws.values, 64), np.random.default_rng([self.seed, 4])
-        cases = len(self.simulator.view.slots)
-        by_draw = self._pooled(self._at_rows(values, -(-256 // cases), 5, common=True), 1024)
-        offsets, central = _standardised(values), self._by_centrality[:1]
-        pool = self._pooled(self._at_rows(central, -(-_POOL // cases), 6))[0]
-        factor = Factor(self.kernel, pool)
-        factor.refine(1e-4, 128)
-        features = factor.rows.T - factor.rows.mean(axis=1)
 
-        def embed(points: Array) -> Array:
-            return factor.project(self.kernel.density(pool[factor.pivots], points))
+def by_centrality(training: SimulatedRows, draws: Draws) -> Parameters:
+    """Some of the draws, in order of their total distance to the others."""
+    parameters = draws.spaced(_RANKED_DRAWS)
+    values = standardised(training, parameters)
+    return select(parameters, cdist(values, values, "cityblock").sum(axis=1).argsort())
 
-        embedded = np.array([embed(points) for points in by_draw])
-        explained = (
-            offsets @ np.linalg.lstsq(offsets, embedded - embedded.mean(axis=0), rcond=1e-8)[0]
-        )
-        _, sizes, directions = np.linalg.svd(explained, full_matrices=False)
-        tangent = directions[sizes > 0.1 * sizes[0]]
-        keep = np.eye(factor.rank) - tangent.T @ tangent
-        statistic = ((keep @ (embed(self.rows) - factor.rows.mean(axis=1))) ** 2).sum()
-        variances = np.maximum(np.linalg.eigvalsh(keep @ features.T @ features @ keep), 0) / len(
-            pool
-        )
-        null = (
-            rng.chisquare(1, (_NULL_DRAWS, factor.rank))
-            @ variances
-            * (1 / len(self.rows) + 1 / len(pool))
-        )
-        return float((1 + (null + 1e-14 >= statistic).sum()) / (1 + _NULL_DRAWS))
+
+def outliers(training: SimulatedRows, draws: Draws, data: Residuals, seed: int) -> Array:
+    """The rows at which the predictive's kernel density is under a tenth of the data's own."""
+    ranked, cases = by_centrality(training, draws), training.cases.size
+    central = int(np.ceil(_CENTRAL_SHARE * count(ranked)))
+    used = evenly(central, central if cases == 1 else min(central, _SCALE_DRAWS))
+    rng = Stream.OUTLIERS.generator(seed)
+    made = training.simulate(select(ranked, used), ceil_div(_PER_DRAW, cases), rng)
+    pool = data.by_draw(made, ceil_div(POOL, len(used)))
+    pool = thin(pool.reshape(-1, training.columns.size), POOL // 2)
+    rough = data.kernel.density(data.rows, thin(pool, _SCREEN_POINTS))
+    flagged = rough < _SCREEN_MARGIN * _OUTLIER_RATIO
+    if flagged.any():
+        suspects, others = data.rows[flagged], thin(data.rows, SUBSAMPLE)
+        # A row that the subsample misses still has its own kernel.
+        own = np.maximum(data.kernel.density(suspects, others), 1 / len(others))
+        flagged[flagged] = data.kernel.density(suspects, pool) < _OUTLIER_RATIO * own
+    return flagged

@@ -3,10 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
-from robas_ppl.core.data import Array
-from robas_ppl.core.scenarios import Source
+from robas_ppl.core import checks
+from robas_ppl.core.data import Array, Table
+from robas_ppl.core.notes import Note
+from robas_ppl.core.scenarios import Needs, Source
+from robas_ppl.core.splits import Splitting
 from robas_ppl.solvers.program import Program
 from robas_ppl.solvers.solution import Solution
 
@@ -17,7 +20,7 @@ class Choice:
 
     radius: float
     solution: Solution
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -35,14 +38,11 @@ class Evidence(ABC):
     ----------
     programs
         One per decision to be made.
-    conditional
-        Whether each data row has a predictive distribution of its own.
     prior_rows
         The weight of the Dirichlet-process prior, in rows.
     """
 
     programs: Sequence[Program]
-    conditional = False
     prior_rows = 0.0
 
     @abstractmethod
@@ -50,11 +50,11 @@ class Evidence(ABC):
         """The rows that a decision is judged on."""
 
     def sample_programs(self) -> Sequence[Program]:
-        """With covariates, the program at each row of `sample`."""
+        """The program at each row of `sample`; none if the rows all share one predictive."""
         return []
 
     @abstractmethod
-    def held_out(self, splits: Any, offsets: Array) -> Array:
+    def held_out(self, splits: Splitting, offsets: Array) -> Array:
         """The cross-validated cost at each of these distances above the smallest radius."""
 
 
@@ -64,18 +64,36 @@ class Rule(ABC):
     _uses_posterior_kernel: ClassVar[bool] = False
 
     @property
+    def _needs(self) -> Needs:
+        """What the rule wants the scenarios to carry."""
+        return Needs.NOTHING
+
+    @property
     def _trusts_outliers(self) -> bool:
         """Whether flagged rows count as evidence."""
         return True
 
     @property
-    def _covers_outliers(self) -> bool:
-        """Whether a default support must reach every data row."""
+    def _outliers_are_real(self) -> bool:
+        """Whether the user has said that flagged rows will come again."""
         return False
+
+    @property
+    def _sweep(self) -> tuple[float, ...] | None:
+        """The radii, if there are several decisions for each case."""
+        return None
+
+    @property
+    def _description(self) -> str:
+        return checks.describe(self)
+
+    def _on_rows(self, outcome: Table, rows: Array) -> "Rule":
+        """The rule for a fit to only these rows of the outcome."""
+        return self
 
     def _check(self, source: Source, kernel: str | None) -> None:  # noqa: B027
         """Refuse a posterior, or a set with this kernel, that the rule cannot work with."""
 
     @abstractmethod
-    def _choose(self, evidence: Evidence) -> list[Choice]:
-        """One choice per program."""
+    def _choose(self, evidence: Evidence) -> list[list[Choice]]:
+        """For each program, one choice; or one for each radius of a sweep."""

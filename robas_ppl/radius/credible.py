@@ -10,6 +10,8 @@ from scipy import special
 from robas_ppl.core import checks
 from robas_ppl.core.data import Array
 from robas_ppl.core.errors import UnboundedError
+from robas_ppl.core.notes import Kind, Note
+from robas_ppl.core.scenarios import Needs
 from robas_ppl.radius.base import Choice, Evidence, Rule, Sample
 from robas_ppl.solvers.program import Program
 from robas_ppl.solvers.solution import Solution
@@ -48,15 +50,20 @@ class Credible(Rule):
         return self.outliers == "real"
 
     @property
-    def _covers_outliers(self) -> bool:
+    def _outliers_are_real(self) -> bool:
         return self.outliers == "real"
 
-    def _choose(self, evidence: Evidence) -> list[Choice]:
+    @property
+    def _needs(self) -> Needs:
+        if self._outliers_are_real:
+            return Needs.BY_DRAW | Needs.COVER | Needs.LIMITS
+        return Needs.BY_DRAW
+
+    def _choose(self, evidence: Evidence) -> list[list[Choice]]:
         sample: Sample | None = evidence.sample()
         least = 0.0
-        notes: tuple[str, ...] = ()
-        if evidence.conditional:
-            judged = evidence.sample_programs()
+        notes: tuple[Note, ...] = ()
+        if judged := evidence.sample_programs():
             found, notes = _search(partial(self._try_rows, judged, evidence.sample()), judged[0], 0)
             least, sample = found.offset, None
         choices = []
@@ -64,14 +71,16 @@ class Credible(Rule):
             attempt = partial(self._try_case, program, sample)
             found, missed = _search(attempt, program, least)
             radius = program.floor + found.offset
-            choices.append(Choice(radius, program.conclude(radius, found.solution), notes + missed))
+            choices.append(
+                [Choice(radius, program.conclude(radius, found.solution), notes + missed)]
+            )
         return choices
 
     def _try_case(self, program: Program, sample: Sample | None, offset: float) -> "_Trial":
         solution = program.solve(program.floor + offset)
         nominal, targets = program.at_centre(solution.x).value, []
         if program.scenarios.by_draw is not None:
-            draws = program.scenarios.by_draw()
+            draws = program.scenarios.by_draw
             costs = program.loss.values(solution.x, draws.reshape(-1, draws.shape[-1]))
             means = costs.reshape(len(draws), -1).mean(axis=1)
             # The draws share their noise, so its error is common to them and cancels here.
@@ -119,7 +128,7 @@ class _Trial:
 
 def _search(
     attempt: Callable[[float], _Trial], program: Program, least: float
-) -> tuple[_Trial, tuple[str, ...]]:
+) -> tuple[_Trial, tuple[Note, ...]]:
     """Secant steps on a log-log scale, where the margin is nearly a straight line."""
     low, high, offset = max(least, program.smallest), program.largest, program.guess
     best = last = None
@@ -160,10 +169,13 @@ def _search(
         return best, ()
     assert last is not None
     return last, (
-        f"No radius makes the worst-case cost ({last.worst:.4g}) reach its credible bound "
-        f"({last.target:.4g}): the data or the posterior hold costs that this set cannot reach "
-        "from the scenarios. The decision is the most cautious that the set allows. Widen the "
-        "support, use a set that can move mass (MMD, Wasserstein), or improve the model.",
+        Note(
+            Kind.UNREACHED_BOUND,
+            f"No radius makes the worst-case cost ({last.worst:.4g}) reach its credible bound "
+            f"({last.target:.4g}): the data or the posterior hold costs that this set cannot reach "
+            "from the scenarios. The decision is the most cautious that the set allows. Widen the "
+            "support, use a set that can move mass (MMD, Wasserstein), or improve the model.",
+        ),
     )
 
 

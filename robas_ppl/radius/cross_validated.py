@@ -1,10 +1,11 @@
 """The radius with the least held-out cost."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from robas_ppl.core.data import Array, Table
 from robas_ppl.core.errors import SettingError
 from robas_ppl.core.scenarios import Source
 from robas_ppl.core.splits import Splitting
@@ -37,6 +38,10 @@ class CrossValidated(Rule):
     def _splitting(self) -> Splitting:
         return Splitting.read(self.splits, self.groups)
 
+    def _on_rows(self, outcome: Table, rows: Array) -> Rule:
+        groups = self._splitting.groups_of(outcome)
+        return self if groups is None else replace(self, groups=groups[rows])
+
     def _check(self, source: Source, kernel: str | None) -> None:
         if not source.can_refit:
             raise SettingError(
@@ -44,11 +49,11 @@ class CrossValidated(Rule):
                 "leak data. Use posterior=NUTS(), which refits on each split, or radius=Credible()."
             )
 
-    def _choose(self, evidence: Evidence) -> list[Choice]:
+    def _choose(self, evidence: Evidence) -> list[list[Choice]]:
         first = evidence.programs[0]
         offsets = first.guess * 3.0 ** np.arange(-4, 5)
         offsets = np.unique(np.clip(offsets, first.smallest, first.largest))
         costs = evidence.held_out(self._splitting, offsets)
         # Among radii that do equally well, up to the solvers' accuracy, take the smallest.
         offset = offsets[np.argmax(costs <= costs.min() + 1e-6 * abs(costs.min()))]
-        return [Choice(p.floor + offset, p.solve(p.floor + offset)) for p in evidence.programs]
+        return [[Choice(p.floor + offset, p.solve(p.floor + offset))] for p in evidence.programs]

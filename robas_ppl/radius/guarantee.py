@@ -7,7 +7,8 @@ import numpy as np
 
 from robas_ppl.core import checks
 from robas_ppl.core.errors import SettingError
-from robas_ppl.core.scenarios import Source
+from robas_ppl.core.notes import Kind, Note
+from robas_ppl.core.scenarios import Needs, Source
 from robas_ppl.radius.base import Choice, Evidence, Rule
 
 
@@ -41,17 +42,17 @@ class Guarantee(Rule):
             checks.number("contamination", self.contamination, 0, 1)
 
     @property
-    def _covers_outliers(self) -> bool:
-        return True
+    def _needs(self) -> Needs:
+        return Needs.COVER
 
     def _check(self, source: Source, kernel: str | None) -> None:
-        if kernel is None or kernel != source.kernel or source.conditional:
+        if kernel is None or kernel != source.kernel or source.covariates:
             raise SettingError(
                 "Guarantee holds only for posterior=NPLMMD() with ambiguity=MMD(), the same kernel "
                 "in both, and no covariates. Otherwise use Credible() or CrossValidated()."
             )
 
-    def _choose(self, evidence: Evidence) -> list[Choice]:
+    def _choose(self, evidence: Evidence) -> list[list[Choice]]:
         (program,), rows = evidence.programs, evidence.sample().rows
         constant = theorem_constant(len(rows), evidence.prior_rows, self.delta)
         if self.contamination is None:
@@ -62,12 +63,13 @@ class Guarantee(Rule):
         else:
             # As the corollary states it. Its proof needs `constant` only once, so this errs wide.
             radius = 4 * self.contamination + 2 * constant
-        notes = (
+        vacuous = Note(
+            Kind.VACUOUS_GUARANTEE,
             f"The guarantee is vacuous: with {len(rows)} rows it needs radius {radius:.3g}, and no "
             "MMD exceeds 1.41, so the decision guards against every distribution on the support. "
             "Use more rows, or radius=Credible().",
         )
-        return [Choice(radius, program.solve(radius), notes if radius >= np.sqrt(2) else ())]
+        return [[Choice(radius, program.solve(radius), (vacuous,) if radius >= np.sqrt(2) else ())]]
 
 
 def theorem_constant(rows: int, alpha: float, delta: float) -> float:

@@ -1,16 +1,15 @@
 """`summary`: a result or a comparison as a table."""
 
 import textwrap
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from robas_ppl.core.data import Array
-from robas_ppl.results.advice import DISCOUNTING
+from robas_ppl.results import migration
 from robas_ppl.results.comparison import PER_SPLIT
-from robas_ppl.results.schema import read
+from robas_ppl.results.schema import Result, has, read
 
 _FIGURES = ("nominal_cost", "worst_case_cost", "price_of_robustness", "radius", "gap")
 _MOST_LISTED, _ROUNDING = 10, 1e-9
@@ -41,7 +40,7 @@ class Summary(pd.DataFrame):
         )
 
 
-def summary(result: Any) -> pd.DataFrame:
+def summary(result: Result) -> pd.DataFrame:
     """A table with a row per decision (case and radius), or per method of a comparison.
 
     For decisions the columns are `x` (or `x[label]` for each entry), `nominal_cost`,
@@ -50,8 +49,9 @@ def summary(result: Any) -> pd.DataFrame:
     the paired `difference` from the first method and its `difference_se`, `coverage`,
     `median_radius`, `fit_seconds`, `decide_seconds`, `failed_splits` and `warned_splits`.
     """
-    comparison = read(result, "comparison", optional=True)
-    return Summary(_decisions(result) if comparison is None else _methods(comparison))
+    if has(result, "comparison"):
+        return Summary(_methods(read(result, "comparison")))
+    return Summary(_decisions(result))
 
 
 def entries(decision: xr.Dataset) -> tuple[list[str], Array]:
@@ -64,7 +64,7 @@ def entries(decision: xr.Dataset) -> tuple[list[str], Array]:
     return labels, x.values.reshape(*lead, -1)
 
 
-def _decisions(result: Any) -> pd.DataFrame:
+def _decisions(result: Result) -> pd.DataFrame:
     decision = read(result, "decision")
     template = decision["worst_case_cost"]
     index = template.to_series().index if template.ndim else pd.Index(["decision"])
@@ -81,26 +81,22 @@ def _decisions(result: Any) -> pd.DataFrame:
     if method != "Nominal":
         rule = notes["radius_rule"]
         method += f" set, radius {rule if rule == 'as given' else 'by ' + rule}"
-    draws = read(result, "posterior", optional=True)
-    posterior = "" if draws is None else draws.attrs["posterior"].split("(")[0]
-    if posterior:
-        method = f"{posterior} posterior, {method}"
-    stats = read(result, "sample_stats", optional=True)
-    if stats is not None and "converged" in stats and not stats["converged"].all():
+    if has(result, "posterior"):
+        method = f"{migration.method_of(read(result, 'posterior')).name} posterior, {method}"
+    stats = read(result, "sample_stats") if has(result, "sample_stats") else xr.Dataset()
+    if "converged" in stats and not stats["converged"].all():
         method += f"; {int(stats['converged'].sum())} of {stats['converged'].size} draws converged"
     if notes["approximate"]:
         method += "; approximate worst case"
     text = {
         "method": method,
-        "rows_discounted": _discounted(
-            result, posterior, "outliers='real'" in notes["radius_rule"]
-        ),
+        "rows_discounted": _discounted(result),
         "warning": notes["warnings"],
     }
     return pd.concat([frame, pd.DataFrame(figures | text, index)], axis=1)
 
 
-def _discounted(result: Any, posterior: str, counted: bool) -> str:
+def _discounted(result: Result) -> str:
     """The flagged rows, and what the posterior did with them."""
     diagnostics = read(result, "diagnostics")
     if "misfit" not in diagnostics:
@@ -112,11 +108,13 @@ def _discounted(result: Any, posterior: str, counted: bool) -> str:
     listed = ", ".join(rows[:_MOST_LISTED])
     if len(rows) > _MOST_LISTED:
         listed += ", ..."
-    if posterior not in DISCOUNTING:
+    method = migration.method_of(read(result, "posterior"))
+    if not method.discounts_outliers:
         return (
             f"none of {flags.size}; {len(rows)} flagged as outliers ({listed}), which the "
-            f"{posterior} posterior does not discount"
+            f"{method.name} posterior does not discount"
         )
+    counted = migration.outliers_are_real(read(result, "decision"))
     reading = ", but counted as real" if counted else ""
     return f"{len(rows)} of {flags.size} flagged as outliers{reading} ({listed})"
 

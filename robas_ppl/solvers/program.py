@@ -4,13 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 
 from robas_ppl.core.data import Array
 from robas_ppl.core.errors import SolverError, UnboundedError
-from robas_ppl.core.scenarios import Scenarios
+from robas_ppl.core.notes import Kind, Note
+from robas_ppl.core.scenarios import Figures, Scenarios
 from robas_ppl.costs.base import Loss, cost_unit
 from robas_ppl.solvers import audit, cutting, gradient
 from robas_ppl.solvers.solution import Solution, WorstCase
@@ -38,7 +38,7 @@ class Program(ABC):
         The relative gap at which a solution is accepted.
     approximate
         Whether `worst_case` rests on a search or on sampling, and so is no certificate.
-    warnings
+    notes
         What the user should be told, whatever the radius.
     """
 
@@ -47,7 +47,7 @@ class Program(ABC):
     smallest, guess, largest = 1e-8, 0.05, 50.0
     tolerance = 1e-6
     approximate = False
-    warnings: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
 
     def __init__(self, scenarios: Scenarios, loss: Loss) -> None:
         self.scenarios, self.loss = scenarios, loss
@@ -69,9 +69,9 @@ class Program(ABC):
         """The answer at the radius that a search chose: what that radius gives as a number."""
         return solution
 
-    def details(self) -> dict[str, Any]:
+    def figures(self) -> Figures:
         """Figures for the result that do not depend on the radius."""
-        return {}
+        return Figures()
 
     def nominal_cost(self, x: Array) -> float:
         realised = self.loss.realised(x, self.scenarios.points)
@@ -203,9 +203,10 @@ class Program(ABC):
     def _with_verdict(self, solution: Solution) -> Solution:
         if solution.gap <= self.allowance(solution, _CONVERGED):
             return solution
-        note = (
+        note = Note(
+            Kind.WIDE_GAP,
             f"The solution could be certified only to within {solution.gap:.3g} of the optimum "
-            f"(worst-case cost {solution.worst.value:.6g})."
+            f"(worst-case cost {solution.worst.value:.6g}).",
         )
         return replace(solution, converged=False, notes=(note,))
 
@@ -239,8 +240,9 @@ class Program(ABC):
             x, _, converged = gradient.minimise(self.loss, worst_case, x)
             worst = worst_case(x)
         self._last = x
-        notes = (
+        note = Note(
+            Kind.UNFINISHED_DESCENT,
             "The gradient solver was still improving when it stopped. Pass its decision as init "
             "to go on.",
         )
-        return Solution(x, worst, -np.inf, converged, () if converged else notes)
+        return Solution(x, worst, -np.inf, converged, () if converged else (note,))

@@ -1,11 +1,11 @@
 """What a solver returns."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
 from robas_ppl.core.data import Array
+from robas_ppl.core.notes import Note
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class WorstCase:
     attained: float
     multiplier: float = 0.0
     penalty: float = 0.0
-    details: dict[str, Any] = field(default_factory=dict)
+    details: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Solution:
     worst: WorstCase
     bound: float
     converged: bool = True
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     approximate: bool = False
 
     @property

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import cloudpickle
 import numpy as np
@@ -16,22 +16,24 @@ from robas_ppl.ambiguity.transport.wasserstein import Wasserstein
 from robas_ppl.core import runtime
 from robas_ppl.core.data import Array
 from robas_ppl.core.errors import SettingError
+from robas_ppl.core.notes import Kind, Note, as_text, warn
 from robas_ppl.core.scenarios import uniform
 from robas_ppl.core.splits import Splitting, make_splits
 from robas_ppl.models.model import Model
+from robas_ppl.posteriors.base import Posterior
 from robas_ppl.posteriors.empirical import Empirical
 from robas_ppl.posteriors.npl_mmd.posterior import NPLMMD
 from robas_ppl.posteriors.nuts import NUTS
-from robas_ppl.posteriors.trace import Trace
-from robas_ppl.radius.cross_validated import CrossValidated
 from robas_ppl.results import schema
 from robas_ppl.results.comparison import Score, comparison_groups
+from robas_ppl.results.schema import Result
 from robas_ppl.workflow import decision
 from robas_ppl.workflow.decorator import RobustModel
-from robas_ppl.workflow.evidence import Belief, Question
+from robas_ppl.workflow.evidence import ModelEvidence
 from robas_ppl.workflow.fit import SCENARIOS
+from robas_ppl.workflow.fitted import FittedModel
 
-METHODS: dict[str, tuple[Any, Any]] = {
+METHODS: dict[str, tuple[type[Posterior], type[Ambiguity]]] = {
     "robas": (NPLMMD, MMD),
     "bas_pp": (NUTS, KL),
     "bas_pe": (NUTS, ExpectedKL),
@@ -51,7 +53,7 @@ def compare(
     executor: Any = None,
     *,
     groups: Any = None,
-) -> Any:
+) -> Result:
     """Fit each method on the same training rows, and score its decisions on the held-out ones.
 
     Parameters
@@ -83,7 +85,7 @@ def compare(
             "compare takes a model decorated with robust_decision, and a dict of data."
         )
     configured, splitting = _configure(model, methods), Splitting.read(splits, groups)
-    with runtime.numerics():
+    with runtime.modelling():
         full = model._with_data((), dict(data))
         loss = next(iter(configured.values()))._settings.cost._bind(full.columns, full.y)
         pairs = make_splits(splitting, full.outcome_table, model._settings.seed, loss.label)
@@ -98,13 +100,12 @@ def compare(
     failed = [score for score in scores if score.error]
     if failed:
         first = failed[0]
-        decision.warn(
-            [
-                f"{len(failed)} of {len(scores)} runs failed, and their rows are left out of those "
-                f"methods' figures. The first was {first.method} on split {first.split}: "
-                f"{first.error}"
-            ]
+        text = (
+            f"{len(failed)} of {len(scores)} runs failed, and their rows are left out of those "
+            f"methods' figures. The first was {first.method} on split {first.split}: "
+            f"{first.error}"
         )
+        warn([Note(Kind.FAILED_SPLITS, text)])
     return schema.container(
         comparison_groups(list(configured), scores, [test for _, test in pairs])
     )
@@ -116,12 +117,11 @@ def _configure(model: RobustModel, methods: Any) -> dict[str, RobustModel]:
     configured = {}
     for label, method in labelled.items():
         if isinstance(method, str) and method in METHODS:
-            own = model._settings.posterior, model._settings.ambiguity
-            parts = [
-                o if type(o) is kind else kind()
-                for o, kind in zip(own, METHODS[method], strict=True)
-            ]
-            method = model.using(posterior=parts[0], ambiguity=parts[1])
+            own, (posterior, ambiguity) = model._settings, METHODS[method]
+            method = model.using(
+                posterior=own.posterior if type(own.posterior) is posterior else posterior(),
+                ambiguity=own.ambiguity if type(own.ambiguity) is ambiguity else ambiguity(),
+            )
         if not isinstance(method, RobustModel):
             raise SettingError(
                 f"methods takes the names {list(METHODS)}, or a dict of configured models, "
@@ -135,7 +135,8 @@ def _configure(model: RobustModel, methods: Any) -> dict[str, RobustModel]:
 
 def _refuse_leak(label: str, method: RobustModel, first_training: Model, splits: int) -> None:
     posterior = method._settings.posterior
-    if isinstance(posterior, Trace) and not (splits == 1 and posterior._saw(first_training)):
+    refits = posterior._source(method._settings.covariates).can_refit
+    if not refits and not (splits == 1 and posterior._saw_only(first_training)):
         raise SettingError(
             f"{label!r} reuses a Trace that may have seen the held-out rows, which would leak "
             "data. Use posterior=NUTS(), which refits on each split; or give one split, whose "
@@ -173,50 +174,49 @@ class _Task:
         ]
 
     def _blanks(self, label: str) -> list[Score]:
-        radius = self.methods[label]._settings.ambiguity.radius
-        swept = radius if isinstance(radius, tuple) else [np.nan]
+        swept = self.methods[label]._settings.ambiguity._rule._sweep or [np.nan]
         return [Score(label, r, self.split, np.full(len(self.test), np.nan)) for r in swept]
 
     def run(self) -> list[Score]:
         first, started = next(iter(self.methods.values())), time.perf_counter()
-        with runtime.numerics():
+        with runtime.modelling():
             try:
                 full = first._with_data((), self.data)
-                belief = Belief(full.subset(self.train), first._settings)
+                fitted = FittedModel.fit(full.subset(self.train), first._settings)
             except Exception as error:
                 return self.failures(error)
             seconds, scores = time.perf_counter() - started, []
             for label in self.methods:
                 try:
                     scores += [
-                        replace(s, fit_seconds=seconds) for s in self._score(label, belief, full)
+                        replace(s, fit_seconds=seconds) for s in self._score(label, fitted, full)
                     ]
                 except Exception as error:
                     scores += self.failures(error, [label])
         return scores
 
-    def _score(self, label: str, belief: Belief, full: Model) -> list[Score]:
+    def _score(self, label: str, fitted: FittedModel, full: Model) -> list[Score]:
         settings, started = self.methods[label]._settings, time.perf_counter()
-        given = full.given(self.test) if full.covariates else None
+        given = fitted.model.read_given(full.given(self.test))
         ambiguity = _on_training_rows(settings.ambiguity, full, self.train)
-        question = Question(belief, settings.cost, ambiguity, given, SCENARIOS)
-        decisions, scores = question.decide(), []
-        seconds = (time.perf_counter() - started) / len(decisions.choices[0])
+        evidence = ModelEvidence(fitted, settings.cost, ambiguity, given, SCENARIOS)
+        solved, scores = evidence.solve(), []
+        seconds = (time.perf_counter() - started) / len(solved.choices[0])
         for blank, choices in zip(
-            self._blanks(label), zip(*decisions.choices, strict=True), strict=True
+            self._blanks(label), zip(*solved.choices, strict=True), strict=True
         ):
             costs = decision.realised(
-                question.loss, [c.solution.x for c in choices], full.y[self.test]
+                evidence.loss, [c.solution.x for c in choices], full.y[self.test]
             )
             scores.append(
                 replace(
                     blank,
                     costs=costs,
-                    objective=question.loss.objective(costs, uniform(len(costs))),
+                    objective=evidence.loss.objective(costs, uniform(len(costs))),
                     worst_case_cost=float(np.mean([c.solution.worst.value for c in choices])),
                     radius_used=float(np.mean([c.radius for c in choices])),
                     decide_seconds=seconds,
-                    warnings="\n".join(belief.notes + decisions.notes),
+                    warnings=as_text(fitted.notes + solved.notes),
                 )
             )
         return scores
@@ -224,13 +224,9 @@ class _Task:
 
 def _on_training_rows(ambiguity: Ambiguity, full: Model, train: Array) -> Ambiguity:
     """The set, with the groups of a cross-validated radius cut to the rows that it will see."""
-    rule = ambiguity.radius
-    if not isinstance(ambiguity, Ball) or not isinstance(rule, CrossValidated):
-        return ambiguity
-    groups = rule._splitting.groups_of(full.outcome_table)
-    if groups is None:
-        return ambiguity
-    return replace(ambiguity, radius=replace(rule, groups=groups[train]))
+    rule = ambiguity._rule
+    cut = rule._on_rows(full.outcome_table, train)
+    return ambiguity if cut is rule else replace(cast(Ball, ambiguity), radius=cut)
 
 
 def _run_pickled(payload: bytes) -> list[Score]:

@@ -1,55 +1,84 @@
-"""The decision layer alone: scenarios, a cost and an ambiguity set in, decisions out."""
+"""The decision layer alone: evidence and an ambiguity set in, a report of decisions out."""
 
-import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from robas_ppl.core.data import Array
-from robas_ppl.core.errors import RobasWarning
-from robas_ppl.costs.base import Loss
-from robas_ppl.radius.base import Choice, Evidence, Rule
+from robas_ppl.ambiguity.base import Ambiguity
+from robas_ppl.core import checks
+from robas_ppl.core.data import Array, Axis
+from robas_ppl.core.errors import UnboundedError
+from robas_ppl.core.notes import Note, one_of_each
+from robas_ppl.costs.base import Cost, Loss
+from robas_ppl.radius.base import Choice, Evidence
+from robas_ppl.results.decision import Case, Decision, Distribution, Report
 from robas_ppl.solvers.program import Program
 
 
-def warn(notes: Iterable[str]) -> None:
-    """Warn at the line that called the public function."""
-    for note in notes:
-        warnings.warn(note, RobasWarning, stacklevel=3)
-
-
 @dataclass(frozen=True)
-class Decisions:
-    """A choice for each case (outer list) and radius (inner list)."""
+class Solved:
+    """A program for each case, and for each of them a choice per radius."""
 
-    loss: Loss
     programs: Sequence[Program]
     choices: list[list[Choice]]
 
     @property
-    def notes(self) -> tuple[str, ...]:
-        """Each kind of warning once, however many cases and radii raised it."""
-        raised = [note for program in self.programs for note in program.warnings]
+    def notes(self) -> tuple[Note, ...]:
+        raised = [note for program in self.programs for note in program.notes]
         raised += [n for row in self.choices for c in row for n in (*c.notes, *c.solution.notes)]
-        return tuple({note[:24]: note for note in reversed(raised)}.values())[::-1]
+        return one_of_each(raised)
 
 
-def decide(radius: Any, evidence: Evidence, loss: Loss, cases: int) -> Decisions:
-    """Solve at the given radii, or at those a rule chooses. One program may serve all cases."""
-    if isinstance(radius, Rule):
-        choices = [[choice] for choice in radius._choose(evidence)]
-    else:
-        choices = [_sweep(program, np.atleast_1d(radius) * 1.0) for program in evidence.programs]
+def solve(ambiguity: Ambiguity, evidence: Evidence, cases: int = 1) -> Solved:
+    """Solve at the radii that the set's rule chooses. One program may serve all the cases."""
+    choices = ambiguity._rule._choose(evidence)
     copies = cases // len(choices)
-    return Decisions(loss, list(evidence.programs) * copies, choices * copies)
+    return Solved(list(evidence.programs) * copies, choices * copies)
 
 
-def _sweep(program: Program, radii: Array) -> list[Choice]:
-    """In rising order: a program only ever adds support points, so the values cannot fall."""
-    solved = {radius: Choice(radius, program.solve(radius)) for radius in sorted(radii.tolist())}
-    return [solved[radius] for radius in radii.tolist()]
+def report(solved: Solved, cost: Cost, ambiguity: Ambiguity, case_axis: Axis | None) -> Report:
+    """The solutions as plain figures."""
+    first, rule = solved.programs[0], ambiguity._rule
+    cases = [
+        Case(
+            Distribution(program.scenarios.points, program.scenarios.weights),
+            program.figures(),
+            [_decision(program, choice) for choice in choices],
+        )
+        for program, choices in zip(solved.programs, solved.choices, strict=True)
+    ]
+    attributes: dict[str, str | int] = {
+        "cost": checks.describe(cost),
+        "ambiguity": type(ambiguity).__name__,
+        "radius_rule": rule._description,
+        "outliers_are_real": int(rule._outliers_are_real),
+        "in_outcome_units": int(first.loss.in_outcome_units),
+    }
+    return Report(
+        cases, case_axis, rule._sweep, first.loss.axes, first.scenarios.columns, attributes
+    )
+
+
+def _decision(program: Program, choice: Choice) -> Decision:
+    solution, worst = choice.solution, choice.solution.worst
+    nominal_cost = program.nominal_cost(solution.x)
+    try:
+        price = max(nominal_cost - program.nominal_cost(program.nominal.x), 0.0)
+    except UnboundedError:
+        price = np.inf
+    return Decision(
+        x=program.loss.decision(solution.x),
+        radius=choice.radius,
+        worst_case=Distribution(worst.points, worst.weights),
+        worst_case_cost=worst.value,
+        nominal_cost=nominal_cost,
+        price_of_robustness=price,
+        gap=solution.proved_gap,
+        converged=solution.converged,
+        approximate=solution.approximate,
+        figures={"multiplier": worst.multiplier, **worst.details},
+    )
 
 
 def realised(loss: Loss, xs: Sequence[Array], rows: Array) -> Array:

@@ -1,6 +1,7 @@
 """`@robust_decision`."""
 
 import functools
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import fields, replace
 from typing import Any
@@ -11,15 +12,17 @@ from robas_ppl.ambiguity.base import Ambiguity
 from robas_ppl.ambiguity.mmd.ball import MMD
 from robas_ppl.core import runtime
 from robas_ppl.core.errors import SettingError
+from robas_ppl.core.notes import warn
+from robas_ppl.core.scenarios import Needs
 from robas_ppl.costs.base import Cost
-from robas_ppl.models.model import Model, as_call, is_pymc_model
-from robas_ppl.models.simulation.simulator import Simulator
+from robas_ppl.models.model import Model, as_function, is_pymc_model, named_arguments
 from robas_ppl.posteriors.base import Posterior
 from robas_ppl.posteriors.npl_mmd.posterior import NPLMMD
-from robas_ppl.predictive.simulated import require_density
-from robas_ppl.workflow import decision
-from robas_ppl.workflow.evidence import Belief
+from robas_ppl.predictive.base import no_density
+from robas_ppl.results import fit_file
+from robas_ppl.workflow import saving
 from robas_ppl.workflow.fit import Fit
+from robas_ppl.workflow.fitted import FittedModel
 from robas_ppl.workflow.settings import Settings
 
 
@@ -46,20 +49,42 @@ class RobustModel:
         return RobustModel(self._model, replace(self._settings, **settings))
 
     def _with_data(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Model:
-        fn, arguments = as_call(self._model, args, kwargs)
+        arguments = named_arguments(self._model, args, kwargs)
+        fn = as_function(self._model, arguments)
         return Model(fn, arguments, self._settings.outcome, self._settings.covariates)
 
     def fit(self, /, *args: Any, **kwargs: Any) -> Fit:
         """Fit the posterior. Takes exactly the model's own arguments."""
-        with runtime.numerics():
+        with runtime.modelling():
             model = self._with_data(args, kwargs)
-            # A cost that does not suit the outcome should fail now, not after the fit.
+            # A cost or a set that does not suit the model should fail now, not after the fit.
             self._settings.cost._bind(model.columns, model.y)
-            if self._settings.ambiguity._needs == "densities":
-                require_density(Simulator(model))
-            belief = Belief(model, self._settings)
-        decision.warn(belief.notes)
-        return Fit(belief)
+            if (
+                Needs.LOG_RATIO in self._settings.ambiguity._needs
+                and not model.simulator.has_density
+            ):
+                raise no_density()
+            fitted = FittedModel.fit(model, self._settings)
+        warn(fitted.notes)
+        return Fit(fitted)
+
+    def load(self, path: str | os.PathLike[str], /, **arguments: Any) -> Fit:
+        """The fit that `Fit.save` wrote. Nothing is fitted again.
+
+        The data, the posterior and the seed are the file's; the cost and the set are this model's.
+        A file from another model, or from this one before a change, is refused.
+
+        Parameters
+        ----------
+        path
+            The file.
+        arguments
+            Those arguments of the model that a file cannot hold, such as functions.
+        """
+        with runtime.modelling():
+            fitted = saving.restore(fit_file.read(path), self._model, self._settings, arguments)
+        warn(fitted.notes)
+        return Fit(fitted)
 
 
 def _unpickled(payload: bytes) -> RobustModel:

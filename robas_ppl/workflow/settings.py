@@ -31,4 +31,4 @@ class Settings:
         if not isinstance(self.outcome, str | None):
             raise SettingError(f"outcome must be the name of a site, not {self.outcome!r}.")
         object.__setattr__(self, "covariates", tuple(names))
-        self.ambiguity._check(self.posterior._source(bool(names)))
+        self.ambiguity._check(self.posterior._source(self.covariates))

@@ -10,16 +10,19 @@ from robas_ppl.ambiguity.mmd.ball import MMD
 from robas_ppl.core import checks, runtime
 from robas_ppl.core.data import Array, Axis, Table, read_points, samples_as_rows
 from robas_ppl.core.errors import DataError
+from robas_ppl.core.notes import warn
 from robas_ppl.core.scenarios import Scenarios, Source, require_size, uniform
-from robas_ppl.core.splits import make_splits
+from robas_ppl.core.splits import Splitting, make_splits
 from robas_ppl.costs.base import Cost, Loss
 from robas_ppl.models.arguments import require_aligned
 from robas_ppl.radius.base import Evidence, Sample
 from robas_ppl.results import schema
+from robas_ppl.results.decision import decision_groups
+from robas_ppl.results.schema import Result
 from robas_ppl.workflow import decision
 
 
-def solve(cost: Cost, samples: Any, ambiguity: Ambiguity = MMD(), weights: Any = None) -> Any:  # noqa: B008
+def solve(cost: Cost, samples: Any, ambiguity: Ambiguity = MMD(), weights: Any = None) -> Result:  # noqa: B008
     """Make a robust decision from samples of the outcome, with no model.
 
     Parameters
@@ -46,10 +49,10 @@ def solve(cost: Cost, samples: Any, ambiguity: Ambiguity = MMD(), weights: Any =
     scenarios = Scenarios(table.values, _weights(weights, table), columns)
     with runtime.numerics():
         loss = cost._bind(columns, table.values)
-        decisions = decision.decide(ambiguity.radius, _Samples(ambiguity, scenarios, loss), loss, 1)
-        groups = schema.decision_groups(decisions, cost, ambiguity, None, decisions.notes)
-    decision.warn(decisions.notes)
-    return schema.container(groups)
+        solved = decision.solve(ambiguity, _SampleEvidence(ambiguity, scenarios, loss))
+        report = decision.report(solved, cost, ambiguity, None)
+    warn(solved.notes)
+    return schema.container(decision_groups(report, solved.notes))
 
 
 def _weights(weights: Any, samples: Table) -> Array:
@@ -66,7 +69,7 @@ def _weights(weights: Any, samples: Table) -> Array:
     return table.values[:, 0] / table.values.sum()
 
 
-class _Samples(Evidence):
+class _SampleEvidence(Evidence):
     def __init__(self, ambiguity: Ambiguity, scenarios: Scenarios, loss: Loss) -> None:
         self.ambiguity, self.scenarios, self.loss = ambiguity, scenarios, loss
         self.programs = [ambiguity._program(scenarios, loss)]
@@ -78,7 +81,7 @@ class _Samples(Evidence):
             self.scenarios.points[weights > 0], weights[weights > 0] / (weights @ weights)
         )
 
-    def held_out(self, splits: Any, offsets: Array) -> Array:
+    def held_out(self, splits: Splitting, offsets: Array) -> Array:
         kept = self.scenarios.weights > 0
         points, weights = self.scenarios.points[kept], self.scenarios.weights[kept]
         costs, mass = [], []

@@ -18,7 +18,8 @@ from robas_ppl.core.data import Array, align, evenly, is_array, read_points
 from robas_ppl.core.errors import SettingError, SolverError, UnboundedError
 from robas_ppl.core.kernels import Kernel
 from robas_ppl.core.lowrank import Factor
-from robas_ppl.core.scenarios import Scenarios
+from robas_ppl.core.notes import Kind, Note
+from robas_ppl.core.scenarios import Figures, Needs, Scenarios
 from robas_ppl.core.support import Box, limits_around
 from robas_ppl.costs.base import Loss, cost_unit
 from robas_ppl.radius.credible import Credible
@@ -56,6 +57,12 @@ class MMD(Ball):
     lengthscale: Any = None
     support: Any = None
 
+    _scenario_needs = Needs.BY_DRAW
+
+    @property
+    def _kernel_name(self) -> str:
+        return self.kernel
+
     def __post_init__(self) -> None:
         super().__post_init__()
         kernels.check_settings(self.kernel, self.lengthscale)
@@ -74,7 +81,7 @@ class MMD(Ball):
             points = merged.points[
                 np.searchsorted(merged.weights.cumsum(), evenly(10**6, 1000) / 1e6)
             ]
-        if not getattr(self.radius, "_uses_posterior_kernel", False):
+        if not self._rule._uses_posterior_kernel:
             return Kernel.fitted(self.kernel, self.lengthscale, points, scenarios.columns)
         assert scenarios.kernel is not None
         if self.lengthscale is not None and not np.allclose(
@@ -143,27 +150,25 @@ class _KernelBall(Program):
                     "MMD needs a finite support: on an unbounded one the worst case of an "
                     "unbounded cost is infinite at any radius. Give both limits of the Box."
                 )
-        return box_search.Region(lower, upper, scenarios.whole, self.loss.label)
+        return box_search.Region(lower, upper, scenarios.discrete, self.loss.label)
 
     @property
     def centre(self) -> Array:
         weights = self.scenarios.weights
         return np.pad(weights, (0, len(self.factor.points) - len(weights)))
 
-    def details(self) -> dict[str, Any]:
+    def figures(self) -> Figures:
         points = self.factor.points
         lower, upper = (
             (self.box.lower, self.box.upper) if self.box else (points.min(0), points.max(0))
         )
-        details = {
-            "support_lower": lower,
-            "support_upper": upper,
-            "lengthscale": self.kernel.lengthscale,
-            "rank": self.factor.rank,
-        }
+        scalars: dict[str, float] = {"rank": self.factor.rank}
         if self.scenarios.by_draw is not None:
-            details["embedding_variance"] = self.kernel.embedding_variance(self.scenarios.by_draw())
-        return details
+            scalars["embedding_variance"] = self.kernel.embedding_variance(self.scenarios.by_draw)
+        lengthscale = self.kernel.lengthscale
+        return Figures(
+            scalars, {"support_lower": lower, "support_upper": upper, "lengthscale": lengthscale}
+        )
 
     def solve(self, radius: float) -> Solution:
         """Solve, then add the points of the box at which the dual bound fails, and repeat."""
@@ -192,8 +197,11 @@ class _KernelBall(Program):
             rise = solution.worst.value - worst.value
         details = {"support_excess": float(excess.max(initial=0.0))}
         notes = (
-            "The search for the worst case over the support had not settled, so the true one may "
-            "be higher. With this many columns, KL is a better set than MMD.",
+            Note(
+                Kind.UNSETTLED_SUPPORT,
+                "The search for the worst case over the support had not settled, so the true one "
+                "may be higher. With this many columns, KL is a better set than MMD.",
+            ),
         ) * bool(not settled and not self.calibrated and min(rise, excess[0]) > 10 * allowance)
         return replace(
             solution,

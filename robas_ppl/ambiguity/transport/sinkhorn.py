@@ -15,7 +15,7 @@ from robas_ppl.ambiguity.transport.transport import Transport
 from robas_ppl.core import checks
 from robas_ppl.core.data import Array
 from robas_ppl.core.errors import InfeasibleError, SettingError, UnboundedError
-from robas_ppl.core.scenarios import Scenarios
+from robas_ppl.core.scenarios import Figures, Needs, Scenarios
 from robas_ppl.core.support import Box
 from robas_ppl.costs.base import Loss, cost_unit
 from robas_ppl.solvers import gradient
@@ -55,6 +55,8 @@ class Sinkhorn(Ball):
     support: Box | None = None
     transport: Callable[[Array, Array], Any] | None = None
 
+    _scenario_needs = Needs.LIMITS
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.scale is None or self.epsilon is None:
@@ -88,13 +90,9 @@ class _Entropic(Program):
         self.guess = self.moment
         self.smallest, self.largest = 0.05 * self.moment, 1e4 * self.moment
 
-    def details(self) -> dict[str, Any]:
-        return {
-            "m_c": self.moment,
-            "minimum_radius": self.floor,
-            "support_lower": self.transport.lower,
-            "support_upper": self.transport.upper,
-        }
+    def figures(self) -> Figures:
+        support = {"support_lower": self.transport.lower, "support_upper": self.transport.upper}
+        return Figures({"m_c": self.moment, "minimum_radius": self.floor}, support)
 
     def _least(self, cloud: Cloud) -> float:
         """The least `transport + tau * KL` of any coupling."""

@@ -9,6 +9,7 @@ import numpy as np
 from robas_ppl.core import checks
 from robas_ppl.core.data import Array
 from robas_ppl.core.errors import SettingError
+from robas_ppl.core.notes import Kind, Note
 from robas_ppl.core.scenarios import Scenarios, merge
 from robas_ppl.core.support import Box, limits_around
 from robas_ppl.solvers.solution import Solution, WorstCase
@@ -152,9 +153,10 @@ def warn_if_degenerate(solution: Solution, radius: float) -> Solution:
     critical = solution.worst.details.get("critical_radius", np.inf)
     if radius < critical:
         return solution
-    note = (
+    note = Note(
+        Kind.DEGENERATE_RADIUS,
         f"The problem has degenerated: radius {radius:.3g} is at or beyond the critical radius "
         f"{critical:.3g} of this decision, so its worst case no longer depends on the radius. "
-        "Lower the radius."
+        "Lower the radius.",
     )
     return replace(solution, notes=(*solution.notes, note))

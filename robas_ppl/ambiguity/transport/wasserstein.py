@@ -14,7 +14,7 @@ from robas_ppl.core import checks
 from robas_ppl.core.data import Array, Axis
 from robas_ppl.core.errors import SettingError
 from robas_ppl.core.kernels import spread
-from robas_ppl.core.scenarios import Scenarios
+from robas_ppl.core.scenarios import Figures, Needs, Scenarios
 from robas_ppl.core.support import Box
 from robas_ppl.costs.base import Loss
 from robas_ppl.costs.learning import MarginLoss
@@ -52,6 +52,8 @@ class Wasserstein(Ball):
     transport: Callable[[Array, Array], Any] | None = None
     categorical: Sequence[Any] = ()
     flip_cost: float = 1.0
+
+    _scenario_needs = Needs.LIMITS
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -103,8 +105,13 @@ class _TransportBall(Program):
         self.guess = float(cost(first, (first + step)[:, None])[0, 0]) or 0.1
         self.smallest, self.largest = 1e-8 * self.guess, 1e4**cost.power * self.guess
 
-    def details(self) -> dict[str, Any]:
-        return {"support_lower": self.transport.lower, "support_upper": self.transport.upper}
+    def figures(self) -> Figures:
+        return Figures(
+            per_column={
+                "support_lower": self.transport.lower,
+                "support_upper": self.transport.upper,
+            }
+        )
 
     def worst_case(self, x: Array, radius: float) -> WorstCase:
         if self.pieces is None:

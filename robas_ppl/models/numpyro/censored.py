@@ -1,7 +1,6 @@
 """NumPyro's censored distributions draw uncensored values. These draw what would be recorded."""
 
-from typing import Any
-
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
@@ -9,7 +8,9 @@ import numpyro.distributions as dist
 from robas_ppl.core.data import Array
 
 
-def censoring_limits(fn: Any, observed: Array, obstacles: list[str]) -> tuple[float, float] | None:
+def censoring_limits(
+    fn: dist.Distribution, observed: Array, obstacles: list[str]
+) -> tuple[float, float] | None:
     """The limits of a censored outcome, read from its censored rows; None if it is not one."""
     kind = type(fn).__name__
     if not kind.endswith("CensoredDistribution"):
@@ -31,7 +32,7 @@ def censoring_limits(fn: Any, observed: Array, obstacles: list[str]) -> tuple[fl
 class Clipped(dist.Distribution):
     """`base_dist` clipped to fixed limits, with an atom at each."""
 
-    def __init__(self, base_dist: Any, lower: float, upper: float) -> None:
+    def __init__(self, base_dist: dist.Distribution, lower: float, upper: float) -> None:
         self.base_dist, self.lower, self.upper = base_dist, lower, upper
         super().__init__(base_dist.batch_shape)
 
@@ -40,14 +41,14 @@ class Clipped(dist.Distribution):
         return bool(self.base_dist.has_rsample)
 
     @property
-    def support(self) -> Any:
+    def support(self) -> dist.constraints.Constraint:
         return self.base_dist.support
 
-    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Any:
+    def sample(self, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> jax.Array:
         drawn = self.base_dist.sample(key, sample_shape)
         return jnp.clip(drawn, self.lower, self.upper).astype(drawn.dtype)
 
-    def log_prob(self, value: Any, intermediates: Any = None) -> Any:
+    def log_prob(self, value: jax.Array, intermediates: None = None) -> jax.Array:
         result = self.base_dist.log_prob(value)
         if self.lower > -np.inf:
             result = jnp.where(value > self.lower, result, jnp.log(self.base_dist.cdf(self.lower)))

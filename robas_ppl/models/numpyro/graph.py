@@ -17,9 +17,9 @@ from numpyro.primitives import Messenger
 from robas_ppl.core.data import Array, Axis
 from robas_ppl.core.errors import ModelError
 from robas_ppl.models import graph as base
-from robas_ppl.models.graph import Graph, Site, per_row
+from robas_ppl.models.graph import Arguments, Drawn, Graph, ModelFunction, Site, Values, per_row
 from robas_ppl.models.numpyro.censored import Clipped, censoring_limits
-from robas_ppl.models.tracing.noise import typed
+from robas_ppl.models.tracing.samplers import typed
 
 Message = dict[str, Any]
 
@@ -45,7 +45,7 @@ class _Visit(Messenger):
 
 
 def run(
-    fn: Callable[..., Any], arguments: Mapping[str, Any], visit: Callable[[Message], None]
+    fn: ModelFunction, arguments: Arguments, visit: Callable[[Message], None]
 ) -> tuple[Any, dict[str, Message]]:
     """Call the model; returns its value and its sites."""
     handler = _Visit(visit)
@@ -57,7 +57,7 @@ def _is_free(msg: Message) -> bool:
     return msg["type"] != "deterministic" and msg["value"] is None
 
 
-def _transform(msg: Message) -> Any:
+def _transform(msg: Message) -> dist.transforms.Transform:
     if msg["type"] == "param":
         return biject_to(msg["kwargs"].get("constraint", constraints.real))
     return biject_to(msg["fn"].support)
@@ -88,13 +88,13 @@ def at_prior_centre(msg: Message) -> None:
     msg["value"] = jnp.asarray(transform(msg["start"]))
 
 
-def _core(fn: Any) -> Any:
+def _core(fn: dist.Distribution) -> dist.Distribution:
     while isinstance(fn, dist.ExpandedDistribution | dist.Independent):
         fn = fn.base_dist
     return fn
 
 
-def _by_row(fn: Any, shape: tuple[int, ...]) -> Any:
+def _by_row(fn: dist.Distribution, shape: tuple[int, ...]) -> dist.Distribution:
     """`fn` with the given shape, and with the rows as a batch dimension."""
     while fn.event_dim >= len(shape) and isinstance(fn, dist.Independent):
         fn = fn.base_dist
@@ -106,8 +106,8 @@ def _by_row(fn: Any, shape: tuple[int, ...]) -> Any:
 class NumPyroGraph(Graph):
     def __init__(
         self,
-        fn: Callable[..., Any],
-        arguments: Mapping[str, Any],
+        fn: ModelFunction,
+        arguments: Arguments,
         trace: dict[str, Message],
         outcome: str | None,
         parent: "NumPyroGraph | None" = None,
@@ -135,7 +135,7 @@ class NumPyroGraph(Graph):
                 f"The data of {self.outcome!r} have shape {self.observed.shape}, but its "
                 f"distribution has shape {likelihood.shape()}. Make them match."
             )
-        self.whole = bool(likelihood.support is not None and likelihood.support.is_discrete)
+        self.discrete = bool(likelihood.support is not None and likelihood.support.is_discrete)
         self.obstacles = []
         masked = isinstance(_core(likelihood), dist.MaskedDistribution)
         if masked or site.get("scale") is not None:
@@ -168,13 +168,11 @@ class NumPyroGraph(Graph):
                 names[batch + frame.dim] = frame.name
         return tuple(map(Axis, names, shape))
 
-    def rebuild(self, arguments: Mapping[str, Any]) -> Graph:
+    def rebuild(self, arguments: Arguments) -> Graph:
         trace = run(self.fn, arguments, at_prior_centre)[1]
         return NumPyroGraph(self.fn, arguments, trace, self.outcome, self)
 
-    def _run(
-        self, values: Mapping[str, Any], other: Callable[[Message], None]
-    ) -> dict[str, Message]:
+    def _run(self, values: Values, other: Callable[[Message], None]) -> dict[str, Message]:
         def visit(msg: Message) -> None:
             if msg["name"] not in values:
                 other(msg)
@@ -188,13 +186,13 @@ class NumPyroGraph(Graph):
     def require_traceable(self) -> None:
         """Raise what a sampler would, if the model cannot take these kinds of array under JAX."""
 
-        def evaluate(values: Mapping[str, Any]) -> list[Any]:
+        def evaluate(values: Values) -> list[jax.Array]:
             trace = self._run(values, lambda msg: None)
             return [m["fn"].log_prob(m["value"]) for m in trace.values() if m.get("is_observed")]
 
         jax.eval_shape(evaluate, {name: self.trace[name]["value"] for name in self.sites})
 
-    def log_prior(self, values: Mapping[str, Any]) -> dict[str, Any]:
+    def log_prior(self, values: Values) -> dict[str, jax.Array]:
         trace = self._run(values, self._placeholder)
         terms = {}
         for name in values:
@@ -203,11 +201,20 @@ class NumPyroGraph(Graph):
                 terms[name] = _core(fn).log_prob(trace[name]["value"])
         return terms
 
+    def log_joint(self, values: Mapping[str, Array]) -> dict[str, float]:
+        trace, terms = self._run(values, self._placeholder), {}
+        for name, msg in trace.items():
+            if msg["type"] == "sample":
+                with contextlib.suppress(NotImplementedError):
+                    scale = 1.0 if msg["scale"] is None else msg["scale"]
+                    terms[name] = float(jnp.sum(scale * msg["fn"].log_prob(msg["value"])))
+        return terms
+
     def _placeholder(self, msg: Message) -> None:
         if _is_free(msg):
             msg["value"] = jnp.asarray(self.trace[msg["name"]]["value"])
 
-    def constrain(self, unconstrained: Mapping[str, Any]) -> dict[str, Any]:
+    def constrain(self, unconstrained: Values) -> dict[str, jax.Array]:
         def visit(msg: Message) -> None:
             if msg["name"] in unconstrained:
                 msg["value"] = _transform(msg)(unconstrained[msg["name"]])
@@ -216,13 +223,13 @@ class NumPyroGraph(Graph):
         trace = self._run({}, visit)
         return {name: trace[name]["value"] for name in unconstrained}
 
-    def deterministics(self, values: Mapping[str, Any]) -> dict[str, Any]:
+    def deterministics(self, values: Values) -> dict[str, jax.Array]:
         trace = self._run(values, self._placeholder)
         return {
             n: jnp.asarray(m["value"]) for n, m in trace.items() if m["type"] == "deterministic"
         }
 
-    def _distribution(self, msg: Message) -> Any:
+    def _distribution(self, msg: Message) -> dist.Distribution:
         if msg["name"] != self.outcome:
             return _by_row(msg["fn"], _shape(msg))
         if "fn" not in msg:
@@ -230,18 +237,37 @@ class NumPyroGraph(Graph):
         fn = msg["fn"] if self.limits is None else Clipped(_core(msg["fn"]).base_dist, *self.limits)
         return _by_row(fn, self.observed.shape)
 
+    def support(self, values: Values) -> Array | None:
+        if self.limits is not None:
+            return None
+        support = self._distribution(self._run(values, self._placeholder)[self.outcome]).support
+        while isinstance(support, constraints.independent):
+            support = support.base_constraint
+        match support:
+            case constraints.interval() | constraints.integer_interval():
+                limits = support.lower_bound, support.upper_bound
+            case constraints.greater_than() | constraints.integer_greater_than():
+                limits = support.lower_bound, np.inf
+            case constraints.less_than():
+                limits = -np.inf, support.upper_bound
+            case constraints.real:
+                limits = -np.inf, np.inf
+            case _:
+                return None
+        return np.array([np.broadcast_to(side, self.observed.shape) for side in limits], float)
+
     def estimators(self, latents: list[str]) -> list[str]:
         fns = [self._distribution(self.trace[name]) for name in (*latents, self.outcome)]
         if all(fn.has_rsample for fn in fns):
-            return [base.PATHWISE] + [base.SCORE] * (not self._exact(fns[-1]))
+            return [base.PATHWISE] if self._exact(fns[-1]) else [base.PATHWISE, base.SCORE]
         return [base.SCORE]
 
     @staticmethod
-    def _exact(fn: Any) -> bool:
+    def _exact(fn: dist.Distribution) -> bool:
         return isinstance(_core(fn), dist.Delta)
 
-    def draw(self, values: Mapping[str, Any], key: Any, score: bool | None) -> tuple[Any, Any, Any]:
-        drawn: dict[str, Any] = {}
+    def draw(self, values: Values, key: jax.Array, score: bool | None) -> Drawn:
+        drawn: dict[str, jax.Array] = {}
         terms = [jnp.zeros(len(self.observed))]
 
         def visit(msg: Message) -> None:
@@ -255,15 +281,15 @@ class NumPyroGraph(Graph):
             msg["value"] = drawn[msg["name"]] = value
 
         self._run(values, visit)
-        return drawn.pop(self.outcome), sum(terms), drawn
+        return drawn.pop(self.outcome), sum(terms[1:], terms[0]), drawn
 
-    def log_density(self, values: Mapping[str, Any], latents: list[str], y: Any) -> Any:
+    def log_density(self, values: Values, latents: list[str], y: jax.Array) -> jax.Array:
         trace = self._run(values, lambda msg: None)
         fn = self._distribution(trace[self.outcome])
         if self._exact(fn):
             total = per_row(fn.mean)
         else:
-            total = per_row(fn.log_prob(y.astype(int) if self.whole else y))
+            total = per_row(fn.log_prob(y.astype(int) if self.discrete else y))
             if fn.support is not None and not constraints.is_dependent(fn.support):
                 total = jnp.where(per_row(~jnp.asarray(fn.support(y))) > 0, -jnp.inf, total)
         for name in latents:
@@ -304,7 +330,7 @@ class NumPyroGraph(Graph):
         return read_mcmc(mcmc)
 
 
-def read_mcmc(mcmc: Any) -> tuple[dict[str, Array], dict[str, Array]]:
+def read_mcmc(mcmc: numpyro.infer.MCMC) -> tuple[dict[str, Array], dict[str, Array]]:
     """The samples and statistics of a finished run, under ArviZ's names."""
     names = {"num_steps": "n_steps", "accept_prob": "acceptance_rate", "potential_energy": "lp"}
     stats = {}

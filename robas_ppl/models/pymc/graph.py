@@ -2,8 +2,9 @@
 
 import logging
 import warnings
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Hashable, Mapping
+from contextlib import suppress
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -13,24 +14,30 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 from pymc.distributions.shape_utils import change_dist_size
+from pymc.logprob.utils import ParameterValueError
+from pytensor.compile import SharedVariable
 from pytensor.compile.mode import Mode
+from pytensor.graph.basic import Variable
 from pytensor.graph.replace import clone_replace
+from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import graph_inputs
+from pytensor.tensor.random.type import RandomType
 
 from robas_ppl.core.data import Array, Axis
 from robas_ppl.core.errors import ModelError
 from robas_ppl.models import graph as base
-from robas_ppl.models.graph import Graph, Site, per_row
+from robas_ppl.models.graph import Arguments, Drawn, Graph, ModelFunction, Site, Values, per_row
 from robas_ppl.models.pymc import snapshot, to_jax
 from robas_ppl.models.pymc.to_jax import Function
 from robas_ppl.models.tracing.host import Host
-from robas_ppl.models.tracing.noise import typed
+from robas_ppl.models.tracing.samplers import typed
 
 # These graphs run once or hold one NumPy call, so compiling them would cost more than it saves.
 _INTERPRETED = Mode(linker="py", optimizer=None)
+_T = TypeVar("_T")
 
 
-def _evaluate(outputs: list[Any]) -> list[Array]:
+def _evaluate(outputs: list[Variable]) -> list[Array]:
     return pytensor.function([], outputs, mode=_INTERPRETED)()
 
 
@@ -40,7 +47,7 @@ class _InterruptWatch:
     def __init__(self, per_chain: int) -> None:
         self.per_chain, self.steps = per_chain, 0
 
-    def __call__(self, trace: Any, draw: Any) -> None:
+    def __call__(self, trace: object, draw: pm.sampling.parallel.Draw) -> None:
         if (
             draw.draw_idx != self.steps % self.per_chain
             or draw.chain != self.steps // self.per_chain
@@ -51,7 +58,7 @@ class _InterruptWatch:
 
 class PyMCGraph(Graph):
     def __init__(
-        self, fn: Callable[..., Any], model: Any, outcome: str | None, rows: int | None = None
+        self, fn: ModelFunction, model: pm.Model, outcome: str | None, rows: int | None = None
     ) -> None:
         model = snapshot.with_all_rows(model)
         self.fn, self.model, self.names = fn, model, set(model.named_vars)
@@ -62,7 +69,7 @@ class PyMCGraph(Graph):
             )
         self.outcome = base.choose_outcome([rv.name for rv in model.observed_RVs], outcome)
         self.target = model[self.outcome]
-        self.whole = not self.target.dtype.startswith("float")
+        self.discrete = not self.target.dtype.startswith("float")
         self.likelihood_terms = [term.name for term in model.potentials]
         self.other_observed = [rv.name for rv in model.observed_RVs if rv.name != self.outcome]
         self.obstacles = []
@@ -74,7 +81,7 @@ class PyMCGraph(Graph):
             self.target = change_dist_size(self.target, (rows, *batch))
             self.observed = self.observed[np.arange(rows) % len(self.observed)]
         self.axes = self.axes_of(self.outcome, self.observed.shape)
-        self._functions: dict[Any, Any] = {}
+        self._functions: dict[Hashable, Any] = {}
         self.sites = self._sites()
 
     def _sites(self) -> dict[str, Site]:
@@ -114,21 +121,27 @@ class PyMCGraph(Graph):
         return sites
 
     @staticmethod
-    def _frozen(outputs: list[Any], replacements: dict[Any, Any]) -> list[Any]:
+    def _frozen(outputs: list[Variable], replacements: dict[Variable, Variable]) -> list[Variable]:
         """Apply the replacements, and make `pm.Data` and dimension lengths constants."""
         constants = {
             v: pt.constant(v.get_value(), dtype=v.dtype)
             for v in graph_inputs(outputs)
-            if hasattr(v, "get_value") and hasattr(v, "dtype")
+            if isinstance(v, SharedVariable) and not isinstance(v.type, RandomType)
         }
         return clone_replace(outputs, replacements | constants, rebuild_strict=False)
 
-    def _given(self, outputs: list[Any], keep: tuple[str, ...] = ()) -> list[Any]:
-        """The graph with each random variable, except those in `keep`, as an input or as data."""
+    def _given(
+        self, outputs: list[Variable], keep: tuple[str, ...] = (), observed: bool = False
+    ) -> list[Variable]:
+        """The graph with each random variable, except those in `keep`, as an input or as data.
+
+        The outcome stays random, unless it is to be `observed` too.
+        """
+        keep = keep if observed else (*keep, self.outcome)
         model = self.model
         swaps = {rv: self.inputs[rv.name] for rv in model.free_RVs}
         swaps |= {rv: pt.as_tensor(model.rvs_to_values[rv]) for rv in model.observed_RVs}
-        swaps = {rv: new for rv, new in swaps.items() if rv.name not in (*keep, self.outcome)}
+        swaps = {rv: new for rv, new in swaps.items() if rv.name not in keep}
         return self._frozen(clone_replace(outputs, swaps, rebuild_strict=False), {})
 
     def axes_of(self, name: str, shape: tuple[int, ...]) -> tuple[Axis, ...]:
@@ -140,29 +153,29 @@ class PyMCGraph(Graph):
             axes.append(Axis(dim, size, pd.Index(list(labels)) if known else None))
         return tuple(axes)
 
-    def rebuild(self, arguments: Mapping[str, Any]) -> Graph:
+    def rebuild(self, arguments: Arguments) -> Graph:
         return PyMCGraph(self.fn, self.fn(**arguments), self.outcome)
 
     def resized(self, rows: int) -> Graph | None:
         return PyMCGraph(self.fn, self.model, self.outcome, rows)
 
-    def _cached(self, key: Any, make: Callable[[], Any]) -> Any:
+    def _cached(self, key: Hashable, make: Callable[[], _T]) -> _T:
         if key not in self._functions:
             self._functions[key] = make()
         return self._functions[key]
 
-    def _arguments(self, values: Mapping[str, Any]) -> list[Any]:
+    def _arguments(self, values: Values) -> list[jax.Array]:
         return [
             jnp.asarray(values.get(name, self.centre[name])).astype(variable.dtype)
             for name, variable in self.inputs.items()
         ]
 
-    def constrain(self, unconstrained: Mapping[str, Any]) -> dict[str, Any]:
+    def constrain(self, unconstrained: Values) -> dict[str, jax.Array]:
         inputs = [unconstrained.get(n, s) for n, s in zip(self.sites, self.starts, strict=True)]
         made = self._cached("constrain", lambda: Function(self.unconstrained, self.constrained))
         return {n: v for n, v in zip(self.sites, made(inputs), strict=True) if n in unconstrained}
 
-    def deterministics(self, values: Mapping[str, Any]) -> dict[str, Any]:
+    def deterministics(self, values: Values) -> dict[str, jax.Array]:
         graphs = self._given(self.model.deterministics) if self.model.deterministics else []
         named = zip(self.model.deterministics, graphs, strict=True)
         kept = {v.name: graph for v, graph in named if not to_jax.generators([graph])}
@@ -171,7 +184,7 @@ class PyMCGraph(Graph):
         made = Function(list(self.inputs.values()), list(kept.values()))(self._arguments(values))
         return {name: jnp.asarray(value) for name, value in zip(kept, made, strict=True)}
 
-    def _variable(self, name: str) -> Any:
+    def _variable(self, name: str) -> Variable:
         variable = self.target if name == self.outcome else self.model[name]
         return self._cached(("variable", name), lambda: self._given([variable], (name,))[0])
 
@@ -179,7 +192,7 @@ class PyMCGraph(Graph):
         inputs = list(self.inputs.values())
         return self._cached(("draw", name), lambda: Function(inputs, [self._variable(name)]))
 
-    def _log_density(self, name: str, values: Mapping[str, Any], value: Any) -> Any:
+    def _log_density(self, name: str, values: Values, value: jax.Array) -> jax.Array:
         def make() -> Function:
             variable = self._variable(name)
             at = pt.tensor(dtype=variable.dtype, shape=value.shape)
@@ -199,7 +212,7 @@ class PyMCGraph(Graph):
             raise ModelError(f"The rows of {name!r} are drawn jointly. {base.LAGS}")
         return per_row(terms)
 
-    def log_prior(self, values: Mapping[str, Any]) -> dict[str, Any]:
+    def log_prior(self, values: Values) -> dict[str, jax.Array]:
         def make() -> Function:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
@@ -209,7 +222,31 @@ class PyMCGraph(Graph):
         terms = self._cached(("prior", *values), make)(self._arguments(values))
         return dict(zip(values, terms, strict=True))
 
-    def _resampled(self, values: Mapping[str, Any]) -> list[str]:
+    def log_joint(self, values: Mapping[str, Array]) -> dict[str, float]:
+        model, terms = self.model, {term.name: term for term in self.model.potentials}
+        for rv in model.basic_RVs:
+            with warnings.catch_warnings(), suppress(NotImplementedError, RuntimeError, ValueError):
+                warnings.simplefilter("ignore")
+                (alone,) = self._given([rv], (rv.name,))
+                at = self.inputs[rv.name] if rv.name in self.inputs else model.rvs_to_values[rv]
+                terms[rv.name] = pm.logp(alone, at)
+        known = {
+            variable: np.asarray(values.get(name, self.centre[name]), variable.dtype)
+            for name, variable in self.inputs.items()
+        }
+        found = {}
+        for name, term in terms.items():
+            (total,) = self._given([term.sum()], observed=True)
+            total = rewrite_graph(total, include=("canonicalize", "ShapeOpt"))
+            # A simulator's density is itself simulated.
+            if not to_jax.generators([total]):
+                with suppress(ParameterValueError):
+                    found[name] = float(
+                        total.eval(known, mode=_INTERPRETED, on_unused_input="ignore")
+                    )
+        return found
+
+    def _resampled(self, values: Values) -> list[str]:
         return [*(name for name in self.sites if name not in values), self.outcome]
 
     def _smooth(self, name: str) -> bool:
@@ -225,13 +262,13 @@ class PyMCGraph(Graph):
             return []
         return [base.PATHWISE, base.SCORE] if all(map(self._smooth, names)) else [base.SCORE]
 
-    def draw(self, values: Mapping[str, Any], key: Any, score: bool | None) -> tuple[Any, Any, Any]:
+    def draw(self, values: Values, key: jax.Array, score: bool | None) -> Drawn:
         total, names = jnp.zeros(len(self.observed)), self._resampled(values)
         if self.on_host:
             flat = jnp.concatenate([jnp.zeros(1), *(jnp.ravel(values[name]) for name in values)])
             host = self._cached("host", lambda: self._host(list(values), names))
             return host(flat, key), total, {}
-        known = dict(values)
+        known = {name: jnp.asarray(value) for name, value in values.items()}
         for i, name in enumerate(names):
             sampler = self._sampler(name)
             (value,) = sampler(self._arguments(known), jax.random.fold_in(typed(key), i))
@@ -265,16 +302,18 @@ class PyMCGraph(Graph):
 
     @property
     def failure(self) -> Exception | None:
-        return getattr(self._functions.get("host"), "error", None)
+        return self._functions["host"].error if "host" in self._functions else None
 
-    def log_density(self, values: Mapping[str, Any], latents: list[str], y: Any) -> Any:
+    def log_density(self, values: Values, latents: list[str], y: jax.Array) -> jax.Array:
         if self.on_host and latents:
             raise NotImplementedError("The latent variables are drawn outside JAX.")
         if self.on_host or self._sampler(self.outcome).random:
             total = self._log_density(self.outcome, values, y)
         else:
             total = per_row(self._sampler(self.outcome)(self._arguments(values))[0])
-        return total + sum(self._log_density(name, values, values[name]) for name in latents)
+        return total + sum(
+            self._log_density(name, values, jnp.asarray(values[name])) for name in latents
+        )
 
     def nuts(
         self, draws: int, warmup: int, chains: int, target_accept: float, seed: int, progress: bool

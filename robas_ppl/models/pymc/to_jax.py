@@ -13,9 +13,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
+from jax.typing import ArrayLike
 from pymc.logprob.utils import CheckParameterValue
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.mode import JAX
+from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.rewriting.basic import in2out, node_rewriter
@@ -51,16 +53,23 @@ def _backend() -> Iterator[ModuleType]:
         vars(pytensor.link.jax).pop("dispatch", None)
 
 
-def _categorical(key: Any, size: Any, p: Any) -> Any:
+def _categorical(key: jax.Array, size: tuple[int, ...], p: jax.Array) -> jax.Array:
     """PyTensor's own JAX sampler passes logit(p) for log(p), and so draws the wrong shares."""
     return jax.random.categorical(key, jnp.log(p), shape=size)
 
 
-def _weibull(key: Any, size: Any, shape: Any) -> Any:
+def _weibull(key: jax.Array, size: tuple[int, ...], shape: jax.Array) -> jax.Array:
     return jax.random.exponential(key, size) ** (1 / shape)
 
 
-def _truncated_normal(key: Any, size: Any, mu: Any, sigma: Any, lower: Any, upper: Any) -> Any:
+def _truncated_normal(
+    key: jax.Array,
+    size: tuple[int, ...],
+    mu: jax.Array,
+    sigma: jax.Array,
+    lower: jax.Array,
+    upper: jax.Array,
+) -> jax.Array:
     """By the inverse CDF, mirrored into the left tail, where that is accurate."""
     low, high = (
         jnp.where(jnp.isinf(side), side, (jnp.where(jnp.isinf(side), 0, side) - mu) / sigma)
@@ -72,18 +81,20 @@ def _truncated_normal(key: Any, size: Any, mu: Any, sigma: Any, lower: Any, uppe
     return jnp.clip(mu + sigma * sign * jax.scipy.special.ndtri(share), lower, upper)
 
 
-_SAMPLERS: dict[str, Callable[..., Any]] = {
+_SAMPLERS: dict[str, Callable[..., jax.Array]] = {
     "categorical": _categorical,
     "weibull": _weibull,
     "truncated_normal": _truncated_normal,
 }
 
 
-def _convert(op: Any, node: Any = None, **options: Any) -> Any:
+def _convert(op: jax.Array, node: Any = None, **options: Any) -> Any:
     if not (isinstance(op, RandomVariable) and op.name in _SAMPLERS):
         return sys.modules[_BACKEND].jax_funcify(op, node=node, **options)
 
-    def sample(rng: Any, size: Any, *parameters: Any) -> Any:
+    def sample(
+        rng: dict[str, jax.Array], size: jax.Array | None, *parameters: jax.Array
+    ) -> tuple[dict[str, jax.Array], jax.Array]:
         following, key = jax.random.split(rng["jax_state"])
         batches = [p.shape[: p.ndim - k] for p, k in zip(parameters, op.ndims_params, strict=True)]
         shape = jnp.broadcast_shapes(*batches) if size is None else tuple(np.asarray(size).tolist())
@@ -92,7 +103,7 @@ def _convert(op: Any, node: Any = None, **options: Any) -> Any:
     return sample
 
 
-def _inline(graph: Any) -> None:
+def _inline(graph: FunctionGraph) -> None:
     """Mixtures and other composite families hide their random nodes in an inner graph."""
     while node := next((n for n in graph.toposort() if isinstance(n.op, OpFromGraph)), None):
         inner, swaps = node.op.fgraph, dict(zip(node.op.fgraph.inputs, node.inputs, strict=True))
@@ -104,7 +115,7 @@ def _inline(graph: Any) -> None:
 
 
 @node_rewriter([CheckAndRaise])
-def _soften_checks(fgraph: Any, node: Any) -> Any:
+def _soften_checks(fgraph: FunctionGraph, node: Apply) -> list[Variable]:
     """JAX cannot raise: invalid parameters give a log density of minus infinity."""
     value, *conditions = node.inputs
     if isinstance(node.op, CheckParameterValue) and node.op.can_be_replaced_by_ninf:
@@ -113,12 +124,12 @@ def _soften_checks(fgraph: Any, node: Any) -> Any:
     return [value]
 
 
-def generators(outputs: Sequence[Any]) -> list[Any]:
+def generators(outputs: Sequence[Variable]) -> list[Variable]:
     """The random generators that a graph reads."""
     return [v for v in graph_inputs(outputs) if isinstance(v.type, RandomType)]
 
 
-def with_generator_inputs(outputs: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+def with_generator_inputs(outputs: Sequence[Variable]) -> tuple[list[Variable], list[Variable]]:
     """The graph with its shared generators as inputs, and those inputs."""
     fresh = {generator: generator.type() for generator in generators(outputs)}
     return clone_replace(list(outputs), fresh), list(fresh.values())
@@ -130,7 +141,7 @@ class Function:
     `random` says whether it draws anything, and `discrete` whether it draws whole numbers.
     """
 
-    def __init__(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+    def __init__(self, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> None:
         outputs, self.generators = with_generator_inputs(outputs)
         graph = FunctionGraph([*inputs, *self.generators], outputs, clone=True)
         _inline(graph)
@@ -147,9 +158,11 @@ class Function:
         with _backend() as backend, jax.ensure_compile_time_eval():
             self.fn = fgraph_to_python(graph, _convert, type_conversion_fn=backend.jax_typify)
 
-    def __call__(self, inputs: Sequence[Any], key: Any = None) -> Any:
+    def __call__(
+        self, inputs: Sequence[ArrayLike], key: jax.Array | None = None
+    ) -> Sequence[jax.Array]:
         states = [
-            {"jax_state": jax.random.fold_in(key, i) if self.random else None}
+            {"jax_state": jax.random.fold_in(key, i) if self.random and key is not None else None}
             for i in range(len(self.generators))
         ]
         return self.fn(*inputs, *states)

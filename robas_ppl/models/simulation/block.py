@@ -3,17 +3,24 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from types import ModuleType
+from typing import Any, TypeVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
 from robas_ppl.core.data import Array
 from robas_ppl.core.errors import ModelError
-from robas_ppl.models.graph import Graph
+from robas_ppl.models.graph import Graph, Values
 from robas_ppl.models.tracing.staging import Staged, map_rows, stage
 
 KEY = np.zeros(2, np.uint32)
+# Calls are batched up to this many values or this many calls, which then stay in the cache.
+_CHUNK_VALUES, _CHUNK_CALLS = 2**15, 256
+# The host makes its calls one by one, so padding a batch only wastes them.
+_HOST_CALLS = 8
+_Vector = TypeVar("_Vector", Array, jax.Array)
 
 
 @dataclass(frozen=True)
@@ -31,13 +38,13 @@ class Layout:
     def size(self) -> int:
         return sum(int(np.prod(shape)) for shape in self.shapes.values())
 
-    def split(self, flat: Any) -> dict[str, Any]:
+    def split(self, flat: _Vector) -> dict[str, _Vector]:
         return {
             name: flat[..., at].reshape(flat.shape[:-1] + self.shapes[name])
             for name, at in self.slices.items()
         }
 
-    def join(self, named: Mapping[str, Any], xp: Any = np) -> Any:
+    def join(self, named: Values, xp: ModuleType = np) -> Any:
         return xp.concatenate([xp.zeros(0), *(xp.ravel(named[name]) for name in self.shapes)])
 
     def labels(self, chosen: Array) -> list[str]:
@@ -61,12 +68,15 @@ class Block:
         self.shape = (self.rows, graph.observed[0].size)
         self.estimators = graph.estimators(latents)
         self.example = np.ones(layout.size)
+        self._chunk = int(
+            np.clip(_CHUNK_VALUES // (np.prod(self.shape) + layout.size), 1, _CHUNK_CALLS)
+        )
         self._scored: dict[bool | None, Staged] = {}
 
     def scored(self, score: bool | None) -> Staged:
         """`(values, key) -> (outcomes, log probability)`; see `Graph.draw`."""
 
-        def draw(values: Any, key: Any) -> tuple[Any, Any]:
+        def draw(values: jax.Array, key: jax.Array) -> tuple[jax.Array, jax.Array]:
             y, log_probability, _ = self.graph.draw(self.layout.split(values), key, score)
             if jnp.size(y) != self.graph.observed.size:
                 raise ModelError(
@@ -79,17 +89,16 @@ class Block:
             self._scored[score] = stage(draw, self.example, KEY)
         return self._scored[score]
 
-    def simulate(self, values: Array, keys: Array, slots: Any = slice(None)) -> Array:
+    def simulate(self, values: Array, keys: Array, slots: Array | slice = slice(None)) -> Array:
         """One simulation per pair of parameters and key, at the chosen rows."""
-        size = int(np.prod(self.shape)) + self.layout.size
-        chunk = 8 if self.graph.on_host else int(np.clip(2**15 // size, 1, 256))
+        chunk = _HOST_CALLS if self.graph.on_host else self._chunk
         return map_rows(self.scored(None), chunk, values, keys, keep=lambda out: out[0][:, slots])
 
     @cached_property
     def density(self) -> Staged | None:
         """`(values, y, latents) -> log density`, or None if the model has none."""
 
-        def density(values: Any, y: Any, latents: Any) -> Any:
+        def density(values: jax.Array, y: jax.Array, latents: dict[str, jax.Array]) -> jax.Array:
             known = self.layout.split(values) | latents
             return self.graph.log_density(known, self.latents, y.reshape(self.graph.observed.shape))
 
@@ -104,5 +113,4 @@ class Block:
     ) -> Array:
         """The log density of `y[i]`, `(rows, D)`, under `values[i]`."""
         assert self.density is not None
-        chunk = int(np.clip(2**15 // (np.prod(self.shape) + self.layout.size), 1, 256))
-        return map_rows(self.density, chunk, values, y, dict(latents or {}))
+        return map_rows(self.density, self._chunk, values, y, dict(latents or {}))

@@ -1,10 +1,15 @@
-"""Where a model's outcome can lie, found from its density, so that no family needs a table."""
+"""Where a model's outcome can lie: as its language declares, or else found from its density."""
 
 import numpy as np
 
 from robas_ppl.core.data import Array
 from robas_ppl.core.errors import DataError
 from robas_ppl.models.simulation.simulator import Simulator
+
+# An outcome that is possible this many times further out than the data is taken to be unlimited.
+_FAR = 1e3
+# Halvings that narrow that bracket below the digits to which a limit is then rounded.
+_BISECTIONS, _DIGITS = 70, 12
 
 
 def wide_values(simulator: Simulator) -> Array:
@@ -42,26 +47,41 @@ def require_inside(simulator: Simulator) -> None:
         )
 
 
-def limits(simulator: Simulator) -> tuple[Array, Array]:
-    """The limits of each column, by bisection from a data row; infinite where there is none."""
+def limits(simulator: Simulator) -> Array:
+    """The lower and upper limits of each column, `(2, D)`; infinite where there is none."""
+    graph, shape = simulator.model.graph, simulator.full.shape
+    first, second = (
+        graph.support(simulator.layout.split(v)) for v in simulator.probe.values[[0, -1]]
+    )
+    if first is None or second is None or simulator.full.latents:
+        return _bisected_limits(simulator)
+    # A limit that moves with the parameters is no limit of the outcome.
+    lower, upper = (
+        np.where(first[i] == second[i], first[i], end) for i, end in enumerate((-np.inf, np.inf))
+    )
+    return np.array([lower.reshape(shape).min(axis=0), upper.reshape(shape).max(axis=0)])
+
+
+def _bisected_limits(simulator: Simulator) -> Array:
+    """Outwards from a data row. PyMC declares no supports, nor does NumPyro for every family."""
     block, y = simulator.view.block, simulator.model.y
     found = np.repeat([[-np.inf], [np.inf]], y.shape[1], axis=1)
     if block.density is None or block.latents:
-        return found[0], found[1]
-    values, far = wide_values(simulator), 1e3 * (np.abs(y).max() + 1)
+        return found
+    values, far = wide_values(simulator), _FAR * (np.abs(y).max() + 1)
 
     def possible(column: int, at: float) -> bool:
         row = np.where(np.arange(y.shape[1]) == column, at, y[0])
         points = np.broadcast_to(row, (len(values), *block.shape))
         return bool(_possible(block.log_density(values, points)).any())
 
-    snap = np.round if block.graph.whole else float
+    snap = np.round if block.graph.discrete else float
     for side, column in np.ndindex(found.shape):
         inside, outside = y[0, column], snap((2 * side - 1) * far)
         if possible(column, outside):
             continue
-        for _ in range(70):
+        for _ in range(_BISECTIONS):
             middle = snap((inside + outside) / 2)
             inside, outside = (middle, outside) if possible(column, middle) else (inside, middle)
-        found[side, column] = np.round(inside, 12 - int(np.log10(far / 1e3))) + 0.0
-    return found[0], found[1]
+        found[side, column] = np.round(inside, _DIGITS - int(np.log10(far / _FAR))) + 0.0
+    return found

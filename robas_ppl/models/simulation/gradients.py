@@ -1,8 +1,5 @@
 """Choose a gradient estimator, and verify it where it could be silently wrong."""
 
-import re
-from typing import Any
-
 import jax
 import numpy as np
 
@@ -10,12 +7,8 @@ from robas_ppl.core.data import Array
 from robas_ppl.core.kernels import spread
 from robas_ppl.models import graph as base
 from robas_ppl.models.simulation.block import Block, Layout
-from robas_ppl.models.tracing.staging import Staged, random_keys, source
+from robas_ppl.models.tracing.staging import Staged, may_jump, random_keys
 
-# Without any of these operations a simulation is smooth in its parameters.
-_JUMPS = re.compile(
-    r"= (lt|le|gt|ge|eq|ne|floor|ceil|round|sign|argm..|while|stop_gradient)\b|int64\b"
-)
 _SAMPLES = 2**14
 
 
@@ -26,12 +19,12 @@ def choose(block: Block, constrain: Staged, theta: Array, layout: Layout) -> tup
         try:
             draw = block.scored(everywhere)
             # The score of a lone discrete outcome is exact, like a path with no jumps in it.
-            if estimator == base.SCORE and block.graph.whole and not block.latents:
+            if estimator == base.SCORE and block.graph.discrete and not block.latents:
                 jax.eval_shape(
                     jax.grad(lambda v, f=draw: f(v, np.zeros(2, "u4"))[1].sum()), block.example
                 )
                 return estimator, draw
-            if not _JUMPS.search(source(draw)) or _sound(block, draw, constrain, theta, layout):
+            if not may_jump(draw) or _sound(block, draw, constrain, theta, layout):
                 return estimator, draw
         except (NotImplementedError, TypeError, ValueError):
             continue
@@ -39,8 +32,10 @@ def choose(block: Block, constrain: Staged, theta: Array, layout: Layout) -> tup
 
 
 @jax.jit
-def _along(draw: Staged, constrain: Staged, theta: Any, direction: Any, keys: Any) -> Any:
-    def simulate(theta: Any) -> Any:
+def _along(
+    draw: Staged, constrain: Staged, theta: jax.Array, direction: jax.Array, keys: jax.Array
+) -> tuple[jax.Array, ...]:
+    def simulate(theta: jax.Array) -> tuple[jax.Array, jax.Array]:
         return jax.vmap(draw, (None, 0))(constrain(theta), keys)
 
     (y, _), tangents = jax.jvp(simulate, (theta,), (direction,))

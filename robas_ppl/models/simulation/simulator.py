@@ -1,26 +1,30 @@
 """A model as a simulator: flat parameters in, outcomes out, at its own rows or at new ones."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 
-from robas_ppl.core.data import Array, Axis, Table
+from robas_ppl.core.data import Array, Axis, Table, ceil_div
+from robas_ppl.core.draws import Parameters
 from robas_ppl.core.errors import DataError, ModelError
 from robas_ppl.models import arguments
 from robas_ppl.models import graph as base
-from robas_ppl.models.graph import Graph
-from robas_ppl.models.model import Model
+from robas_ppl.models.graph import Arguments, Graph
 from robas_ppl.models.simulation import gradients
 from robas_ppl.models.simulation.block import KEY, Block, Layout
-from robas_ppl.models.simulation.structure import Probe
+from robas_ppl.models.simulation.structure import Probe, Rows
 from robas_ppl.models.tracing import indices
 from robas_ppl.models.tracing.staging import Staged, map_rows, random_keys, stage
 
+if TYPE_CHECKING:
+    from robas_ppl.models.model import Model
+
+# Rows in the block that stands for a model without covariates. Calls to the host cost more.
 _SMALL, _SMALL_ON_HOST = 32, 128
 
 
@@ -35,7 +39,7 @@ class View:
         self, values: Array, count: int, rng: np.random.Generator, *, common: bool = False
     ) -> Array:
         """Outcomes `(cases, draws, count, D)`. With `common`, all draws share their noise."""
-        calls = -(-count // self.slots.shape[1])
+        calls = ceil_div(count, self.slots.shape[1])
         keys = random_keys(rng, 1 if common else len(values), calls)
         keys = np.broadcast_to(keys, (len(values), calls, 2)).reshape(-1, 2)
         made = self.block.simulate(np.repeat(values, calls, axis=0), keys, self.slots[:, :count])
@@ -45,7 +49,7 @@ class View:
     def log_density(self, values: Array, points: Array) -> Array:
         """The log density of `points`, `(cases, N, D)`, under each draw: `(draws, cases, N)`."""
         (cases, copies), count = self.slots.shape, points.shape[1]
-        calls = -(-count // copies)
+        calls = ceil_div(count, copies)
         y = np.tile(self.block.graph.observed.reshape(self.block.shape) * 1.0, (calls, 1, 1))
         padded = points[:, np.arange(calls * copies) % count].reshape(cases, calls, copies, -1)
         y[:, self.slots] = padded.swapaxes(0, 1)
@@ -71,7 +75,7 @@ class Simulator:
         The priors' centre in that space, and which entries pass through a transform.
     """
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: "Model") -> None:
         self.model, graph = model, model.graph
         if graph.obstacles:
             raise ModelError(" ".join(graph.obstacles))
@@ -117,7 +121,7 @@ class Simulator:
                 "object, that now has another value. Restore that value, or fit again."
             )
 
-    def _constrain(self, theta: Any) -> Any:
+    def _constrain(self, theta: jax.Array) -> jax.Array:
         named = self.model.graph.constrain(self.free.split(theta))
         zeros = {name: np.zeros(shape) for name, shape in self.layout.shapes.items()}
         return self.layout.join(zeros | named, jnp)
@@ -125,6 +129,20 @@ class Simulator:
     def values(self, thetas: Array) -> Array:
         """Flat constrained values for each unconstrained vector."""
         return map_rows(self.constrain, 8 if self.layout.size > 1000 else 64, thetas)
+
+    def flatten(self, parameters: Parameters) -> Array:
+        """Draws as rows of `layout`. A `numpyro.param` that they lack keeps its own value."""
+        draws = len(next(iter(parameters.values())))
+        columns = [
+            np.broadcast_to(np.asarray(parameters.get(name, site.fixed)), (draws, *site.shape))
+            for name, site in self.sites.items()
+        ]
+        return np.concatenate([c.reshape(draws, -1) for c in columns], axis=1).astype(float)
+
+    @property
+    def has_density(self) -> bool:
+        """Whether the outcome's density is known, given the shared parameters alone."""
+        return self.full.density is not None and not self.full.latents
 
     def _generic_points(self) -> Array:
         """Points at which no coefficient is zero, so that every dependence shows."""
@@ -135,7 +153,7 @@ class Simulator:
     def _block(self, graph: Graph) -> Block:
         return Block(graph, self.layout, self.model.latents)
 
-    def _alike(self, graph: Graph | None, slots: Any, rows: Any) -> Block | None:
+    def _alike(self, graph: Graph | None, slots: Rows, rows: Rows) -> Block | None:
         """The graph's block, if its `slots` are distributed as these training `rows` are."""
         if graph is None:
             return None
@@ -206,7 +224,7 @@ class Simulator:
         )
         return all(self._alike(self.model.at_rows(r), slice(None), r) for r in trials)
 
-    def views(self, given: Mapping[str, Any], cases: Axis) -> list[View]:
+    def views(self, given: Arguments, cases: Axis) -> list[View]:
         """Views that together hold these new rows, in order."""
         self.require_unchanged()
         views = (
@@ -220,7 +238,7 @@ class Simulator:
             start += len(view.slots)
         return views
 
-    def _tiled(self, given: Mapping[str, Any], cases: int) -> list[View]:
+    def _tiled(self, given: Arguments, cases: int) -> list[View]:
         """Tiled to the training length, any number of new rows shares one compiled function."""
         n, views = self.full.rows, []
         for start in range(0, cases, n):
@@ -230,7 +248,7 @@ class Simulator:
             views.append(View(block, np.arange(n // size * size).reshape(-1, size).T))
         return views
 
-    def _appended(self, given: Mapping[str, Any], cases: int) -> View:
+    def _appended(self, given: Arguments, cases: int) -> View:
         """New rows after the training rows, for a model that numbers groups as it meets them."""
         n, held = self.full.rows, self.model.arguments
         joined = {name: arguments.append(held[name], value) for name, value in given.items()}
@@ -258,7 +276,7 @@ class Simulator:
             )
         return self._block(graph)
 
-    def _require_defined(self, view: View, labels: Any) -> None:
+    def _require_defined(self, view: View, labels: pd.Index) -> None:
         """Refuse new rows at which the model picks a parameter that it lacks, or has no density."""
         block, rows, table = view.block, view.slots[:, 0], Table(view.slots, labels)
         if (bad := self._bad_index(block)) and bad.rows[rows].any():
@@ -290,7 +308,7 @@ class Simulator:
     def deterministics(self, values: Array) -> dict[str, Array]:
         """The model's named functions of the parameters, unless they are random or huge."""
 
-        def evaluate(flat: Any) -> dict[str, Any]:
+        def evaluate(flat: jax.Array) -> dict[str, jax.Array]:
             made = self.model.graph.deterministics(self.layout.split(flat))
             return {
                 name: value

@@ -6,8 +6,9 @@ exact: the same value must have the same log density. Without one it is statisti
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TypeAlias
 
+import jax.numpy as jnp
 import numpy as np
 
 from robas_ppl.core.data import Array
@@ -16,6 +17,10 @@ from robas_ppl.models import graph as base
 from robas_ppl.models.simulation.block import KEY, Block
 from robas_ppl.models.tracing.staging import map_rows, random_keys, stage
 
+Rows: TypeAlias = Array | slice | list[int]
+
+# Without a density: simulations of each row, and the standard errors that count as a difference.
+# At six, a model of a million rows is wrongly refused once in five hundred fits.
 _REPLICATES, _SIGMAS = 400, 6.0
 
 
@@ -26,7 +31,7 @@ class Signature:
     values: Array
     error: float = 0.0
 
-    def __getitem__(self, rows: Any) -> "Signature":
+    def __getitem__(self, rows: Rows) -> "Signature":
         return Signature(self.values[rows], self.error)
 
     def matches(self, other: "Signature") -> bool:
@@ -56,7 +61,8 @@ class Probe:
         if not block.latents:
             return {}
         draw = stage(
-            lambda v: block.graph.draw(block.layout.split(v), KEY, None)[2], self.values[0]
+            lambda v: block.graph.draw(block.layout.split(v), jnp.asarray(KEY), None)[2],
+            self.values[0],
         )
         return {name: v.astype(float) for name, v in map_rows(draw, 1, self.values).items()}
 

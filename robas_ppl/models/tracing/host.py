@@ -4,7 +4,6 @@ import itertools
 import weakref
 from collections.abc import Callable
 from functools import cache, partial
-from typing import Any
 
 import jax
 import numpy as np
@@ -27,7 +26,7 @@ class Host:
         self.error: Exception | None = None
         _HOSTS[self.number] = self
 
-    def __call__(self, values: Any, key: Any) -> Any:
+    def __call__(self, values: jax.Array, key: jax.Array) -> jax.Array:
         words = jax.pure_callback(
             _callback(self.shape),
             jax.ShapeDtypeStruct((*self.shape, 2), np.uint32),
@@ -44,7 +43,7 @@ def _callback(shape: tuple[int, ...]) -> Callable[..., Array]:
     return partial(_call, shape)
 
 
-def _call(shape: tuple[int, ...], numbers: Any, words: Any, keys: Any) -> Array:
+def _call(shape: tuple[int, ...], numbers: Array, words: Array, keys: Array) -> Array:
     host, keys = _HOSTS[int(np.asarray(numbers).flat[0])], np.asarray(keys)
     values = np.array(words, order="C").view(np.float64)[..., 0]
     result = np.full((*keys.shape[:-1], *shape), np.nan)

@@ -5,21 +5,25 @@ the end, as it would the -1 that pandas gives to an unknown label. Either picks 
 parameter in silence. So the indices of every per-row `gather` are read from the model's trace.
 """
 
-from collections.abc import Callable
+from __future__ import annotations
+
+import warnings
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, TypeAlias
+from functools import cache, partial
+from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import Jaxpr, JaxprEqn
 
 from robas_ppl.core.data import Array
-from robas_ppl.models.tracing import noise
-from robas_ppl.models.tracing.staging import Staged, traced
+from robas_ppl.core.errors import RobasWarning
+from robas_ppl.models.tracing import interpreter
+from robas_ppl.models.tracing.interpreter import Rewrite, apply, interpret
+from robas_ppl.models.tracing.staging import PyTree, Staged, stage, traced
 
-_Rewrite: TypeAlias = Callable[[JaxprEqn, list[jax.Array]], list[jax.Array] | None]
+if TYPE_CHECKING:
+    from jax.extend.core import Jaxpr, JaxprEqn
 
 
 @dataclass(frozen=True)
@@ -31,12 +35,37 @@ class BadIndex:
     size: int
 
 
-def out_of_range(fn: Staged, rows: int, *arguments: Any) -> BadIndex | None:
+def out_of_range(fn: Staged, rows: int, *arguments: PyTree) -> BadIndex | None:
     """The first bad index that changes the result of `fn`, which has one row per row of data.
 
     One that changes nothing is deliberate, as in `where(code >= 0, effect[code], 0)`.
     """
-    if not _gathers(traced(fn)):
+    if interpreter.jax_is_known() or _finds_a_planted_fault():
+        return _out_of_range(fn, rows, *arguments)
+    return None
+
+
+@cache
+def _finds_a_planted_fault() -> bool:
+    """Whether an unknown JAX still indexes in a way that can be read."""
+    codes = np.array([0, -1, 2])
+    try:
+        found = _out_of_range(stage(lambda v: v[codes], np.ones(2)), len(codes), np.arange(2.0))
+    except Exception:
+        found = None
+    if found is not None and found.codes == [-1, 2]:
+        return True
+    warnings.warn(
+        f"With JAX {jax.__version__}, robas_ppl cannot check that group codes are in range. Make "
+        "sure that none is negative or too large, or upgrade robas_ppl.",
+        RobasWarning,
+        stacklevel=1,
+    )
+    return False
+
+
+def _out_of_range(fn: Staged, rows: int, *arguments: PyTree) -> BadIndex | None:
+    if not _gathers(traced(fn, *arguments)[0]):
         return None
     for position, found in enumerate(_indices(fn, rows, *arguments)):
         used, written, sizes = (np.asarray(part) for part in found)
@@ -67,21 +96,21 @@ def _is_per_row(equation: JaxprEqn, inputs: list[jax.Array], rows: int) -> bool:
     return equation.primitive.name == "gather" and rows in jnp.shape(inputs[1])[:-1]
 
 
-def _run(fn: Staged, arguments: Any, rewrite: _Rewrite) -> list[jax.Array]:
+def _run(fn: Staged, arguments: PyTree, rewrite: Rewrite) -> list[jax.Array]:
     """Evaluate with `rewrite`, which also sees inside the calls that index or select."""
 
     def inside(equation: JaxprEqn, inputs: list[jax.Array]) -> list[jax.Array] | None:
         if equation.primitive.name == "jit":
             inner = equation.params["jaxpr"]
             if equation.params["name"] == "_where" or _gathers(inner.jaxpr):
-                return noise.interpret(inner.jaxpr, inner.consts, inputs, inside)
+                return interpret(inner.jaxpr, inner.consts, inputs, inside)
         return rewrite(equation, inputs)
 
-    return noise.interpret(traced(fn), fn.args[0], jax.tree.leaves(arguments), inside)
+    return interpret(*traced(fn, *arguments), jax.tree.leaves(arguments), inside)
 
 
 @partial(jax.jit, static_argnums=1)
-def _indices(fn: Staged, rows: int, *arguments: Any) -> list[tuple[jax.Array, ...]]:
+def _indices(fn: Staged, rows: int, *arguments: PyTree) -> list[tuple[jax.Array, ...]]:
     """For each per-row gather: its indices, those before any wrapping, and their limits."""
 
     def collect(unwrap: bool) -> list[tuple[jax.Array, jax.Array]]:
@@ -109,7 +138,7 @@ def _indices(fn: Staged, rows: int, *arguments: Any) -> list[tuple[jax.Array, ..
 
 @partial(jax.jit, static_argnums=(1, 2))
 def _with_indices(
-    fn: Staged, rows: int, position: int, indices: jax.Array, *arguments: Any
+    fn: Staged, rows: int, position: int, indices: jax.Array, *arguments: PyTree
 ) -> jax.Array:
     """The first result of `fn`, with these indices in the per-row gather at `position`."""
     seen = []
@@ -118,7 +147,7 @@ def _with_indices(
         if _is_per_row(equation, inputs, rows):
             seen.append(equation)
             if len(seen) == position + 1:
-                return noise.apply(equation, [inputs[0], indices.astype(inputs[1].dtype)])
+                return apply(equation, [inputs[0], indices.astype(inputs[1].dtype)])
         return None
 
     return _run(fn, arguments, rewrite)[0]

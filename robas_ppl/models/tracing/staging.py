@@ -5,78 +5,44 @@ leave the trace as arguments, and what remains is identified by its operations. 
 same shape therefore hit JAX's cache, and a model that changed in any way does not.
 """
 
+from __future__ import annotations
+
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import jax
 import numpy as np
-from jax.extend.core import Jaxpr, Literal
 
 from robas_ppl.core.data import Array
-from robas_ppl.models.tracing import noise
+from robas_ppl.models.tracing import interpreter, noise
+from robas_ppl.models.tracing.identity import operations
+
+if TYPE_CHECKING:
+    from jax.extend.core import Jaxpr
 
 Staged: TypeAlias = jax.tree_util.Partial
-_ADDRESS = re.compile(r"0x[0-9a-f]+")
-_IN_A_LIBRARY = re.compile(r"[/\\](jax|numpyro|pytensor|pymc)[/\\]")
+# Arrays nested in tuples and dicts.
+PyTree: TypeAlias = Any
 
-
-def _identity(value: Any) -> Any:
-    """A hashable stand-in that is equal for traces, or parts of them, that compute the same."""
-    if hasattr(value, "eqns"):
-        return _operations(getattr(value, "jaxpr", value)), _identity(getattr(value, "consts", ()))
-    if isinstance(value, tuple | list):
-        return tuple(map(_identity, value))
-    if hasattr(value, "callback_func"):
-        return value.callback_func
-    if isinstance(value, np.ndarray | jax.Array):
-        return str(value.dtype), value.shape, np.asarray(value).tobytes()
-    # A rule for derivatives is made anew in every trace, beside the operations that it is for.
-    return None if hasattr(value, "call_wrapped") else _ADDRESS.sub("", repr(value))
-
-
-@lru_cache(512)
-def _operations(jaxpr: Any) -> tuple[Any, ...]:
-    numbers: dict[Any, int] = {}
-
-    def names(variables: Any) -> tuple[Any, ...]:
-        return tuple(
-            (
-                _identity(np.asarray(v.val))
-                if isinstance(v, Literal)
-                else numbers.setdefault(v, len(numbers)),
-                v.aval,
-            )
-            for v in variables
-        )
-
-    inputs = names([*jaxpr.constvars, *jaxpr.invars])
-    steps = [
-        (e.primitive.name, names(e.invars), names(e.outvars), _identity(list(e.params.items())))
-        for e in jaxpr.eqns
-    ]
-    # A user's own derivative rule cannot be compared with another, so such a trace equals no other.
-    rules = [object() for equation in jaxpr.eqns if _has_users_rule(equation)]
-    return inputs, *steps, *rules, names(jaxpr.outvars)
-
-
-def _has_users_rule(equation: Any) -> bool:
-    if not equation.primitive.name.startswith(("custom_jvp_call", "custom_vjp_call")):
-        return False
-    inner = equation.params["call_jaxpr"]
-    written_at = getattr(inner, "jaxpr", inner).debug_info.func_src_info
-    return not _IN_A_LIBRARY.search(written_at)
+# Without any of these operations a simulation is smooth in its parameters.
+_JUMPS = re.compile(
+    r"= (lt|le|gt|ge|eq|ne|floor|ceil|round|sign|argm..|while|stop_gradient)\b|int64\b"
+)
 
 
 class _Code:
-    def __init__(self, closed: Any, outputs: Any) -> None:
-        self.jaxpr, self.outputs = closed.jaxpr, jax.tree.structure(outputs)
-        self.identity = self.outputs, _operations.__wrapped__(self.jaxpr)
+    """A trace without its constants. It equals any other that computes the same."""
+
+    def __init__(self, jaxpr: Jaxpr, outputs: PyTree) -> None:
+        self.jaxpr, self.outputs = jaxpr, jax.tree.structure(outputs)
+        self.identity = self.outputs, operations.__wrapped__(jaxpr)
         self.hash = hash(self.identity)
 
-    def __call__(self, constants: Any, *arguments: Any) -> Any:
-        flat = noise.evaluate(self.jaxpr, constants, *jax.tree.leaves(arguments))
+    def __call__(self, constants: Sequence[jax.Array], *arguments: PyTree) -> PyTree:
+        leaves = jax.tree.leaves(arguments)
+        flat = interpreter.interpret(self.jaxpr, constants, leaves, noise.cheaper)
         return jax.tree.unflatten(self.outputs, flat)
 
     def __eq__(self, other: object) -> bool:
@@ -92,26 +58,35 @@ def _first_seen(code: _Code) -> _Code:
     return code
 
 
-def stage(fn: Callable[..., Any], *example: Any) -> Staged:
-    """`fn` as a pytree that can be passed to a jitted function."""
+def stage(fn: Callable[..., PyTree], *example: PyTree) -> Staged:
+    """`fn` as a pytree that can be passed to a jitted function. It is traced now, and only now.
+
+    On a JAX that is not known, it keeps its data and JAX's own samplers, and is compiled anew.
+    """
+    if not interpreter.jax_is_known():
+        jitted = jax.jit(fn)
+        jitted.trace(*example)
+        return Staged(jitted)
     closed, outputs = jax.make_jaxpr(fn, return_shape=True)(*example)
+    # On a CPU `device_put` may share the memory of an array that the user can still change.
     constants = [
-        # On a CPU `device_put` may share the memory of an array that the user can still change.
         jax.device_put(np.array(constant) if isinstance(constant, np.ndarray) else constant)
         for constant in closed.consts
     ]
-    return jax.tree_util.Partial(_first_seen(_Code(closed, outputs)), constants)
+    return Staged(_first_seen(_Code(closed.jaxpr, outputs)), constants)
 
 
-def traced(staged: Staged) -> Jaxpr:
-    """The operations in a staged function."""
-    code: Any = staged.func
-    return code.jaxpr
+def traced(staged: Staged, *arguments: PyTree) -> tuple[Jaxpr, Sequence[jax.Array]]:
+    """The operations in a staged function, and its constants."""
+    if isinstance(staged.func, _Code):
+        return staged.func.jaxpr, staged.args[0]
+    closed = jax.make_jaxpr(staged)(*arguments)
+    return closed.jaxpr, closed.consts
 
 
-def source(staged: Staged) -> str:
-    """Those operations as text."""
-    return str(traced(staged))
+def may_jump(staged: Staged) -> bool:
+    """False only if the function is sure to be continuous in its arguments."""
+    return not isinstance(staged.func, _Code) or bool(_JUMPS.search(str(staged.func.jaxpr)))
 
 
 def random_keys(rng: np.random.Generator, *shape: int) -> Array:
@@ -120,11 +95,13 @@ def random_keys(rng: np.random.Generator, *shape: int) -> Array:
 
 
 @jax.jit
-def _each(fn: Staged, *arguments: Any) -> Any:
+def _each(fn: Staged, *arguments: PyTree) -> PyTree:
     return jax.vmap(fn)(*arguments)
 
 
-def map_rows(fn: Staged, chunk: int, *arguments: Any, keep: Any = lambda out: out) -> Any:
+def map_rows(
+    fn: Staged, chunk: int, *arguments: PyTree, keep: Callable[[PyTree], PyTree] = lambda out: out
+) -> PyTree:
     """Apply `fn` to each row of the arguments, in chunks of one size so that it compiles once.
 
     `keep` picks what is wanted from each chunk, before the next one is made.

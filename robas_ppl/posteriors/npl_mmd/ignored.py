@@ -4,10 +4,10 @@ import numpy as np
 from scipy import stats
 
 from robas_ppl.core.data import Array
+from robas_ppl.core.draws import Draws
+from robas_ppl.core.notes import Kind, Note
 from robas_ppl.models.simulation.simulator import Simulator
 from robas_ppl.models.tracing.staging import map_rows, stage
-from robas_ppl.posteriors.base import Draws
-from robas_ppl.predictive.simulated import some
 
 # A prior matters when it would move a parameter by more than this many posterior deviations. A
 # prior that agrees with the data passes it when it is about 0.8 times as wide as the posterior.
@@ -15,18 +15,25 @@ _MATERIAL_SHIFT = 0.7
 _DRAWS = 64
 
 
-def notes(draws: Draws) -> tuple[str, ...]:
+def notes(simulator: Simulator, draws: Draws) -> tuple[Note, ...]:
     """A warning for other observed sites, and one for priors that the data do not swamp."""
-    found, graph = [], draws.simulator.model.graph
+    found, graph = [], simulator.model.graph
     if graph.other_observed:
         found.append(
-            f"NPLMMD fits {graph.outcome!r} alone, and ignores what the data of "
-            f"{graph.other_observed} say of the parameters. To use them, set posterior=NUTS()."
+            Note(
+                Kind.IGNORED_SITES,
+                f"NPLMMD fits {graph.outcome!r} alone, and ignores what the data of "
+                f"{graph.other_observed} say of the parameters. To use them, set posterior=NUTS().",
+            )
         )
-    if priors := influential_priors(draws.simulator, some(draws.values, _DRAWS)):
+    if priors := influential_priors(simulator, simulator.flatten(draws.spaced(_DRAWS))):
         found.append(
-            f"NPLMMD ignores priors, and those of {priors[:8]} would have changed the fit: they "
-            "are narrow beside the data, or far from them. If you mean them, set posterior=NUTS()."
+            Note(
+                Kind.IGNORED_PRIORS,
+                f"NPLMMD ignores priors, and those of {priors[:8]} would have changed the fit: "
+                "they are narrow beside the data, or far from them. If you mean them, set "
+                "posterior=NUTS().",
+            )
         )
     return tuple(found)
 

@@ -10,15 +10,18 @@ from tqdm import tqdm
 
 from robas_ppl.core import checks, kernels
 from robas_ppl.core.data import Array
+from robas_ppl.core.draws import Draws
 from robas_ppl.core.errors import ModelError, SettingError
 from robas_ppl.core.kernels import Kernel
+from robas_ppl.core.notes import Kind, Note
 from robas_ppl.core.scenarios import Source
 from robas_ppl.models import graph as base
 from robas_ppl.models.model import Model
 from robas_ppl.models.simulation import domain
 from robas_ppl.models.simulation.simulator import Simulator
-from robas_ppl.posteriors.base import Draws, Posterior
+from robas_ppl.posteriors.base import Posterior, axes_of
 from robas_ppl.posteriors.npl_mmd import bootstrap as mmd_bootstrap
+from robas_ppl.posteriors.npl_mmd import ignored
 from robas_ppl.posteriors.npl_mmd import quadrature as mmd_quadrature
 from robas_ppl.posteriors.npl_mmd import rows as mmd_rows
 from robas_ppl.posteriors.npl_mmd import verdict as mmd_verdict
@@ -62,6 +65,8 @@ class NPLMMD(Posterior):
     kernel: str = "gaussian"
     lengthscale: Any = None
 
+    _discounts_outliers = True
+
     def __post_init__(self) -> None:
         checks.count("draws", self.draws, 2, 20_000)
         checks.number("alpha", self.alpha)
@@ -69,26 +74,27 @@ class NPLMMD(Posterior):
         if (self.alpha > 0) != (self.base_measure is not None):
             raise SettingError("alpha > 0 and base_measure go together: give both, or neither.")
 
-    def _source(self, conditional: bool) -> Source:
-        if conditional and self.alpha:
+    def _source(self, covariates: tuple[str, ...]) -> Source:
+        if covariates and self.alpha:
             raise SettingError(
                 "alpha > 0 cannot be used with covariates. Add prior rows to the data."
             )
-        return replace(super()._source(conditional), kernel=self.kernel)
+        return replace(super()._source(covariates), kernel=self.kernel)
 
     def _fit(self, model: Model, rng: np.random.Generator, progress: bool) -> Draws:
         if model.covariates and self.draws * len(model) > _MOST_WEIGHTS:
             raise SettingError(
                 f"With covariates, draws times rows is limited to {_MOST_WEIGHTS:,}. Lower draws."
             )
-        simulator = Simulator(model)
+        simulator = model.simulator
         _require_fittable(simulator)
         domain.require_inside(simulator)
         steps = mmd_bootstrap.MOST_STEPS
         with tqdm(
             desc="NPL-MMD", total=steps, unit="step", leave=False, delay=0.5, disable=not progress
         ) as bar:
-            return Bootstrap(self, simulator, rng).run(bar.update)
+            draws = Bootstrap(self, simulator, rng).run(bar.update)
+        return replace(draws, notes=draws.notes + ignored.notes(simulator, draws))
 
 
 def _require_fittable(simulator: Simulator) -> None:
@@ -118,10 +124,10 @@ class Bootstrap:
         model, block = simulator.model, simulator.view.block
         self.spread = mmd_bootstrap.squared_spread(simulator)
         self.estimator, self.draw = simulator.gradient
-        rows = model.y if model.graph.whole else kernels.without_atom(model.y)
+        rows = model.y if model.graph.discrete else kernels.without_atom(model.y)
         self.has_atom = len(rows) < len(model)
         self.kernel = Kernel.fitted(settings.kernel, settings.lengthscale, rows, model.columns)
-        if model.graph.whole and settings.lengthscale is None:
+        if model.graph.discrete and settings.lengthscale is None:
             self.kernel = Kernel(settings.kernel, np.maximum(self.kernel.lengthscale, 0.5))
         # Drawing counts is slow, so with covariates one simulation serves all the draws.
         self.reweight = (
@@ -203,7 +209,7 @@ class Bootstrap:
         """A constant column has no scale of its own, so it takes that of a first fit."""
         simulator = self.simulator
         samples = simulator.view.simulate(simulator.values(theta), 256, self.rng)[0, 0]
-        least = 0.5 if simulator.model.graph.whole else 0.0
+        least = 0.5 if simulator.model.graph.discrete else 0.0
         own = np.maximum(kernels.median_heuristic(np.nan_to_num(samples)), least)
         self.kernel = Kernel(self.kernel.name, np.where(constant, own, self.kernel.lengthscale))
         return self.kernel.lengthscale
@@ -274,32 +280,43 @@ class Bootstrap:
                 f"{(~usable).sum()} of {count} draws failed, because the model simulated NaN or "
                 "infinite values. Make it finite for all the parameters that the priors allow."
             )
-        notes: tuple[str, ...] = ()
+        notes: tuple[Note, ...] = ()
         if not usable.all():
             notes += (
-                f"{(~usable).sum()} of {count} draws failed with NaN simulations, "
-                "and are left out.",
+                Note(
+                    Kind.FAILED_DRAWS,
+                    f"{(~usable).sum()} of {count} draws failed with NaN simulations, "
+                    "and are left out.",
+                ),
             )
         converged = fitted.converged & usable
         if converged.mean() < 0.8:
             notes += (
-                f"{(~converged).sum()} of {count} draws had not converged. The data may say little "
-                "about some parameter: simplify the model, or add rows.",
+                Note(
+                    Kind.UNCONVERGED_DRAWS,
+                    f"{(~converged).sum()} of {count} draws had not converged. The data may say "
+                    "little about some parameter: simplify the model, or add rows.",
+                ),
             )
         mmd_verdict.require_plausible(simulator, values[usable])
         metric = Metric(metric.jacobian, 0 * centre, metric.diagonal)
         null = metric.null_directions()
-        unidentified, free_play = simulator.free.labels((null**2).sum(axis=0) > 1e-6), None
+        unidentified, indistinguishable = simulator.free.labels((null**2).sum(axis=0) > 1e-6), None
         if unidentified:
             notes += (
-                f"The data do not identify {', '.join(unidentified[:12])}. Other values of them "
-                "fit the rows equally well, and NPL-MMD ignores the priors that would choose, so "
-                "their draws are arbitrary and nothing is pooled. To use the priors, pass "
-                "posterior=NUTS().",
+                Note(
+                    Kind.UNIDENTIFIED,
+                    f"The data do not identify {', '.join(unidentified[:12])}. Other values of "
+                    "them fit the rows equally well, and NPL-MMD ignores the priors that would "
+                    "choose, so their draws are arbitrary and nothing is pooled. To use the "
+                    "priors, pass posterior=NUTS().",
+                ),
             )
             nudge = 1e-4 * self.rng.uniform(0.5, 1, len(null)) @ null / metric.root
             # Either side of the centre, so that the bend of a ridge such as `tau * z` cancels.
-            free_play = simulator.values(centre + np.array([-nudge, nudge]) / 2)
+            indistinguishable = simulator.layout.split(
+                simulator.values(centre + np.array([-nudge, nudge]) / 2)
+            )
         # The draws are independent. As several chains, ArviZ's diagnostics accept them.
         chains = next((k for k in (4, 2, 3, 5) if count % k == 0 and count >= 4 * k), 1)
         samples = simulator.layout.split(values) | simulator.deterministics(values)
@@ -310,13 +327,13 @@ class Bootstrap:
         )
         attributes = {"gradient_estimator": self.estimator, "unidentified": ", ".join(unidentified)}
         return Draws(
-            simulator,
-            values[usable],
             samples,
+            axes_of(simulator.model, samples),
+            usable.reshape(chains, -1),
             stats,
             notes,
             attributes,
             self.kernel,
-            free_play,
+            indistinguishable,
             self.settings.alpha,
         )

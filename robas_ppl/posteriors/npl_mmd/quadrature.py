@@ -50,7 +50,7 @@ def suits(simulator: Simulator, theta: Array) -> bool:
     view = simulator.view
     if (
         simulator.gradient[0] != base.SCORE
-        or simulator.model.graph.whole
+        or simulator.model.graph.discrete
         or simulator.model.y.shape[1] > 1
         or simulator.free.size > _MOST_PARAMETERS
         or view.block.latents

@@ -52,7 +52,7 @@ def lengthscales(model: Model, samples: Array) -> Array:
     """
     centres, spreads = kernels.row_scales(samples)
     measured = np.ones(len(model), bool)
-    if not model.graph.whole:
+    if not model.graph.discrete:
         # At an atom, such as a censoring limit, residuals and spreads are near zero however noisy
         # the process is. A kernel that narrow gives gradients that are mostly noise.
         repeated = np.abs(samples - model.y[:, None]) <= _SAME * spreads[:, None]
@@ -65,7 +65,7 @@ def lengthscales(model: Model, samples: Array) -> Array:
     residuals = (model.y - centres) / spreads
     scale = spreads * kernels.median_heuristic(residuals[measured])
     # A fit that passes through most rows leaves no residuals to measure.
-    scale = np.maximum(scale, 0.5 if model.graph.whole else 0.1 * spreads)
+    scale = np.maximum(scale, 0.5 if model.graph.discrete else 0.1 * spreads)
     return scale[:, None]
 
 

@@ -1,0 +1,78 @@
+"""What turns draws into outcomes."""
+
+from abc import ABC, abstractmethod
+from enum import IntEnum
+
+import numpy as np
+
+from robas_ppl.core.data import Array, Axis
+from robas_ppl.core.draws import Parameters
+from robas_ppl.core.errors import SettingError
+from robas_ppl.core.predictive import Predictive
+
+
+class Stream(IntEnum):
+    """An independent stream of random numbers for each purpose.
+
+    So no figure depends on which others were asked for. Renumbering would change every result.
+    """
+
+    SCENARIOS = 1
+    BY_DRAW = 2
+    ROW_SCALES = 3
+    NULL_DISTRIBUTION = 4
+    TANGENTS = 5
+    NULL_POOL = 6
+    REPLICATES = 7
+    OUTLIERS = 8
+
+    def generator(self, seed: int) -> np.random.Generator:
+        return np.random.default_rng([seed, self.value])
+
+
+class Predictor(ABC):
+    """A model at the cases that need a decision.
+
+    Attributes
+    ----------
+    discrete
+        Whether the outcome takes whole numbers only.
+    cheap
+        Whether simulations cost so little that many may be made to remove their noise.
+    """
+
+    cases: Axis
+    columns: Axis
+    discrete: bool
+    cheap: bool = False
+
+    @abstractmethod
+    def simulate(
+        self,
+        parameters: Parameters,
+        replicates: int,
+        rng: np.random.Generator,
+        *,
+        common_noise: bool = False,
+    ) -> Predictive:
+        """Outcomes under each draw. With `common_noise`, all the draws use the same noise."""
+
+    def limits(self) -> Array | None:
+        """The lower and upper limits of each column, `(2, D)`, where they are known."""
+        return None
+
+    def log_density(self, parameters: Parameters, points: Array) -> Array:
+        """The log density of `points`, `(case, N, D)`, under each draw: `(draw, case, N)`."""
+        raise no_density()
+
+    def cases_that_differ(self, pair: Parameters) -> Array:
+        """The cases whose distribution is not the same under these two draws."""
+        return np.empty(0, int)
+
+
+def no_density() -> SettingError:
+    """The refusal of a set that needs a density."""
+    return SettingError(
+        "ExpectedKL needs the density of the outcome, and this model has none (it is a "
+        "simulator, or has per-row latent variables). Use KL, BayesianKL or MMD."
+    )

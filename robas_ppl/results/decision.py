@@ -1,0 +1,142 @@
+"""The groups of a result that describe decisions."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from robas_ppl.core.data import Array, Axis
+from robas_ppl.core.notes import Note, as_text
+from robas_ppl.core.scenarios import Figures
+from robas_ppl.results.schema import Groups, Variable, dataset, labels_of
+
+
+@dataclass(frozen=True)
+class Distribution:
+    """Points `(N, D)` and their weights."""
+
+    points: Array
+    weights: Array
+
+
+@dataclass(frozen=True)
+class Decision:
+    """One case at one radius. `figures` are the set's own, at this decision."""
+
+    x: Array
+    radius: float
+    worst_case: Distribution
+    worst_case_cost: float
+    nominal_cost: float
+    price_of_robustness: float
+    gap: float
+    converged: bool
+    approximate: bool
+    figures: Mapping[str, float]
+
+
+@dataclass(frozen=True)
+class Case:
+    """The centre of a case's set, the set's figures there, and a decision for each radius."""
+
+    scenarios: Distribution
+    figures: Figures
+    decisions: Sequence[Decision]
+
+
+@dataclass(frozen=True)
+class Report:
+    """All that a result says about its decisions.
+
+    Attributes
+    ----------
+    case_axis, sweep
+        None where there is one case, or one radius, and so no such dimension.
+    x_axes, columns
+        The dimensions of a decision, and of an outcome.
+    attributes
+        The settings, in words.
+    """
+
+    cases: Sequence[Case]
+    case_axis: Axis | None
+    sweep: tuple[float, ...] | None
+    x_axes: tuple[Axis, ...]
+    columns: Axis
+    attributes: Mapping[str, str | int]
+
+
+def decision_groups(report: Report, notes: Sequence[Note]) -> Groups:
+    """`decision`, `worst_case`, `scenarios` and the set's part of `diagnostics`."""
+    by_case = [report.case_axis] if report.case_axis else []
+    lead = list(by_case)
+    if report.sweep:
+        lead.append(Axis("radius", len(report.sweep), pd.Index(report.sweep, float)))
+    decisions = [decision for case in report.cases for decision in case.decisions]
+    return {
+        "decision": _decision(report, decisions, lead, notes),
+        "worst_case": _distributions(lead, report.columns, [d.worst_case for d in decisions]),
+        "scenarios": _distributions(by_case, report.columns, [c.scenarios for c in report.cases]),
+        "diagnostics": _diagnostics(report, decisions, lead, by_case),
+    }
+
+
+def _decision(
+    report: Report, decisions: Sequence[Decision], lead: list[Axis], notes: Sequence[Note]
+) -> xr.Dataset:
+    # An order for the only column is a number, not a vector of one.
+    scalar = report.x_axes == (report.columns,) and report.columns.size == 1
+    variables: dict[str, Variable] = {
+        "x": (lead if scalar else [*lead, *report.x_axes], np.array([d.x for d in decisions])),
+        "worst_case_cost": (lead, [d.worst_case_cost for d in decisions]),
+        "nominal_cost": (lead, [d.nominal_cost for d in decisions]),
+        "price_of_robustness": (lead, [d.price_of_robustness for d in decisions]),
+        "gap": (lead, [d.gap for d in decisions]),
+        "converged": (lead, [d.converged for d in decisions]),
+    }
+    if not report.sweep:
+        variables["radius"] = lead, [d.radius for d in decisions]
+    approximate = int(any(d.approximate for d in decisions))
+    group = dataset(
+        variables, **report.attributes, approximate=approximate, warnings=as_text(notes)
+    )
+    if scalar and report.columns.labels is not None:
+        return group.assign_coords(label=labels_of(report.columns).values[0])
+    return group
+
+
+def _diagnostics(
+    report: Report, decisions: Sequence[Decision], lead: list[Axis], by_case: list[Axis]
+) -> xr.Dataset:
+    variables: dict[str, Variable] = {}
+    for name in dict.fromkeys(name for d in decisions for name in d.figures):
+        variables[name] = lead, [d.figures.get(name, np.nan) for d in decisions]
+    figures = [case.figures for case in report.cases]
+    for name in figures[0].per_column:
+        variables[name] = (
+            [*by_case, report.columns],
+            np.array([f.per_column[name] for f in figures]),
+        )
+    for name in figures[0].scalars:
+        variables[name] = by_case, [f.scalars[name] for f in figures]
+    return dataset(variables)
+
+
+def _distributions(lead: list[Axis], columns: Axis, parts: Sequence[Distribution]) -> xr.Dataset:
+    """Weighted points, padded with points of no weight to one length."""
+    points = _padded([part.points[part.weights > 0] for part in parts], "edge")
+    weights = _padded([part.weights[part.weights > 0] for part in parts], "constant")
+    point = Axis("point", weights.shape[1])
+    return dataset(
+        {"points": ([*lead, point, columns], points), "weight": ([*lead, point], weights)}
+    )
+
+
+def _padded(arrays: Sequence[Array], mode: Literal["edge", "constant"]) -> Array:
+    most = max(map(len, arrays))
+    return np.array(
+        [np.pad(a, [(0, most - len(a))] + [(0, 0)] * (a.ndim - 1), mode) for a in arrays]
+    )

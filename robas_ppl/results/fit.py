@@ -1,0 +1,59 @@
+"""The groups of a result that describe the data and the posterior."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import xarray as xr
+
+from robas_ppl.core.data import Array, Axis
+from robas_ppl.core.draws import Draws
+from robas_ppl.core.predictive import Replicates
+from robas_ppl.results.schema import Groups, Variable, dataset
+
+
+@dataclass(frozen=True)
+class Method:
+    """A posterior method: its name, that with its settings, and whether it resists outliers."""
+
+    name: str
+    description: str
+    discounts_outliers: bool
+
+
+def data_groups(observed: Mapping[str, Variable], constants: Mapping[str, Variable]) -> Groups:
+    """`observed_data`, and `constant_data` where there are covariates."""
+    groups = {"observed_data": dataset(observed)}
+    if constants:
+        groups["constant_data"] = dataset(constants)
+    return groups
+
+
+def _sampled(values: Array, axes: tuple[Axis, ...]) -> Variable:
+    return (Axis("chain", values.shape[0]), Axis("draw", values.shape[1]), *axes), values
+
+
+def draws_groups(draws: Draws, method: Method) -> Groups:
+    """`posterior`, and `sample_stats` where the method has any."""
+    samples = {name: _sampled(v, draws.axes[name]) for name, v in draws.samples.items()}
+    groups = {
+        "posterior": dataset(
+            samples,
+            posterior=method.description,
+            method=method.name,
+            discounts_outliers=int(method.discounts_outliers),
+            **draws.attributes,
+        )
+    }
+    if draws.stats:
+        stats = {
+            name: _sampled(v, tuple(Axis(f"{name}_dim_{i}", n) for i, n in enumerate(v.shape[2:])))
+            for name, v in draws.stats.items()
+        }
+        groups["sample_stats"] = dataset(stats, **draws.attributes)
+    return groups
+
+
+def predictive_group(outcome: str, axes: tuple[Axis, ...], replicates: Replicates) -> xr.Dataset:
+    """`posterior_predictive`, under the labels of the draws that it was made from."""
+    group = dataset({outcome: _sampled(replicates.values, axes)})
+    return group.assign_coords(chain=replicates.chains, draw=replicates.draws)

@@ -1,0 +1,176 @@
+"""A fit as one netCDF file, with no pickle in it.
+
+| group | holds |
+|---|---|
+| the root | `fit_format_version`, and `manifest`: the rest of a `SavedFit`, encoded as JSON |
+| `posterior`, `sample_stats` | the draws, as ArviZ reads them |
+| `arrays` | the numeric arrays that the manifest refers to |
+"""
+
+import json
+import os
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import xarray as xr
+
+from robas_ppl.core.data import Axis
+from robas_ppl.core.draws import Draws
+from robas_ppl.core.errors import DataError
+from robas_ppl.core.fingerprint import Fingerprint
+from robas_ppl.core.kernels import Kernel
+from robas_ppl.core.notes import Kind, Note
+from robas_ppl.results.encoding import Encoded, Encoder, UnstorableError, decode
+from robas_ppl.results.fit import Method, draws_groups
+from robas_ppl.results.schema import safe_name
+
+FIT_FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Stored:
+    """Named values, and the names of those that a file cannot hold."""
+
+    values: Mapping[str, Any]
+    missing: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class SavedFit:
+    """All that a fit is, but for the user's code.
+
+    Attributes
+    ----------
+    arguments
+        The model's.
+    method, method_settings
+        The posterior, and the arguments that it was made with.
+    """
+
+    arguments: Stored
+    covariates: tuple[str, ...]
+    seed: int
+    method: Method
+    method_settings: Stored
+    fingerprint: Fingerprint
+    draws: Draws | None
+
+
+def write(saved: SavedFit, path: str | os.PathLike[str]) -> None:
+    """Write beside `path` and then rename, so that `path` is never half a file."""
+    encode = Encoder()
+    manifest = {
+        "arguments": _encode_each(saved.arguments.values, encode),
+        "covariates": saved.covariates,
+        "seed": int(saved.seed),
+        "method": vars(saved.method),
+        "method_settings": _encode_each(saved.method_settings.values, encode),
+        "fingerprint": encode(vars(saved.fingerprint)),
+        "draws": None if saved.draws is None else encode(_beside_the_groups(saved.draws)),
+    }
+    arrays = {
+        f"array_{i}": ([f"array_{i}_dim_{d}" for d in range(array.ndim)], array)
+        for i, array in enumerate(encode.arrays)
+    }
+    root = {
+        "inference_library": "robas_ppl",
+        "fit_format_version": FIT_FORMAT_VERSION,
+        "manifest": json.dumps(manifest),
+    }
+    groups = {} if saved.draws is None else draws_groups(saved.draws, saved.method)
+    tree = xr.DataTree.from_dict(
+        {"/": xr.Dataset(attrs=root), "arrays": xr.Dataset(arrays), **groups}
+    )
+    target = Path(path).expanduser()
+    with tempfile.TemporaryDirectory(prefix=".saving-", dir=target.parent) as folder:
+        partial = Path(folder) / "fit.nc"
+        tree.to_netcdf(partial, engine="h5netcdf")
+        with partial.open("rb+") as file:
+            os.fsync(file.fileno())
+        partial.replace(target)
+
+
+def read(path: str | os.PathLike[str]) -> SavedFit:
+    """The fit in a file that `write` made, in this release or an earlier one."""
+    source = Path(path).expanduser()
+    source.stat()  # a file that is not there is the usual error, and no damage
+    try:
+        with xr.open_datatree(source, engine="h5netcdf", decode_timedelta=False) as opened:
+            tree = opened.load()
+    except (OSError, ValueError, KeyError) as error:
+        raise DataError(
+            f"{source} is truncated, damaged or not a netCDF file ({error}). Copy it again, or "
+            "fit and save again."
+        ) from error
+    version = tree.attrs.get("fit_format_version")
+    if version is None:
+        raise DataError(
+            f"{source} was not written by fit.save(). Open a result with arviz.from_netcdf, or "
+            "reuse a trace with posterior=Trace(...)."
+        )
+    if version > FIT_FORMAT_VERSION:
+        raise DataError(f"{source} was saved by a later release of robas_ppl. Upgrade to load it.")
+    manifest, group = json.loads(tree.attrs["manifest"]), tree["arrays"].dataset
+    arrays = [group[f"array_{i}"].values for i in range(len(group.data_vars))]
+
+    def stored(encoded: dict[str, Any]) -> Stored:
+        values = {name: decode(value, arrays) for name, value in encoded["values"].items()}
+        return Stored(values, tuple(encoded["missing"]))
+
+    draws = decode(manifest["draws"], arrays)
+    return SavedFit(
+        stored(manifest["arguments"]),
+        tuple(manifest["covariates"]),
+        manifest["seed"],
+        Method(**manifest["method"]),
+        stored(manifest["method_settings"]),
+        Fingerprint(**decode(manifest["fingerprint"], arrays)),
+        None if draws is None else _draws(draws, tree),
+    )
+
+
+def _encode_each(values: Mapping[str, Any], encode: Encoder) -> dict[str, Any]:
+    encoded: dict[str, Encoded] = {}
+    for name, value in values.items():
+        held = len(encode.arrays)
+        try:
+            encoded[name] = encode(value)
+        except UnstorableError:
+            del encode.arrays[held:]
+    return {"values": encoded, "missing": [name for name in values if name not in encoded]}
+
+
+def _beside_the_groups(draws: Draws) -> dict[str, Any]:
+    """What `posterior` and `sample_stats` do not hold exactly."""
+    return {
+        "axes": {
+            name: [(axis.name, axis.size, axis.labels) for axis in axes]
+            for name, axes in draws.axes.items()
+        },
+        "stats": list(draws.stats),
+        "usable": draws.usable,
+        "notes": [(note.kind.value, note.text) for note in draws.notes],
+        "attributes": dict(draws.attributes),
+        "kernel": None if draws.kernel is None else (draws.kernel.name, draws.kernel.lengthscale),
+        "indistinguishable": draws.indistinguishable and dict(draws.indistinguishable),
+        "prior_rows": float(draws.prior_rows),
+    }
+
+
+def _draws(held: dict[str, Any], tree: xr.DataTree) -> Draws:
+    return Draws(
+        samples={name: tree["posterior"].dataset[safe_name(name)].values for name in held["axes"]},
+        axes={name: tuple(Axis(*each) for each in axes) for name, axes in held["axes"].items()},
+        usable=held["usable"],
+        stats={
+            name: tree["sample_stats"].dataset[safe_name(name)].values for name in held["stats"]
+        },
+        notes=tuple(Note(Kind(kind), text) for kind, text in held["notes"]),
+        attributes=held["attributes"],
+        kernel=held["kernel"] and Kernel(*held["kernel"]),
+        indistinguishable=held["indistinguishable"],
+        prior_rows=held["prior_rows"],
+    )

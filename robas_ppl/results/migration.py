@@ -1,0 +1,25 @@
+"""What a result says about its method, in whichever release it was saved.
+
+The first release recorded these facts only inside the text that describes a setting.
+"""
+
+import xarray as xr
+
+from robas_ppl.results.fit import Method
+
+
+def method_of(posterior: xr.Dataset) -> Method:
+    """From the `posterior` group."""
+    description = posterior.attrs["posterior"]
+    if "method" in posterior.attrs:
+        discounts = bool(posterior.attrs["discounts_outliers"])
+        return Method(posterior.attrs["method"], description, discounts)
+    name = description.split("(")[0]
+    return Method(name, description, discounts_outliers=name == "NPLMMD")
+
+
+def outliers_are_real(decision: xr.Dataset) -> bool:
+    """From the `decision` group: whether the radius counted the flagged rows as real."""
+    if "outliers_are_real" in decision.attrs:
+        return bool(decision.attrs["outliers_are_real"])
+    return "outliers='real'" in decision.attrs["radius_rule"]

@@ -1,0 +1,89 @@
+"""From a fitted model to what can be saved, and back."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from robas_ppl.core.errors import DataError, ModelError, SettingError
+from robas_ppl.models.fingerprint import fingerprint, shapes
+from robas_ppl.models.model import Model, as_function
+from robas_ppl.posteriors.base import Posterior
+from robas_ppl.posteriors.empirical import Empirical
+from robas_ppl.posteriors.npl_mmd.posterior import NPLMMD
+from robas_ppl.posteriors.nuts import NUTS
+from robas_ppl.posteriors.trace import Trace
+from robas_ppl.results.fit_file import SavedFit, Stored
+from robas_ppl.workflow.fitted import FittedModel
+from robas_ppl.workflow.settings import Settings
+
+_POSTERIORS: dict[str, type[Posterior]] = {
+    kind.__name__: kind for kind in (Empirical, NPLMMD, NUTS, Trace)
+}
+
+
+def to_saved(fitted: FittedModel) -> SavedFit:
+    """The fit without the user's code."""
+    fitted.require_unchanged()
+    model, settings = fitted.model, fitted.settings
+    return SavedFit(
+        Stored(model.original),
+        settings.covariates,
+        settings.seed,
+        fitted.method,
+        Stored(settings.posterior._arguments()),
+        fingerprint(model, fitted.draws),
+        fitted.draws,
+    )
+
+
+def restore(
+    saved: SavedFit, user_model: Any, settings: Settings, passed: Mapping[str, Any]
+) -> FittedModel:
+    """The fit again. It keeps its own posterior, data and seed, and takes the cost and the set."""
+    missing = saved.arguments.missing
+    if set(passed) != set(missing):
+        wanted = "".join(f", {name}=..." for name in missing)
+        raise DataError(
+            f"The file holds all the model's arguments except {list(missing)}, but load() was "
+            f"given {list(passed)}. Call load(path{wanted})."
+        )
+    settings = replace(
+        settings,
+        posterior=_posterior(saved, settings.posterior),
+        outcome=saved.fingerprint.outcome,
+        covariates=saved.covariates,
+        seed=saved.seed,
+    )
+    arguments = {**saved.arguments.values, **passed}
+    try:
+        fn = as_function(user_model, arguments)
+        model = Model(fn, arguments, settings.outcome, settings.covariates)
+    except (DataError, ModelError, SettingError) as error:
+        raise _another_model(f"this one cannot run on its data ({error})") from error
+    if shapes(model) != saved.fingerprint.shapes:
+        raise _another_model(
+            f"its variables are {saved.fingerprint.shapes}, and this one's {shapes(model)}"
+        )
+    if difference := saved.fingerprint.difference(fingerprint(model, saved.draws)):
+        raise ModelError(
+            f"The model is not the same as when this fit was saved: {difference}. Restore the "
+            "model, or fit it again."
+        )
+    return FittedModel(model, settings, saved.draws)
+
+
+def _another_model(reason: str) -> ModelError:
+    return ModelError(f"This fit is of another model: {reason}. Load it with that model.")
+
+
+def _posterior(saved: SavedFit, own: Posterior) -> Posterior:
+    """The saved method, which a refit for cross-validation needs."""
+    name, stored = saved.method.name, saved.method_settings
+    if name in _POSTERIORS and not stored.missing:
+        return _POSTERIORS[name](**stored.values)
+    if type(own).__name__ == name:
+        return type(own)(**{**own._arguments(), **stored.values})
+    raise SettingError(
+        f"This fit was made by {saved.method.description}, which a file cannot hold whole. Load it "
+        f"with model.using(posterior={name}(...)), with the settings that it had."
+    )
