@@ -1,10 +1,15 @@
+import threading
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
+import cvxpy as cp
+import jax.numpy as jnp
+import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
 
 import robas_ppl as rp
-from robas_ppl.core import runtime
+from robas_ppl.core import quiet, runtime
 
 
 def threads():
@@ -40,3 +45,54 @@ def test_solve_does_not_wait_for_a_fit_in_another_thread():
         result = pool.submit(rp.solve, rp.Newsvendor(1, 1), [1, 2, 9], rp.Nominal()).result(60)
         assert threads() <= 1
     assert result["decision"]["x"] == 2
+
+
+def test_overlapping_quiet_blocks_silence_their_own_threads_and_leave_no_filter():
+    """The first block to open is the first to close: the order that `catch_warnings` gets wrong."""
+    entered, release = threading.Event(), threading.Event()
+
+    def outlast():
+        with quiet.ignoring():
+            entered.set()
+            release.wait(30)
+            warnings.warn("the other thread's", stacklevel=1)
+
+    with warnings.catch_warnings(record=True, action="always") as seen:
+        before = list(warnings.filters)
+        with ThreadPoolExecutor(1) as pool:
+            with quiet.ignoring(FutureWarning):
+                other = pool.submit(outlast)
+                entered.wait(30)
+                warnings.warn("dropped", FutureWarning, stacklevel=1)
+                warnings.warn("another kind", stacklevel=1)
+            warnings.warn("afterwards", FutureWarning, stacklevel=1)
+            release.set()
+            other.result()
+        assert warnings.filters == before
+    assert [str(each.message) for each in seen] == ["another kind", "afterwards"]
+
+
+def test_concurrent_solves_give_the_serial_answers_and_keep_the_filters():
+    demand = np.random.default_rng(0).normal(20, 5, (20, 2))
+    # cvxpy warns, at each solve, that it approximates this power.
+    power = rp.ConvexCost(lambda x, xi: cp.power(cp.abs(x[0] - xi[:, 0]), 1.37), 1)
+    integer = rp.Newsvendor(3, 8, integer=True, constraints=lambda x: [cp.sum(x) <= 41])
+    jobs = [
+        (power, rp.Nominal()),
+        (integer, rp.KL(0.1)),
+        (rp.Newsvendor(3, 8), rp.Wasserstein(1.0, 2, 2)),
+        (rp.Newsvendor(3, 8), rp.MMD(0.05)),
+        (rp.JaxCost(lambda x, xi: jnp.abs(x - xi).sum(axis=1), np.zeros(2)), rp.KL(0.1)),
+    ]
+
+    def solve(job):
+        decision = rp.solve(job[0], demand, job[1])["decision"]
+        return decision["x"].values.tolist(), decision["worst_case_cost"].item()
+
+    serial = [solve(job) for job in jobs]
+    with warnings.catch_warnings(record=True, action="always") as seen:
+        before = list(warnings.filters)
+        with ThreadPoolExecutor(4) as pool:
+            assert list(pool.map(solve, 2 * jobs)) == 2 * serial
+        assert warnings.filters == before
+    assert not seen

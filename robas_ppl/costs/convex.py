@@ -1,6 +1,5 @@
 """Any cost that cvxpy can prove convex in the decision."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from robas_ppl.core import checks
+from robas_ppl.core import checks, quiet
 from robas_ppl.core.data import Array, Axis, thin
 from robas_ppl.core.errors import SettingError
 from robas_ppl.costs.base import Cost, Loss, array_axes, require_finite
@@ -71,8 +70,7 @@ class _Convex(Loss):
         count = max(rows.shape[1], self.size) + 3
         x = cp.Variable(self.shape)
         try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
+            with quiet.ignoring():
                 # cvxpy drops a term that is all zero, and with it the shape.
                 made = self.fn(x, np.where(rows == 0, 1, rows)[np.arange(count) % len(rows)])
         except Exception as error:

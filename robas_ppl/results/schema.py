@@ -1,6 +1,5 @@
 """Groups of labelled arrays, and ArviZ's two generations. No other module knows either."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from typing import Any, TypeAlias
@@ -10,6 +9,7 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
+from robas_ppl.core import quiet
 from robas_ppl.core.data import Axis
 from robas_ppl.core.errors import DataError
 
@@ -84,8 +84,7 @@ def container(groups: Groups) -> Result:
     root = {"format_version": FORMAT_VERSION, "inference_library": "robas_ppl"}
     if _ARVIZ_TAKES_TREES:
         return xr.DataTree.from_dict({"/": xr.Dataset(attrs=root), **groups})
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", FutureWarning)  # its daily notice of version 1
+    with quiet.ignoring(FutureWarning):  # its daily notice of version 1
         import arviz
 
     return arviz.InferenceData(attrs=root, **groups)

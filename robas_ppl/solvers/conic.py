@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import heapq
 import itertools
-import warnings
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from robas_ppl.core import quiet
 from robas_ppl.core.data import Array
 from robas_ppl.core.errors import InfeasibleError, SolverError, UnboundedError
 from robas_ppl.costs.base import Loss, cost_unit
@@ -172,8 +172,7 @@ def _statuses(problem: cp.Problem) -> Iterator[str]:
         attempts = [*attempts, {"solver": _highs(), **limits}]
     for attempt in attempts:
         try:
-            with warnings.catch_warnings(), np.errstate(all="ignore"):
-                warnings.simplefilter("ignore")
+            with quiet.ignoring(), np.errstate(all="ignore"):
                 # A warm start would keep the settings of the attempt that has just failed.
                 problem.solve(warm_start=False, **attempt)
         except BaseException as error:
