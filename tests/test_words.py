@@ -7,6 +7,8 @@ import arviz as az
 import cvxpy as cp
 import matplotlib.pyplot as plt
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 import pytest
 from helpers import NEWSVENDOR, contaminated, get, newsvendor_cost, quiet
 from scipy import stats
@@ -143,3 +145,22 @@ def test_plain_samples_are_not_called_a_predictive():
     labels = panel.get_legend_handles_labels()[1]
     plt.close(panel.figure)
     assert labels == ["samples", "worst case", "decision"]
+
+
+def test_a_right_model_with_many_parameters_is_not_said_to_misfit():
+    def model(X, y):
+        slopes = numpyro.sample("slopes", dist.Normal(0, 10).expand([X.shape[1]]))
+        numpyro.sample("y", dist.Normal(X @ slopes, numpyro.sample("s", dist.HalfNormal(3))), obs=y)
+
+    def p_value(seed, noise):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(200, 30))
+        robust = rp.robust_decision(
+            model, cost=NEWSVENDOR, posterior=rp.NPLMMD(40), covariates=["X"], progress=False
+        )
+        with quiet():
+            fit = robust.fit(X, X.sum(axis=1) + noise(rng))
+        return get(fit.to_arviz(), "misfit_p_value", "diagnostics")
+
+    assert min(p_value(seed, lambda rng: rng.normal(0, 0.5, 200)) for seed in (1, 2, 3)) > 0.01
+    assert p_value(0, lambda rng: rng.standard_cauchy(200)) < 0.01

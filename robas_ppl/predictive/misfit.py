@@ -6,6 +6,10 @@ over `m` simulations. If the model is right, `d` is about Gaussian with covarian
 the parameters can express. So, as in Neyman's C(alpha) test, the directions in which they move the
 features' mean are projected out by `P`. Then `|P d|²` is a sum of chi-squared variables, weighted
 by the eigenvalues of `P C P (1/n + 1/m)`. That holds for any posterior, with no refitting.
+
+The projection removes the effect of fitting to first order. With `p` parameters, the next order is
+about `p / n`, which passes the noise once `p` passes `√n`: a flexible regression runs through many
+of its rows, and leaves residuals too peaked for the model that made them. That much is allowed for.
 """
 
 import numpy as np
@@ -27,6 +31,9 @@ _TANGENT_DRAWS, _FEWEST_OUTCOMES, _MOST_OUTCOMES = 64, 256, 1024
 _WEAKEST_TANGENT = 0.1
 # Samples of the null distribution. The least p-value is one over this.
 _NULL_SAMPLES = 4000
+# The allowance in `|P d|` for each parameter beyond `√n`, times `n`. It was set on correct
+# regressions of 200 rows on 30 columns, which the test otherwise rejects.
+_OVERFITTING = 0.4
 # Where the projection leaves nothing, the statistic and its null are both zero up to this.
 _ROUNDING = 1e-14
 
@@ -47,12 +54,19 @@ def p_value(training: SimulatedRows, draws: Draws, data: Residuals, seed: int) -
     model_mean, simulations = factor.rows.mean(axis=1), len(factor.points)
     tangents = _tangents(training, draws, data, factor, seed)
     projection = np.eye(factor.rank) - tangents.T @ tangents
-    statistic = ((projection @ (_mean_features(factor, data.rows) - model_mean)) ** 2).sum()
+    size = np.linalg.norm(projection @ (_mean_features(factor, data.rows) - model_mean))
+    statistic = max(float(size) - _allowance(training), 0.0) ** 2
     projected = (factor.rows.T - model_mean) @ projection
     variances = np.maximum(np.linalg.eigvalsh(projected.T @ projected), 0) / simulations
     squares = Stream.NULL_DISTRIBUTION.generator(seed).chisquare(1, (_NULL_SAMPLES, factor.rank))
     null = squares @ variances * (1 / len(data.rows) + 1 / simulations)
     return float((1 + (null + _ROUNDING >= statistic).sum()) / (1 + _NULL_SAMPLES))
+
+
+def _allowance(training: SimulatedRows) -> float:
+    """None is needed for one case, since no parameter can then follow a single row."""
+    rows, parameters = training.cases.size, training.simulator.free.size
+    return 0.0 if rows == 1 else _OVERFITTING * max(parameters - np.sqrt(rows), 0.0) / rows
 
 
 def _mean_features(factor: Factor, points: Array) -> Array:
