@@ -10,7 +10,7 @@ from helpers import DEMAND, NEWSVENDOR, get, newsvendor_cost, newsvendor_in_cvxp
 
 import robas_ppl as rp
 from robas_ppl.ambiguity import kl
-from robas_ppl.ambiguity.mmd import ball as mmd
+from robas_ppl.ambiguity.mmd import program as mmd
 from robas_ppl.solvers import conic, cutting
 from robas_ppl.solvers.solution import Solution
 

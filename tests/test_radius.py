@@ -4,6 +4,9 @@ from helpers import DEMAND, NEWSVENDOR, contaminated, gaussian_cost, get, newsve
 from zoo import gaussian, normal
 
 import robas_ppl as rp
+from robas_ppl.core.data import Axis
+from robas_ppl.core.scenarios import Scenarios, uniform
+from robas_ppl.radius.base import Evidence
 from robas_ppl.radius.credible import dirichlet_quantile
 from robas_ppl.radius.guarantee import theorem_constant
 
@@ -37,6 +40,38 @@ def test_credible_reaches_the_posterior_quantile():
     noise = np.random.default_rng(1).normal(0, 5, 20_000)
     target = np.quantile([newsvendor_cost(get(result, "x"), m + noise).mean() for m in mu], 0.9)
     assert get(result, "worst_case_cost") == pytest.approx(target, rel=0.04)
+
+
+class NoRows(Evidence):
+    """Evidence with no data rows like the outcome, as for a forecast."""
+
+    def __init__(self, ball, points, by_draw):
+        columns = Axis("column", 1, None)
+        scenarios = Scenarios(points, uniform(len(points)), columns, by_draw=by_draw)
+        self.programs = [ball._program(scenarios, NEWSVENDOR._bind(columns, points))]
+
+    def sample(self):
+        return None
+
+    def held_out(self, splits, offsets):
+        raise NotImplementedError
+
+
+@pytest.mark.parametrize("ball", [rp.KL(), rp.MMD()])
+def test_without_comparable_rows_credible_reaches_the_posterior_quantile_alone(ball):
+    rng = np.random.default_rng(0)
+    by_draw = rng.normal(25, 4, (30, 1, 1)) + rng.normal(0, 5, (20, 1))
+    [[choice]] = rp.Credible(0.8)._choose(NoRows(ball, by_draw.reshape(-1, 1), by_draw))
+    means = [newsvendor_cost(choice.solution.x, draw).mean() for draw in by_draw]
+    margin = choice.solution.worst.value - np.mean(means)
+    assert 1 <= margin / (np.quantile(means, 0.8) - np.mean(means)) <= 1.021
+    assert not choice.notes
+
+
+@pytest.mark.parametrize("rule", [rp.Credible(), rp.Guarantee()])
+def test_a_rule_with_nothing_to_go_on_asks_for_a_number(rule):
+    with pytest.raises(rp.SettingError, match="radius as a number"):
+        rule._choose(NoRows(rp.KL(), DEMAND[:20, None], None))
 
 
 @pytest.mark.parametrize(("level", "least", "most"), [(0.6, 0.48, 0.68), (0.9, 0.82, 0.95)])

@@ -6,16 +6,23 @@ from functools import partial
 import numpy as np
 
 from robas_ppl.ambiguity.base import Ball
+from robas_ppl.ambiguity.tilting import tilt
 from robas_ppl.core.data import Array
 from robas_ppl.core.errors import InfeasibleError
 from robas_ppl.core.notes import Kind, Note
 from robas_ppl.core.scenarios import Figures, Needs, Scenarios
 from robas_ppl.costs.base import Loss
 from robas_ppl.solvers import conic, scalar
-from robas_ppl.solvers.interior_point import dense
-from robas_ppl.solvers.interior_point.adversaries import EntropyBall
+from robas_ppl.solvers.interior_point import solve as interior_point
+from robas_ppl.solvers.interior_point.entropy_ball import EntropyBall
 from robas_ppl.solvers.program import Program
 from robas_ppl.solvers.solution import Solution, WorstCase
+
+# The interior-point method's tolerance: far enough under the program's that no cuts are needed.
+_SOLVER_TOLERANCE = 1e-8
+# ExpectedKL warns if its effective sample size is under both this count and this share of the
+# scenarios. With the share, a user who asks for few scenarios is not blamed on the posterior.
+_FEW_SCENARIOS, _FEW_SHARE = 30, 0.2
 
 
 @dataclass(frozen=True)
@@ -57,19 +64,19 @@ class _Tilting(Program):
         super().__init__(scenarios, loss)
         self.centre = scenarios.weights.reshape(groups, -1)
         self.mass = self.centre.sum(axis=1)
+        # At this radius a block can put all its mass on any one point.
         self.largest = max(float(np.log(self.mass / self.centre.min(axis=1)).max()), 1.0)
-        self.heat = np.zeros(groups)
+        # The temperatures times the root of the radius, which change little from call to call.
+        self._scaled_temperatures = np.zeros(groups)
 
     def worst_case(self, x: Array, radius: float) -> WorstCase:
         points = self.scenarios.points
         costs = self.loss.values(x, points)
         shares = self.centre / self.mass[:, None]
         radius -= self.floor
-        tilted, values, temperatures = tilt(
-            costs.reshape(shares.shape), shares, radius, self.heat / (radius**0.5 or 1.0)
-        )
-        # The temperature times the root of the radius changes little from one call to the next.
-        self.heat = temperatures * radius**0.5
+        hint = self._scaled_temperatures / radius**0.5 if radius > 0 else self._scaled_temperatures
+        tilted, values, temperatures = tilt(costs.reshape(shares.shape), shares, radius, hint)
+        self._scaled_temperatures = temperatures * radius**0.5
         weights = (tilted * self.mass[:, None]).ravel()
         value, multiplier = float(self.mass @ values), float(self.mass @ temperatures)
         return WorstCase(points, weights, value, float(weights @ costs), multiplier)
@@ -83,12 +90,12 @@ class _Tilting(Program):
             self._last = found.x
             return found
         ball = EntropyBall(self.centre, radius - self.floor)
-        saddle = dense.minimise(self.loss, points, ball, 1e-8)
+        saddle = interior_point.minimise(self.loss, points, ball, _SOLVER_TOLERANCE)
         if saddle is None:
             x, bound = self._conic(radius - self.floor)
         else:
             x = saddle.x
-            bound = ball.weights @ self.loss.values(x, points) - saddle.regret
+            bound = saddle.weights @ self.loss.values(x, points) - saddle.regret
         return Solution(x, worst_case(x), float(bound))
 
     def _conic(self, radius: float) -> tuple[Array, float]:
@@ -123,7 +130,7 @@ class _Expected(_Tilting):
         self.floor = max(-float(np.log(weights.sum())), 0.0)
         weights = weights / weights.sum()
         self.effective = float(1 / (weights @ weights))
-        if self.effective < min(30, 0.2 * len(weights)):
+        if self.effective < min(_FEW_SCENARIOS, _FEW_SHARE * len(weights)):
             self.notes = (
                 Note(
                     Kind.FEW_EFFECTIVE_SCENARIOS,
@@ -144,47 +151,3 @@ class _Expected(_Tilting):
                 "Credible()."
             )
         return super().solve(radius)
-
-
-def tilt(costs: Array, shares: Array, radius: float, hint: Array) -> tuple[Array, Array, Array]:
-    """For each row: the worst weights within `radius` of `shares`, the value, the temperature.
-
-    The weights are `shares * exp(costs / t)`. Their divergence rises with `1 / t`, so a bracketed
-    Newton search on `log(1 / t)` finds `t`. It starts from `hint` where that is positive.
-    """
-    top = costs.max(axis=1)
-    unit = np.ptp(costs, axis=1)
-    unit[unit == 0] = 1.0
-    drop = (costs - top[:, None]) / unit[:, None]
-    weights = shares * (drop > -1e-13)
-    rows = np.flatnonzero(-np.log(weights.sum(axis=1)) > radius)
-    weights /= weights.sum(axis=1, keepdims=True)
-    values, temperatures = top.copy(), np.zeros(len(top))
-    if len(rows) == 0:
-        return weights, values, temperatures
-    drop, shares = drop[rows], shares[rows]
-    low, high = np.full(len(rows), -40.0), np.full(len(rows), 40.0)
-    if hint[rows].all():
-        at = np.clip(np.log(unit[rows] / hint[rows]), -20, 20)
-    else:
-        # For a small radius the divergence is half the variance of `costs / t`.
-        variance = (shares * drop**2).sum(axis=1) - (shares * drop).sum(axis=1) ** 2
-        at = 0.5 * np.log(2 * radius / np.maximum(variance, 1e-6))
-    with np.errstate(all="ignore"):
-        for _ in range(100):
-            rate = np.exp(at)
-            tilted = shares * np.exp(rate[:, None] * drop)
-            total = tilted.sum(axis=1)
-            tilted /= total[:, None]
-            mean = np.einsum("gm,gm->g", tilted, drop)
-            divergence = rate * mean - np.log(total)
-            done = np.abs(divergence - radius) <= 1e-10 * radius + 1e-15 * (1 + np.abs(rate * mean))
-            if done.all():
-                break
-            low, high = np.where(divergence < radius, (at, high), (low, at))
-            variance = np.einsum("gm,gm->g", tilted, (drop - mean[:, None]) ** 2)
-            step = at + np.log(radius / divergence) * divergence / (rate**2 * variance)
-            at = np.where(done, at, np.where((low < step) & (step < high), step, (low + high) / 2))
-    weights[rows], temperatures[rows] = tilted, unit[rows] / rate
-    values[rows] += temperatures[rows] * (radius + np.log(total))
-    return weights, values, temperatures

@@ -6,7 +6,10 @@ from scipy.linalg import solve_triangular
 from robas_ppl.core.data import Array
 from robas_ppl.core.kernels import Kernel, profile
 
+# A residual below this is rounding error, and a pivot there would divide by noise.
 ROUNDING = 1e-13
+# Room for rows is doubled as it runs out, from this many, so that they are seldom copied.
+_FIRST_ROOM = 64
 
 
 class Factor:
@@ -14,6 +17,15 @@ class Factor:
 
     The features are an orthonormal basis of the RKHS span of the pivots, so `w @ rows` is a
     function of RKHS norm exactly `|w|`, whatever the rank.
+
+    Attributes
+    ----------
+    rows
+        The features of `points`, `(rank, len(points))`.
+    residual
+        The diagonal of the difference: for each point, the part of `k(z, z) = 1` that is missed.
+    pivots
+        For each row, the index of the point whose kernel it added to the span.
     """
 
     def __init__(self, kernel: Kernel, points: Array) -> None:
@@ -28,17 +40,20 @@ class Factor:
         return len(self.pivots)
 
     def refine(self, tolerance: float, most: int, priority: Array | float = 1.0) -> bool:
-        """Add pivots until no residual exceeds `tolerance`; returns whether any was added."""
+        """Add pivots until no residual exceeds `tolerance`; returns whether any was added.
+
+        The rank stays within `most`. Each pivot has the largest residual times `priority`.
+        """
         before, most = self.rank, min(most, len(self.points))
         scaled = np.ascontiguousarray((self.points / self.kernel.lengthscale).T)
         rows, tolerance = self.rows, max(tolerance, ROUNDING)
         for rank in range(before, most):
-            open_ = self.residual * (self.residual > tolerance) * priority
-            pivot = int(open_.argmax())
-            if open_[pivot] == 0:
+            scores = np.where(self.residual > tolerance, self.residual * priority, 0.0)
+            pivot = int(scores.argmax())
+            if scores[pivot] == 0:
                 break
             if rank == len(rows):
-                room = min(max(rank, 64), most - rank)
+                room = min(max(rank, _FIRST_ROOM), most - rank)
                 rows = np.vstack([rows, np.empty((room, len(self.points)))])
             offset = scaled - scaled[:, pivot, None]
             column = profile(self.kernel.name, np.einsum("dj,dj->j", offset, offset))
@@ -51,9 +66,10 @@ class Factor:
         return self.rank > before
 
     def coarsen(self, tolerance: float, least: int) -> None:
-        """Drop the pivots from the first whose residual was under `tolerance`."""
-        gains = self.rows[np.arange(self.rank), self.pivots] ** 2
-        rank = max(int(np.argmax(np.r_[gains, 0.0] <= tolerance)), least)
+        """Drop the pivots from the first whose residual was under `tolerance`, keeping `least`."""
+        residuals_when_added = self.rows[np.arange(self.rank), self.pivots] ** 2
+        needless = np.flatnonzero(residuals_when_added <= tolerance)
+        rank = max(int(needless[0]), least) if len(needless) else self.rank
         self.residual = self.residual + (self.rows[rank:] ** 2).sum(axis=0)
         self.rows, self.pivots = self.rows[:rank], self.pivots[:rank]
 

@@ -46,8 +46,8 @@ class Evidence(ABC):
     prior_rows = 0.0
 
     @abstractmethod
-    def sample(self) -> Sample:
-        """The rows that a decision is judged on."""
+    def sample(self) -> Sample | None:
+        """The rows that a decision is judged on; None if none are comparable with the outcome."""
 
     def sample_programs(self) -> Sequence[Program]:
         """The program at each row of `sample`; none if the rows all share one predictive."""
@@ -61,7 +61,10 @@ class Evidence(ABC):
 class Rule(ABC):
     """The base of all radius rules."""
 
+    # Whether an MMD ball must use the kernel that the posterior was fitted with.
     _uses_posterior_kernel: ClassVar[bool] = False
+    # Whether the rule solves a program at many radii, and calls `conclude` on the one it keeps.
+    _searches: ClassVar[bool] = False
 
     @property
     def _needs(self) -> Needs:

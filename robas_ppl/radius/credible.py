@@ -1,6 +1,6 @@
 """The default radius: the smallest whose worst case is a credible bound on the true cost."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -9,16 +9,17 @@ from scipy import special
 
 from robas_ppl.core import checks
 from robas_ppl.core.data import Array
-from robas_ppl.core.errors import UnboundedError
+from robas_ppl.core.errors import SettingError
 from robas_ppl.core.notes import Kind, Note
 from robas_ppl.core.scenarios import Needs
 from robas_ppl.radius.base import Choice, Evidence, Rule, Sample
+from robas_ppl.radius.search import Trial, smallest_reaching
 from robas_ppl.solvers.program import Program
-from robas_ppl.solvers.solution import Solution
 
-# The search ends when the margin over the nominal cost is this little above the one needed.
-_WINDOW = 1.02
-_MOST_TRIALS = 30
+# Costs whose spread is under this share of their mean are equal but for rounding.
+_EQUAL_COSTS = 1e-12
+# Below this skewness the normal quantile is as good, and the gamma's shape is too large to use.
+_LEAST_SKEW = 1e-4
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,8 @@ class Credible(Rule):
     """The smallest radius whose worst-case cost, at its own decision, reaches two quantiles.
 
     One is the `level` quantile, over posterior draws, of the decision's expected cost. The
-    other is the `level` quantile of its Dirichlet-weighted mean cost on the data rows.
+    other is the `level` quantile of its Dirichlet-weighted mean cost on the data rows. Where no
+    rows are comparable with the outcome, the first stands alone.
 
     Parameters
     ----------
@@ -40,6 +42,8 @@ class Credible(Rule):
 
     level: float = 0.9
     outliers: str = "errors"
+
+    _searches = True
 
     def __post_init__(self) -> None:
         checks.number("level", self.level, 0, 1, strict=True)
@@ -60,25 +64,40 @@ class Credible(Rule):
         return Needs.BY_DRAW
 
     def _choose(self, evidence: Evidence) -> list[list[Choice]]:
-        sample: Sample | None = evidence.sample()
-        least = 0.0
-        notes: tuple[Note, ...] = ()
-        if judged := evidence.sample_programs():
-            found, notes = _search(partial(self._try_rows, judged, evidence.sample()), judged[0], 0)
-            least, sample = found.offset, None
-        choices = []
-        for program in evidence.programs:
-            attempt = partial(self._try_case, program, sample)
-            found, missed = _search(attempt, program, least)
-            radius = program.floor + found.offset
-            choices.append(
-                [Choice(radius, program.conclude(radius, found.solution), notes + missed)]
-            )
-        return choices
+        sample = evidence.sample()
+        if sample is None:
+            if any(program.scenarios.by_draw is None for program in evidence.programs):
+                raise SettingError(
+                    "Credible needs posterior draws or data rows like the outcome, and here there "
+                    "are neither. Give the radius as a number."
+                )
+            return [[self._choice(program, None)] for program in evidence.programs]
+        row_programs = evidence.sample_programs()
+        if not row_programs:
+            return [[self._choice(program, sample)] for program in evidence.programs]
+        # With covariates, a row can judge only the decision made for it. The rows set one least
+        # offset for all cases, which each case's posterior quantile may then raise.
+        attempt = partial(self._try_rows, row_programs, sample)
+        on_rows = smallest_reaching(attempt, row_programs[0], 0.0)
+        notes = _notes(on_rows)
+        return [[self._choice(p, None, on_rows.offset, notes)] for p in evidence.programs]
 
-    def _try_case(self, program: Program, sample: Sample | None, offset: float) -> "_Trial":
+    def _choice(
+        self,
+        program: Program,
+        sample: Sample | None,
+        least: float = 0.0,
+        notes: tuple[Note, ...] = (),
+    ) -> Choice:
+        found = smallest_reaching(partial(self._try_case, program, sample), program, least)
+        radius = program.floor + found.offset
+        return Choice(radius, program.conclude(radius, found.solution), notes + _notes(found))
+
+    def _try_case(self, program: Program, sample: Sample | None, offset: float) -> Trial:
+        """One decision, against the larger of the quantiles that there is evidence for."""
         solution = program.solve(program.floor + offset)
-        nominal, targets = program.at_centre(solution.x).value, []
+        nominal = program.at_centre(solution.x).value
+        targets = []
         if program.scenarios.by_draw is not None:
             draws = program.scenarios.by_draw
             costs = program.loss.values(solution.x, draws.reshape(-1, draws.shape[-1]))
@@ -89,117 +108,49 @@ class Credible(Rule):
             costs = program.loss.values(solution.x, sample.rows)
             targets.append(dirichlet_quantile(costs, sample.counts, self.level))
         worst = solution.worst
-        return _Trial(offset, solution, nominal, worst.value, max(targets), worst.multiplier)
+        return Trial(offset, solution, nominal, worst.value, max(targets), worst.multiplier)
 
-    def _try_rows(self, programs: Sequence[Program], sample: Sample, offset: float) -> "_Trial":
-        figures = []
+    def _try_rows(self, programs: Sequence[Program], sample: Sample, offset: float) -> Trial:
+        """A decision for each row: their mean worst case, against what they cost on those rows."""
+        costs, figures = [], []
         for program, row in zip(programs, sample.rows, strict=True):
             solution = program.solve(program.floor + offset)
-            cost = program.loss.values(solution.x, row[None])[0]
-            nominal, worst = program.at_centre(solution.x).value, solution.worst
-            figures.append((cost, nominal, worst.value, worst.multiplier))
-        table = np.array(figures)
-        _, nominal, value, slope = np.average(table, axis=0, weights=sample.counts)
-        target = dirichlet_quantile(table[:, 0], sample.counts, self.level)
-        return _Trial(offset, solution, nominal, value, target, slope)
+            costs.append(program.loss.values(solution.x, row[None])[0])
+            nominal = program.at_centre(solution.x).value
+            figures.append((nominal, solution.worst.value, solution.worst.multiplier))
+        nominal, worst, slope = np.average(figures, axis=0, weights=sample.counts)
+        target = dirichlet_quantile(np.array(costs), sample.counts, self.level)
+        return Trial(offset, solution, nominal, worst, target, slope)
 
 
-@dataclass(frozen=True)
-class _Trial:
-    offset: float
-    solution: Solution
-    nominal: float
-    worst: float
-    target: float
-    slope: float
-
-    @property
-    def reaches(self) -> bool:
-        return self.worst >= self.target - 1e-9 * abs(self.target)
-
-    @property
-    def shortfall(self) -> float:
-        """The log of the margin needed over the margin given; infinite if either is not there."""
-        needed, given = self.target - self.nominal, self.worst - self.nominal
-        if min(needed, given) > 0:
-            return float(np.log(needed / given))
-        return -np.inf if self.reaches else np.inf
-
-
-def _search(
-    attempt: Callable[[float], _Trial], program: Program, least: float
-) -> tuple[_Trial, tuple[Note, ...]]:
-    """Secant steps on a log-log scale, where the margin is nearly a straight line."""
-    low, high, offset = max(least, program.smallest), program.largest, program.guess
-    best = last = None
-    if least > 0 or program.nominal_at_floor:
-        try:
-            last = attempt(least)
-        except UnboundedError:
-            pass
-        else:
-            if last.reaches:
-                return last, ()
-            offset = _next_offset(last, None) if least > 0 else offset
-    for _ in range(_MOST_TRIALS):
-        offset = min(max(offset, low), high)
-        try:
-            trial = attempt(offset)
-        except UnboundedError:
-            if offset >= program.largest:
-                raise
-            low, offset = offset, 4 * offset
-            continue
-        if trial.reaches:
-            best, high = trial, offset
-            if trial.shortfall > -np.log(_WINDOW):
-                break
-        elif best is None and trial.slope * offset < 1e-6 * abs(trial.target - trial.nominal):
-            last = trial
-            break
-        else:
-            low = offset
-        offset, last = _next_offset(trial, last), trial
-        if high <= low * _WINDOW and (best is not None or low == high):
-            break
-        if best is not None and not low < offset < high:
-            offset = np.sqrt(low * high) if low > program.smallest or offset >= high else low
-            offset = np.sqrt(low * high) if offset == trial.offset else offset
-    if best is not None:
-        return best, ()
-    assert last is not None
-    return last, (
-        Note(
-            Kind.UNREACHED_BOUND,
-            f"No radius makes the worst-case cost ({last.worst:.4g}) reach its credible bound "
-            f"({last.target:.4g}): the data or the posterior hold costs that this set cannot reach "
-            "from the scenarios. The decision is the most cautious that the set allows. Widen the "
-            "support, use a set that can move mass (MMD, Wasserstein), or improve the model.",
-        ),
+def _notes(found: Trial) -> tuple[Note, ...]:
+    if found.reaches:
+        return ()
+    unreached = Note(
+        Kind.UNREACHED_BOUND,
+        f"No radius makes the worst-case cost ({found.worst:.4g}) reach its credible bound "
+        f"({found.target:.4g}): the data or the posterior hold costs that this set cannot reach "
+        "from the scenarios. The decision is the most cautious that the set allows. Widen the "
+        "support, use a set that can move mass (MMD, Wasserstein), or improve the model.",
     )
-
-
-def _next_offset(trial: _Trial, last: _Trial | None) -> float:
-    if not np.isfinite(trial.shortfall):
-        return trial.offset * (0.125 if trial.reaches else 4.0)
-    power = trial.offset * trial.slope / (trial.worst - trial.nominal)
-    if last is not None and 0 < last.offset != trial.offset and np.isfinite(last.shortfall):
-        span = np.log(trial.offset / last.offset)
-        power = (last.shortfall - trial.shortfall) / span if abs(span) < 1 else power
-    change = (trial.shortfall + np.log(_WINDOW) / 2) / np.clip(power, 0.1, 4.0)
-    return float(trial.offset * np.exp(np.clip(change, -3.5, 3.5)))
+    return (unreached,)
 
 
 def dirichlet_quantile(costs: Array, counts: Array, level: float) -> float:
-    """A quantile of `w @ costs` for `w ~ Dirichlet(counts)`, from its three exact moments."""
+    """A quantile of `w @ costs` for `w ~ Dirichlet(counts)`, from its three exact moments.
+
+    It is the quantile of the shifted gamma distribution with those moments. A gamma of shape `k`
+    has mean `k`, variance `k` and skewness `2 / sqrt(k)`; a negative skewness mirrors it.
+    """
     total = counts.sum()
     mean = counts @ costs / total
     variance = counts @ (costs - mean) ** 2 / total / (total + 1)
-    if variance <= (1e-12 * mean) ** 2:
+    if variance <= (_EQUAL_COSTS * mean) ** 2:
         return float(mean)
     skew = 2 * counts @ (costs - mean) ** 3 / (total * (total + 1) * (total + 2)) / variance**1.5
-    score = special.ndtri(level)
-    if abs(skew) > 1e-4:
+    if abs(skew) > _LEAST_SKEW:
         shape = 4 / skew**2
         score = (special.gammaincinv(shape, level if skew > 0 else 1 - level) - shape) * skew / 2
+    else:
+        score = special.ndtri(level)
     return float(np.clip(mean + score * np.sqrt(variance), costs.min(), costs.max()))

@@ -11,6 +11,12 @@ from robas_ppl.core.scenarios import Source
 from robas_ppl.core.splits import Splitting
 from robas_ppl.radius.base import Choice, Evidence, Rule
 
+# The radii tried, as multiples of the set's own guess. Held-out costs are too noisy to tell apart
+# radii on a finer grid.
+_GRID = 3.0 ** np.arange(-4, 5)
+# Held-out costs within this share of the least are equal, up to the solvers' accuracy.
+_TIE = 1e-6
+
 
 @dataclass(frozen=True)
 class CrossValidated(Rule):
@@ -51,9 +57,8 @@ class CrossValidated(Rule):
 
     def _choose(self, evidence: Evidence) -> list[list[Choice]]:
         first = evidence.programs[0]
-        offsets = first.guess * 3.0 ** np.arange(-4, 5)
-        offsets = np.unique(np.clip(offsets, first.smallest, first.largest))
+        offsets = np.unique(np.clip(first.guess * _GRID, first.smallest, first.largest))
         costs = evidence.held_out(self._splitting, offsets)
-        # Among radii that do equally well, up to the solvers' accuracy, take the smallest.
-        offset = offsets[np.argmax(costs <= costs.min() + 1e-6 * abs(costs.min()))]
+        # Among radii that do equally well, take the smallest.
+        offset = offsets[np.argmax(costs <= costs.min() + _TIE * abs(costs.min()))]
         return [[Choice(p.floor + offset, p.solve(p.floor + offset))] for p in evidence.programs]

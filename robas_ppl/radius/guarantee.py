@@ -53,7 +53,13 @@ class Guarantee(Rule):
             )
 
     def _choose(self, evidence: Evidence) -> list[list[Choice]]:
-        (program,), rows = evidence.programs, evidence.sample().rows
+        sample = evidence.sample()
+        if sample is None:
+            raise SettingError(
+                "Guarantee needs data rows from the outcome's own distribution, and there are "
+                "none. Use Credible(), or give the radius as a number."
+            )
+        (program,), rows = evidence.programs, sample.rows
         constant = theorem_constant(len(rows), evidence.prior_rows, self.delta)
         if self.contamination is None:
             scenarios = program.scenarios
@@ -63,13 +69,16 @@ class Guarantee(Rule):
         else:
             # As the corollary states it. Its proof needs `constant` only once, so this errs wide.
             radius = 4 * self.contamination + 2 * constant
+        solution = program.solve(radius)
+        if radius < np.sqrt(2):
+            return [[Choice(radius, solution)]]
         vacuous = Note(
             Kind.VACUOUS_GUARANTEE,
             f"The guarantee is vacuous: with {len(rows)} rows it needs radius {radius:.3g}, and no "
             "MMD exceeds 1.41, so the decision guards against every distribution on the support. "
             "Use more rows, or radius=Credible().",
         )
-        return [[Choice(radius, program.solve(radius), (vacuous,) if radius >= np.sqrt(2) else ())]]
+        return [[Choice(radius, solution, (vacuous,))]]
 
 
 def theorem_constant(rows: int, alpha: float, delta: float) -> float:

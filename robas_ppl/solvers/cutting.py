@@ -16,8 +16,8 @@ from robas_ppl.core.data import Array
 from robas_ppl.core.errors import InfeasibleError, SolverError, UnboundedError
 from robas_ppl.costs.base import Loss
 from robas_ppl.solvers import conic
-from robas_ppl.solvers.interior_point import dense
-from robas_ppl.solvers.interior_point.adversaries import FixedWeights
+from robas_ppl.solvers.interior_point import solve as interior_point
+from robas_ppl.solvers.interior_point.weight_set import FixedWeights
 from robas_ppl.solvers.solution import Solution, WorstCase
 
 _MOST_CUTS = 60
@@ -47,7 +47,7 @@ def best_reply(
     points, weights = points[kept], weights[kept]
     if (known := loss.closed_form(points, weights)) is not None:
         return known, float(weights @ loss.values(known, points))
-    saddle = dense.minimise(loss, points, FixedWeights(weights), 1e-9)
+    saddle = interior_point.minimise(loss, points, FixedWeights(weights), 1e-9)
     if saddle is not None:
         return saddle.x, float(weights @ loss.values(saddle.x, points)) - saddle.regret
     typical = points if typical is None else typical
