@@ -2,12 +2,12 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar, TypeAlias, cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from robas_ppl.core import checks
-from robas_ppl.core.data import is_array
 from robas_ppl.core.errors import SettingError
 from robas_ppl.core.scenarios import Needs, Scenarios, Source
 from robas_ppl.costs.base import Loss
@@ -16,17 +16,23 @@ from robas_ppl.radius.credible import Credible
 from robas_ppl.radius.fixed import Fixed
 from robas_ppl.solvers.program import Program
 
+# A number, several numbers (a sweep), or a rule that chooses one.
+Radius: TypeAlias = ArrayLike | Rule
+
 
 class Ambiguity(ABC):
     """The base of all sets. `_scenario_needs` says what the set wants the scenarios to carry."""
 
-    radius: Any
+    radius: Radius
     _scenario_needs: ClassVar[Needs] = Needs.NOTHING
 
     @property
     def _rule(self) -> Rule:
         """The radius as a rule, whichever way it was given."""
-        return self.radius if isinstance(self.radius, Rule) else Fixed(self.radius)
+        if isinstance(self.radius, Rule):
+            return self.radius
+        # `Ball` has made any other radius a number or a tuple.
+        return Fixed(cast(float | tuple[float, ...], self.radius))
 
     @property
     def _needs(self) -> Needs:
@@ -54,17 +60,16 @@ class Ambiguity(ABC):
 class Ball(Ambiguity):
     """A set with a radius: a number, a list of numbers (a sweep), or a rule."""
 
-    radius: Any = Credible()  # noqa: RUF009
+    radius: Radius = Credible()  # noqa: RUF009
 
     def __post_init__(self) -> None:
         if isinstance(self.radius, Rule):
             return
-        if isinstance(self.radius, tuple) or is_array(self.radius):
-            radii = tuple(np.ravel(self.radius).tolist())
-            if not radii or len(set(radii)) < len(radii):
-                raise SettingError(f"A radius sweep needs distinct radii, not {self.radius!r}.")
-            object.__setattr__(self, "radius", radii)
-        elif hasattr(self.radius, "item"):
-            object.__setattr__(self, "radius", self.radius.item())
-        for radius in self.radius if isinstance(self.radius, tuple) else [self.radius]:
+        given = np.asarray(self.radius)
+        radii = given.ravel().tolist()
+        for radius in radii:
             checks.number("radius", radius)
+        if not radii or len(set(radii)) < len(radii):
+            raise SettingError(f"A radius sweep needs distinct radii, not {self.radius!r}.")
+        # Plain Python numbers, whichever library's the user gave.
+        object.__setattr__(self, "radius", radii[0] if given.ndim == 0 else tuple(radii))

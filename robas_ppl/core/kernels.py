@@ -1,23 +1,36 @@
 """Bounded kernels, their lengthscales, and products with a Gram matrix that never form it."""
 
 from dataclasses import dataclass
-from typing import Any
+from types import ModuleType
+from typing import TypeVar
 
+import jax
 import numpy as np
 from scipy.spatial.distance import cdist, pdist
 
 from robas_ppl.core import checks
+from robas_ppl.core.aliases import PerColumn
 from robas_ppl.core.data import Array, Axis, per_column, setting_values, thin
 from robas_ppl.core.errors import SettingError
 
 KERNELS = ("gaussian", "laplace", "inverse_multiquadric")
+# Half a million pairs settle a median, and their number grows with the square of the rows.
 _MEDIAN_ROWS = 1000
 # Ties among this share of the rows make a ninth of all pairs, and begin to drag the median to zero.
 _ATOM_SHARE = 1 / 3
-_BLOCK, _PAIRED = 2**17, 16
+# Entries of a Gram matrix that are held at once: a megabyte, which stays in the cache.
+_BLOCK = 2**17
+# Outcomes of each draw that `embedding_variance` compares. Its work grows with their square.
+_PAIRED = 16
+# The distance from a Gaussian's 10% quantile to its 90% quantile, in standard deviations.
+_INTERDECILE_RANGE = 2.56
+# The Laplace kernel has a cusp at zero. Below this squared distance its slope is taken as zero.
+_CUSP = 1e-10
+
+_Values = TypeVar("_Values", Array, jax.Array)
 
 
-def profile(name: str, squared: Any, xp: Any = np) -> Any:
+def profile(name: str, squared: _Values, xp: ModuleType = np) -> _Values:
     """The kernel as a function of the squared scaled distance, in NumPy or JAX."""
     if name == "gaussian":
         return xp.exp(-0.5 * squared)
@@ -27,14 +40,18 @@ def profile(name: str, squared: Any, xp: Any = np) -> Any:
     return 1 / xp.sqrt(1 + squared)
 
 
-def decay(name: str, squared: Any, values: Any, xp: Any = np) -> Any:
-    """The gradient of `k(a, b)` in `a` is this times `b - a`, on scaled columns."""
+def decay(name: str, squared: _Values, values: _Values, xp: ModuleType = np) -> _Values:
+    """The gradient of `k(a, b)` in `a` is this times `b - a`, on scaled columns.
+
+    With `s = |a - b|²` that factor is `-2 dk/ds`: `k` for the Gaussian, `k / sqrt(s)` for the
+    Laplace and `k³` for the inverse multiquadric.
+    """
     if name == "laplace":
-        return values / xp.sqrt(xp.where(squared > 1e-10, squared, xp.inf))
+        return values / xp.sqrt(xp.where(squared > _CUSP, squared, xp.inf))
     return values if name == "gaussian" else values**3
 
 
-def check_settings(kernel: str, lengthscale: Any) -> None:
+def check_settings(kernel: str, lengthscale: PerColumn | None) -> None:
     """Validate the `kernel` and `lengthscale` arguments of a setting."""
     checks.choice("kernel", kernel, KERNELS)
     if lengthscale is not None and (setting_values("lengthscale", lengthscale) <= 0).any():
@@ -48,14 +65,17 @@ def spread(points: Array) -> Array:
     result = np.median(deviations, axis=0)
     for column in np.flatnonzero(result == 0):
         moved = deviations[deviations[:, column] > 0, column]
-        result[column] = np.median(moved) if len(moved) else abs(centre[column]) or 1.0
+        if len(moved):
+            result[column] = np.median(moved)
+        else:
+            result[column] = abs(centre[column]) or 1.0
     return result
 
 
 def row_scales(samples: Array) -> tuple[Array, Array]:
     """The centre and a positive spread of each row's simulations, `(rows, m, D)`."""
     low, centres, high = np.quantile(samples, [0.1, 0.5, 0.9], axis=1)
-    spreads = np.where(high > low, (high - low) / 2.56, samples.std(axis=1))
+    spreads = np.where(high > low, (high - low) / _INTERDECILE_RANGE, samples.std(axis=1))
     typical = np.array([np.median(s[s > 0]) if s.any() else 1.0 for s in spreads.T])
     return centres, np.where(spreads > 0, spreads, typical)
 
@@ -98,7 +118,9 @@ class Kernel:
     lengthscale: Array
 
     @classmethod
-    def fitted(cls, name: str, lengthscale: Any, points: Array, columns: Axis) -> "Kernel":
+    def fitted(
+        cls, name: str, lengthscale: PerColumn | None, points: Array, columns: Axis
+    ) -> "Kernel":
         """Use `lengthscale`, or the median heuristic on `points` if it is None."""
         if lengthscale is None:
             return cls(name, median_heuristic(points))
@@ -154,5 +176,5 @@ class Kernel:
         squared = self._squared(a, b)
         values = profile(self.name, squared)
         rate = decay(self.name, squared, values)
-        pull = rate @ (weights[:, None] * b) - (rate @ weights)[:, None] * a
-        return values @ weights, pull / self.lengthscale**2
+        gradient = rate @ (weights[:, None] * b) - (rate @ weights)[:, None] * a
+        return values @ weights, gradient / self.lengthscale**2

@@ -1,18 +1,31 @@
 """Training and test rows."""
 
 import inspect
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from robas_ppl.core import checks, data
 from robas_ppl.core.data import Array, Table
 from robas_ppl.core.errors import DataError, SettingError
 
 Pair: TypeAlias = tuple[Array, Array]
+GivenPairs: TypeAlias = Iterable[tuple[ArrayLike, ArrayLike]]
+
+
+@runtime_checkable
+class Splitter(Protocol):
+    """A scikit-learn style splitter. Its `split` takes `X`, and may take `y` and `groups`."""
+
+    @property
+    def split(self) -> Callable[..., GivenPairs]: ...
+
+
+Splits: TypeAlias = int | Splitter | GivenPairs
 
 
 @dataclass(frozen=True)
@@ -27,15 +40,15 @@ class Splitting:
         A label for each row. No split has a label on both of its sides.
     """
 
-    splits: Any
+    splits: Splits
     groups: Table | None = None
 
     @classmethod
-    def read(cls, splits: Any, groups: Any = None) -> "Splitting":
+    def read(cls, splits: Splits, groups: ArrayLike | None = None) -> "Splitting":
         """Validate what can be validated without the data."""
         if isinstance(splits, Iterator):
             splits = tuple(splits)  # a generator can be read only once
-        if isinstance(splits, str) or not (_is_splitter(splits) or isinstance(splits, Iterable)):
+        if isinstance(splits, str) or not isinstance(splits, Splitter | Iterable):
             checks.count("splits", splits, 2)
         if groups is None:
             return cls(splits)
@@ -84,7 +97,7 @@ def make_splits(
     """
     splits, groups, rows = splitting.splits, splitting.groups_of(outcome), len(outcome.values)
     kept = np.ones(rows, bool) if kept is None else kept
-    if _is_splitter(splits):
+    if isinstance(splits, Splitter):
         splits = _ask(splits, outcome, label, groups)
     elif not isinstance(splits, Iterable):
         if groups is None:
@@ -101,12 +114,8 @@ def make_splits(
     return pairs
 
 
-def _is_splitter(splits: Any) -> bool:
-    return hasattr(splits, "split")
-
-
 def _folds(count: int, units: Array, name: str, seed: int) -> list[Pair]:
-    """Shuffled folds of whole units, where `units` numbers each row's unit from zero."""
+    """Shuffled folds that keep each unit together. `units` numbers the rows' units from zero."""
     total = units.max() + 1
     if count > total:
         raise SettingError(f"splits={count} exceeds the {total} {name}. Lower splits.")
@@ -115,7 +124,7 @@ def _folds(count: int, units: Array, name: str, seed: int) -> list[Pair]:
     return [(np.flatnonzero(~test), np.flatnonzero(test)) for test in tested]
 
 
-def _ask(splitter: Any, outcome: Table, label: int | None, groups: Array | None) -> list[Any]:
+def _ask(splitter: Splitter, outcome: Table, label: int | None, groups: Array | None) -> GivenPairs:
     """Call `split(X, y=, groups=)`. A user's own splitter may take `X` alone."""
     values = outcome.values.reshape(len(outcome.values), -1)
     column = 0 if values.shape[1] == 1 else label
@@ -132,7 +141,7 @@ def _ask(splitter: Any, outcome: Table, label: int | None, groups: Array | None)
         ) from error
 
 
-def _checked(splits: Iterable[Any], rows: int, groups: Array | None) -> list[Pair]:
+def _checked(splits: GivenPairs, rows: int, groups: Array | None) -> list[Pair]:
     every = np.arange(rows)
     try:
         pairs = [(every[np.asarray(train)], every[np.asarray(test)]) for train, test in splits]

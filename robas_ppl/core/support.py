@@ -1,10 +1,10 @@
 """Where the outcome may lie."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
+from robas_ppl.core.aliases import PerColumn
 from robas_ppl.core.data import Array, Axis, per_column, setting_values
 from robas_ppl.core.errors import SettingError
 
@@ -19,15 +19,17 @@ class Box:
         A number, one number per column, or a mapping from column labels. None means no limit.
     """
 
-    lower: Any
-    upper: Any
+    lower: PerColumn | None
+    upper: PerColumn | None
 
     def __post_init__(self) -> None:
         lower, upper = (setting_values("A limit", side, finite=False) for side in self._sides())
         if 1 in (lower.size, upper.size) and (lower > upper).any():
-            raise SettingError(f"The lower limit {self.lower} is above the upper, {self.upper}.")
+            raise SettingError(
+                f"The lower limit {self.lower!s} is above the upper, {self.upper!s}."
+            )
 
-    def _sides(self) -> tuple[Any, Any]:
+    def _sides(self) -> tuple[PerColumn, PerColumn]:
         return (
             -np.inf if self.lower is None else self.lower,
             np.inf if self.upper is None else self.upper,

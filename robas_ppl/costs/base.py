@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from robas_ppl.core.errors import SettingError
 from robas_ppl.core.kernels import spread
 
 if TYPE_CHECKING:
+    import cvxpy as cp
+
     from robas_ppl.costs.feasible import Feasible
     from robas_ppl.costs.pieces import Pieces
 
@@ -21,12 +23,18 @@ _LONG_STEP = 10.0
 _LEAST_SCALE = 1e-13
 # Where the outcome is constant the best cost may be zero, which every step would be too long for.
 _LEAST_SCALE_OF_CONSTANTS = 1e-2
+# A decision of zero has no size of its own, so it starts from this share of the outcome's.
+_SCALE_OF_ZERO = 1e-6
+# A finite difference's step, as a share of the scale: it loses six digits and seldom spans a kink.
+_DIFFERENCE_STEP = 1e-6
 
 
 class Cost(ABC):
     """The base of all costs."""
 
+    # Whether the cost has a cvxpy form, and whether it is a risk measure in place of a mean.
     _convex: ClassVar[bool] = True
+    _risk_measure: ClassVar[bool] = False
 
     @property
     def _constrained(self) -> bool:
@@ -62,6 +70,9 @@ class Loss(ABC):
         Whether the decision is an amount of each column, as an order is.
     label
         A column that holds a class label, which transport may flip but not shift.
+    lipschitz_margin
+        Whether the cost is a convex, 1-Lipschitz function of `label * (features @ x + intercept)`,
+        with the label last. It then has an `expression`, and an exact Wasserstein program.
     """
 
     axes: tuple[Axis, ...]
@@ -71,6 +82,7 @@ class Loss(ABC):
     projected: bool = False
     in_outcome_units: bool = False
     label: int | None = None
+    lipschitz_margin: bool = False
 
     @property
     def size(self) -> int:
@@ -80,7 +92,7 @@ class Loss(ABC):
     def values(self, x: Array, points: Array) -> Array:
         """The cost at each point, `(M,)`."""
 
-    def expression(self, x: Any, points: Array, unit: float) -> Any:
+    def expression(self, x: cp.Expression, points: Array, unit: float) -> cp.Expression:
         """`values / unit` as a cvxpy expression."""
         raise SettingError("This cost has no convex form. Write it as a ConvexCost.")
 
@@ -109,7 +121,8 @@ class Loss(ABC):
         long a step, so it shrinks until it moves the cost about as much as the outcome does.
         """
         costs = self.values(x, points)
-        scale, unit = max(np.abs(x).max(), 1e-6 * np.abs(points).max()) or 1.0, cost_unit(costs)
+        unit = cost_unit(costs)
+        scale = max(np.abs(x).max(), _SCALE_OF_ZERO * np.abs(points).max()) or 1.0
         # Unequal steps, because a cost may depend only on differences of entries.
         direction = np.linspace(1.0, 0.5, self.size)
         least = scale * (_LEAST_SCALE if _vary(points) else _LEAST_SCALE_OF_CONSTANTS)
@@ -131,13 +144,13 @@ class Loss(ABC):
 
     def gradient(self, x: Array, points: Array, weights: Array) -> Array:
         """The gradient in `x` of the weighted cost, here by central differences."""
-        steps = 1e-6 * np.maximum(self.start(points)[1], np.abs(x))
+        steps = _DIFFERENCE_STEP * np.maximum(self.start(points)[1], np.abs(x))
         changes = [self.values(x + h, points) - self.values(x - h, points) for h in np.diag(steps)]
         return np.array(changes) @ weights / (2 * steps)
 
     def slopes(self, x: Array, points: Array) -> Array:
         """The gradient of the cost in each point, `(M, D)`, here by forward differences."""
-        steps = 1e-6 * spread(points)
+        steps = _DIFFERENCE_STEP * spread(points)
         moved = points + np.vstack([np.zeros_like(steps), np.diag(steps)])[:, None]
         values = self.values(x, moved.reshape(-1, len(steps))).reshape(-1, len(points))
         return (values[1:] - values[0]).T / steps
@@ -178,6 +191,14 @@ def array_axes(shape: tuple[int, ...], columns: Axis) -> tuple[Axis, ...]:
     if shape == (columns.size,) and columns.size > 1:
         return (columns,)
     return tuple(Axis(f"x_dim_{i}", size) for i, size in enumerate(shape))
+
+
+def probe_rows(columns: int, entries: int) -> int:
+    """A number of rows to try a user's cost on, that equals no other size in the problem.
+
+    With M equal to D, a matrix product in place of an elementwise one goes unnoticed.
+    """
+    return max(columns, entries) + 3
 
 
 def require_finite(values: Array, points: Array) -> Array:

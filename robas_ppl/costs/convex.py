@@ -1,17 +1,29 @@
 """Any cost that cvxpy can prove convex in the decision."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from robas_ppl.core import checks, quiet
 from robas_ppl.core.data import Array, Axis, thin
 from robas_ppl.core.errors import SettingError
-from robas_ppl.costs.base import Cost, Loss, array_axes, require_finite
-from robas_ppl.costs.feasible import Feasible
+from robas_ppl.costs.base import Cost, Loss, array_axes, probe_rows, require_finite
+from robas_ppl.costs.feasible import Constraints, Feasible
+
+if TYPE_CHECKING:
+    import cvxpy as cp
+
+# Only an order of magnitude is wanted of the decision's scale, so a few rows are enough.
+_SCALING_ROWS = 50
+# The scales that are tried, smallest first, until one moves the cost by this many of its standard
+# deviations. They are a factor of ten apart, so that is about the nearest to one deviation.
+_TRIAL_SCALES = 10.0 ** np.arange(-8, 11)
+_VISIBLE_CHANGE = 0.3
 
 
 @dataclass(frozen=True)
@@ -31,9 +43,9 @@ class ConvexCost(Cost):
         Every entry of `x` is a whole number.
     """
 
-    fn: Callable[[Any, Array], Any]
+    fn: Callable[[cp.Expression, Array], cp.Expression]
     shape: int | tuple[int, ...]
-    constraints: Callable[[Any], Any] | None = None
+    constraints: Constraints | None = None
     integer: bool = False
 
     def __post_init__(self) -> None:
@@ -57,17 +69,14 @@ class _Convex(Loss):
         self.axes = array_axes(self.shape, columns)
         free = Feasible.free(int(np.prod(self.shape)), cost.integer)
         self.feasible = free.with_constraints(cost.constraints, self.shape)
-        self.rows = thin(rows, 50)
+        self.rows = thin(rows, _SCALING_ROWS)
         self._probe(rows)
 
     def _probe(self, rows: Array) -> None:
-        """Try the cost on a number of rows that equals no other size in the problem.
-
-        With M equal to D, a matrix product in place of an elementwise one goes unnoticed.
-        """
+        """Refuse a cost that fails, has the wrong shape or is not convex."""
         import cvxpy as cp
 
-        count = max(rows.shape[1], self.size) + 3
+        count = probe_rows(rows.shape[1], self.size)
         x = cp.Variable(self.shape)
         try:
             with quiet.ignoring():
@@ -100,7 +109,7 @@ class _Convex(Loss):
             made = self.fn(cp.Constant(x.reshape(self.shape)), points).value
         return require_finite(np.asarray(made, float) + np.zeros(len(points)), points)
 
-    def expression(self, x: Any, points: Array, unit: float) -> Any:
+    def expression(self, x: cp.Expression, points: Array, unit: float) -> cp.Expression:
         import cvxpy as cp
 
         from robas_ppl.costs.rescale import divided
@@ -109,17 +118,19 @@ class _Convex(Loss):
         return made if made.shape == (len(points),) else made * np.ones(len(points))
 
     def start(self, points: Array) -> tuple[Array, Array]:
-        return np.zeros(self.size), np.full(self.size, self._reach)
+        return np.zeros(self.size), np.full(self.size, self._scale)
 
     @cached_property
-    def _reach(self) -> float:
+    def _scale(self) -> float:
         """How far `x` must move from zero to change the cost as much as the outcome does."""
         try:
             costs = self.values(np.zeros(self.size), self.rows)
-            for reach in 10.0 ** np.arange(-8, 11) if np.ptp(costs) else []:
-                moved = self.values(np.full(self.size, reach), self.rows)
-                if np.abs(moved - costs).mean() > 0.3 * costs.std():
-                    return float(reach)
+            if np.ptp(costs) == 0:
+                return 1.0
+            for scale in _TRIAL_SCALES:
+                moved = self.values(np.full(self.size, scale), self.rows)
+                if np.abs(moved - costs).mean() > _VISIBLE_CHANGE * costs.std():
+                    return float(scale)
         except SettingError:
             pass  # zero is outside the cost's domain
         return 1.0

@@ -1,7 +1,9 @@
 """Conditional value at risk around another cost."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,6 +13,9 @@ from robas_ppl.core.errors import SettingError
 from robas_ppl.core.kernels import spread
 from robas_ppl.costs.base import Cost, Loss
 from robas_ppl.costs.pieces import Pieces
+
+if TYPE_CHECKING:
+    import cvxpy as cp
 
 
 @dataclass(frozen=True)
@@ -31,9 +36,11 @@ class CVaR(Cost):
     level: float = 0.95
     weight: float = 1.0
 
+    _risk_measure = True
+
     def __post_init__(self) -> None:
         checks.instance("cost", self.cost, Cost, "Portfolio()")
-        if not self.cost._convex or isinstance(self.cost, CVaR):
+        if not self.cost._convex or self.cost._risk_measure:
             raise SettingError("CVaR goes around a Newsvendor, a Portfolio or a ConvexCost.")
         checks.number("level", self.level, 0, 1, strict=True)
         checks.number("weight", self.weight, 0, 1)
@@ -56,8 +63,12 @@ class CVaR(Cost):
 class _Tail(Loss):
     """Rockafellar and Uryasev's form, with the threshold as the last entry of `x`.
 
-    The cost is the larger of two lines in the inner cost `f` and the threshold `t`: the rows of
-    `lines` are their coefficients below and above the threshold.
+    `CVaR(f) = min_t E[t + max(f - t, 0) / (1 - level)]`. With `w` for the weight and
+    `e = w / (1 - level)`, the blend is therefore the mean of the larger of two lines in the inner
+    cost `f` and the threshold `t`, whose coefficients are the rows of `lines`:
+
+        (1 - w) f + w t                  where f <= t
+        (1 - w + e) f + (w - e) t        where f > t
     """
 
     def __init__(self, inner: Loss, level: float, weight: float) -> None:
@@ -68,6 +79,7 @@ class _Tail(Loss):
         self.in_outcome_units = inner.in_outcome_units
         flat = inner.pieces.flattened() if inner.pieces else None
         if flat is not None:
+            # Each line scales every inner piece, and gives it a row for the threshold.
             tables = [np.insert(rate * flat.table, -1, 0.0, axis=2) for rate in self.lines[:, 0]]
             for table, rate in zip(tables, self.lines[:, 1], strict=True):
                 table[:, :, -2, -1] = rate
@@ -77,7 +89,7 @@ class _Tail(Loss):
         realised = self.realised(x, points)
         return (self.lines[:, :1] * realised + self.lines[:, 1:] * x[-1]).max(axis=0)
 
-    def expression(self, x: Any, points: Array, unit: float) -> Any:
+    def expression(self, x: cp.Expression, points: Array, unit: float) -> cp.Expression:
         import cvxpy as cp
 
         inner, threshold = self.inner.expression(x[:-1], points, unit), x[-1] / unit
@@ -122,6 +134,7 @@ class _Tail(Loss):
 
     def objective(self, realised: Array, weights: Array) -> float:
         order = np.argsort(-realised)
+        # Each point's weight within the worst `1 - level`; the point on the edge counts in part.
         tail = np.diff(np.minimum(np.cumsum(weights[order]), 1 - self.level), prepend=0.0)
         cvar = tail @ realised[order] / (1 - self.level)
         return float((1 - self.weight) * (weights @ realised) + self.weight * cvar)

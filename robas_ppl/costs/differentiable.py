@@ -1,20 +1,25 @@
 """Any cost that JAX can differentiate, over any pytree of arrays."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from jax.flatten_util import ravel_pytree
+from numpy.typing import ArrayLike
 
 from robas_ppl.core import checks
+from robas_ppl.core.aliases import PyTree
 from robas_ppl.core.data import Array, Axis
 from robas_ppl.core.errors import SettingError
-from robas_ppl.costs.base import Cost, Loss, array_axes, require_finite
+from robas_ppl.costs.base import Cost, Loss, array_axes, probe_rows, require_finite
 from robas_ppl.costs.feasible import Feasible
+
+# Fewer rows than this take no less time to evaluate, so they share one compiled function.
+_LEAST_PADDED_ROWS = 64
 
 
 @dataclass(frozen=True)
@@ -31,9 +36,9 @@ class JaxCost(Cost):
         `x -> x`, the Euclidean projection on the feasible set.
     """
 
-    fn: Callable[[Any, Any], Any]
-    init: Any
-    project: Callable[[Any], Any] | None = None
+    fn: Callable[[PyTree, jax.Array], jax.Array]
+    init: PyTree
+    project: Callable[[PyTree], PyTree] | None = None
 
     _convex = False
 
@@ -44,7 +49,7 @@ class JaxCost(Cost):
         if not leaves or not all(v.dtype.kind in "iuf" and np.isfinite(v).all() for v in leaves):
             raise SettingError("init must be an array of finite numbers, or a pytree of them.")
 
-    def unflatten(self, x: Any) -> Any:
+    def unflatten(self, x: ArrayLike) -> PyTree:
         """Turn `result["decision"]["x"]` back into a pytree shaped like `init`."""
         with jax.enable_x64(True):
             unravel = ravel_pytree(_as_floats(self.init))[1]
@@ -54,14 +59,14 @@ class JaxCost(Cost):
         return JaxLoss(self, columns, rows)
 
 
-def _as_floats(tree: Any) -> Any:
+def _as_floats(tree: PyTree) -> PyTree:
     """Float64 arrays, with a plain list of numbers read as one array."""
     if isinstance(tree, list) and all(isinstance(item, int | float) for item in tree):
         return np.asarray(tree, float)
     return jax.tree.map(lambda leaf: np.asarray(leaf, float), tree)
 
 
-def _axes(tree: Any, columns: Axis) -> tuple[Axis, ...]:
+def _axes(tree: PyTree, columns: Axis) -> tuple[Axis, ...]:
     if isinstance(tree, np.ndarray):
         return array_axes(tree.shape, columns)
     labels = [
@@ -70,6 +75,12 @@ def _axes(tree: Any, columns: Axis) -> tuple[Axis, ...]:
         for at in np.ndindex(leaf.shape)
     ]
     return (Axis("parameter", len(labels), pd.Index(labels)),)
+
+
+def _padded_length(rows: int) -> int:
+    """The next of 64, 128, 192, 256, 384, 512, 768, ...: two lengths to an octave."""
+    step = max(_LEAST_PADDED_ROWS, 2 ** (rows.bit_length() - 2))
+    return math.ceil(rows / step) * step
 
 
 class JaxLoss(Loss):
@@ -84,14 +95,14 @@ class JaxLoss(Loss):
         self.init, self.axes = np.asarray(flat), _axes(tree, columns)
         self.feasible, self.projected = Feasible.free(len(flat)), cost.project is not None
 
-        def total(x: Any, points: Any, weights: Any) -> Any:
+        def total(x: jax.Array, points: jax.Array, weights: jax.Array) -> jax.Array:
             return weights @ cost.fn(unravel(x), points)
 
         project = cost.project or (lambda x: x)
         self._project = jax.jit(lambda x: ravel_pytree(project(unravel(x)))[0])
         self._values = jax.jit(lambda x, points: cost.fn(unravel(x), points))
         self._in_x, self._in_points = jax.jit(jax.grad(total, 0)), jax.jit(jax.grad(total, 1))
-        count = max(columns.size, len(flat)) + 3
+        count = probe_rows(columns.size, len(flat))
         with jax.enable_x64(True):
             shape = jax.eval_shape(self._values, flat, np.zeros((count, columns.size))).shape
         if shape != (count,):
@@ -100,9 +111,11 @@ class JaxLoss(Loss):
                 f"returned shape {shape}. xi has shape (M, D): take xi[:, 0], or sum with axis=1."
             )
 
-    def _call(self, fn: Any, x: Array, points: Array, *weights: Array) -> Array:
-        step = max(64, 2 ** (len(points).bit_length() - 2))
-        extra = -len(points) % step
+    def _call(
+        self, fn: Callable[..., jax.Array], x: Array, points: Array, *weights: Array
+    ) -> Array:
+        """Call `fn` on the rows, padded with copies of the first that have no weight."""
+        extra = _padded_length(len(points)) - len(points)
         padded = np.concatenate([points, np.repeat(points[:1], extra, axis=0)])
         with jax.enable_x64(True):
             return np.asarray(fn(x, padded, *(np.r_[w, np.zeros(extra)] for w in weights)))

@@ -1,13 +1,25 @@
 """The feasible set of a decision: bounds, linear rows, and any other cvxpy constraints."""
 
-from collections.abc import Callable
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
+from scipy import sparse
 
 from robas_ppl.core.data import Array
 from robas_ppl.core.errors import SettingError
+
+if TYPE_CHECKING:
+    import cvxpy as cp
+
+# The user's `constraints` argument.
+Constraints: TypeAlias = Callable[["cp.Expression"], "cp.Constraint | Sequence[cp.Constraint]"]
+
+# The error that rounding may leave in `rows @ x`, relative to the sum of its terms' sizes.
+_ROUNDING = 4 * np.finfo(float).eps
 
 
 @dataclass(frozen=True)
@@ -23,25 +35,31 @@ class Feasible:
     rows: Array
     limits: Array
     equal: Array
-    other: Callable[[Any], list[Any]] | None = None
+    other: Callable[[cp.Expression], list[cp.Constraint]] | None = None
     switched: bool = False
 
     @classmethod
-    def box(cls, lower: Array, upper: Array, integer: bool = False) -> "Feasible":
+    def box(cls, lower: Array, upper: Array, integer: bool = False) -> Feasible:
         size = len(lower)
-        empty = np.empty((0, size)), np.empty(0), np.empty(0, bool)
-        return cls(lower, upper, np.full(size, integer), *empty)
+        return cls(
+            lower,
+            upper,
+            integer=np.full(size, integer),
+            rows=np.empty((0, size)),
+            limits=np.empty(0),
+            equal=np.empty(0, bool),
+        )
 
     @classmethod
-    def free(cls, size: int, integer: bool = False) -> "Feasible":
+    def free(cls, size: int, integer: bool = False) -> Feasible:
         return cls.box(np.full(size, -np.inf), np.full(size, np.inf), integer)
 
     @property
     def discrete(self) -> bool:
-        """Whether anything must be a whole number, so that the set is not convex."""
+        """Whether anything must be an integer, so that the set is not convex."""
         return self.switched or bool(self.integer.any())
 
-    def with_rows(self, rows: Array, limits: Array, equal: bool = False) -> "Feasible":
+    def with_rows(self, rows: Array, limits: Array, equal: bool = False) -> Feasible:
         return replace(
             self,
             rows=np.vstack([self.rows, rows]),
@@ -49,7 +67,7 @@ class Feasible:
             equal=np.r_[self.equal, np.full(len(limits), equal)],
         )
 
-    def with_helpers(self, count: int) -> "Feasible":
+    def with_helpers(self, count: int) -> Feasible:
         """Append free continuous variables."""
         size, other = len(self.lower), self.other
         return replace(
@@ -58,16 +76,16 @@ class Feasible:
             upper=np.r_[self.upper, np.full(count, np.inf)],
             integer=np.r_[self.integer, np.zeros(count, bool)],
             rows=np.pad(self.rows, ((0, 0), (0, count))),
-            other=other and (lambda x: other(x[:size])),
+            other=None if other is None else lambda x: other(x[:size]),
         )
 
-    def with_constraints(self, build: Any, shape: tuple[int, ...]) -> "Feasible":
+    def with_constraints(self, build: Constraints | None, shape: tuple[int, ...]) -> Feasible:
         """Add the user's constraints. Linear ones become rows, which keeps the fast solvers."""
         if build is None:
             return self
         import cvxpy as cp
 
-        def other(x: Any) -> list[Any]:
+        def other(x: cp.Expression) -> list[cp.Constraint]:
             made = build(cp.reshape(x, shape, order="C"))
             return list(made) if isinstance(made, list | tuple) else [made]
 
@@ -88,6 +106,7 @@ class Feasible:
             return replace(self, other=other, switched=bool(_switches(made)))
         result = self
         for item in made:
+            # The constraint is `expr <= 0` or `expr == 0`, and `expr = grad @ x + expr(0)`.
             x.value = np.zeros(x.size)
             rows = _dense(item.expr.grad[x]).reshape(x.size, -1).T
             limits = -np.ravel(item.expr.value, order="F")
@@ -96,16 +115,23 @@ class Feasible:
             result = result.with_rows(rows[binding], limits[binding], equal)
         return result
 
-    def constraints(self, x: Any, scale: Array) -> tuple[list[Any], list[Any]]:
+    def constraints(
+        self, x: cp.Expression, scale: Array
+    ) -> tuple[list[cp.Constraint], list[cp.Expression]]:
         """The set as cvxpy constraints, and its switches as vectors. Integrality is left out.
 
         Bounds and rows are in units of order one.
         """
+        made = []
         rows, limits = self.inequalities(scale)
-        made = [rows @ x <= limits] if len(rows) else []
+        if len(rows):
+            made.append(rows @ x <= limits)
         rows, limits = self.equalities(scale)
-        made += [rows @ x == limits] if len(rows) else []
-        other, switches = _relaxed(self.other(x)) if self.other else ([], [])
+        if len(rows):
+            made.append(rows @ x == limits)
+        if self.other is None:
+            return made, []
+        other, switches = _relaxed(self.other(x))
         return made + other, switches
 
     def contains(self, x: Array, like: Array | None = None) -> bool:
@@ -118,7 +144,7 @@ class Feasible:
             excess = self.rows @ point - self.limits
             return np.where(self.equal, np.abs(excess), np.maximum(excess, 0.0))
 
-        allowed = 4 * np.finfo(float).eps * (np.abs(self.rows) @ np.abs(x))
+        allowed = _ROUNDING * (np.abs(self.rows) @ np.abs(x))
         if like is not None:
             allowed += misses(like)
         if (
@@ -151,33 +177,36 @@ class Feasible:
         return np.clip(x, self.lower, self.upper) + 0.0
 
 
-def _switches(constraints: list[Any]) -> list[Any]:
+def _switches(constraints: list[cp.Constraint]) -> list[cp.Variable]:
     """The variables of these constraints that have boolean or integer entries."""
     found = {variable.id: variable for item in constraints for variable in item.variables()}
     return [v for v in found.values() if v.attributes["boolean"] or v.attributes["integer"]]
 
 
-def _relaxed(constraints: list[Any]) -> tuple[list[Any], list[Any]]:
-    """The constraints on continuous copies of their switches, and the entries to keep whole."""
+def _relaxed(constraints: list[cp.Constraint]) -> tuple[list[cp.Constraint], list[cp.Expression]]:
+    """The constraints on continuous copies of their switches, and the entries to keep integer."""
     import cvxpy as cp
 
-    copies, limits, whole = {}, [], []
+    copies, limits, integer_entries = {}, [], []
     for switch in _switches(constraints):
         copy = copies[id(switch)] = cp.Variable(switch.shape)
         limits += switch.domain
         for kind, at in (("boolean", switch.boolean_idx), ("integer", switch.integer_idx)):
             if switch.attributes[kind]:
                 marked = copy if switch.attributes[kind] is True else copy[tuple(at)]
-                whole.append(cp.vec(marked, order="C"))
+                integer_entries.append(cp.vec(marked, order="C"))
                 if kind == "boolean":
                     limits += [marked >= 0, marked <= 1]
     if not copies:
         return constraints, []
-    return [item.tree_copy(copies) for item in constraints + limits], whole
+    return [item.tree_copy(copies) for item in constraints + limits], integer_entries
 
 
-def _dense(gradient: Any) -> Array:
-    return gradient.toarray() if hasattr(gradient, "toarray") else np.asarray(gradient)
+def _dense(gradient: sparse.sparray | float) -> Array:
+    """cvxpy gives a gradient as a sparse matrix, unless it has only one entry."""
+    return (
+        sparse.csr_array(gradient).toarray() if sparse.issparse(gradient) else np.asarray(gradient)
+    )
 
 
 def _normalised(rows: Array, limits: Array, scale: Array) -> tuple[Array, Array]:

@@ -1,9 +1,12 @@
 """Losses for learning. In supervised ones the last column is the target, the rest features."""
 
+from __future__ import annotations
+
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, TypeVar
 
+import jax
 import numpy as np
 import pandas as pd
 from scipy.cluster.vq import kmeans
@@ -16,6 +19,11 @@ from robas_ppl.costs.base import Cost, Loss
 from robas_ppl.costs.differentiable import JaxCost, JaxLoss
 from robas_ppl.costs.feasible import Feasible
 
+if TYPE_CHECKING:
+    import cvxpy as cp
+
+_Values = TypeVar("_Values", Array, jax.Array, "cp.Expression")
+
 
 @dataclass(frozen=True)
 class _Linear(Cost):
@@ -26,7 +34,7 @@ class _Linear(Cost):
     def __post_init__(self) -> None:
         checks.flag("intercept", self.intercept)
 
-    def _score(self, x: Any, xi: Any) -> Any:
+    def _score(self, x: _Values, xi: _Values) -> _Values:
         return xi[:, :-1] @ x[:-1] + x[-1] if self.intercept else xi[:, :-1] @ x
 
     def _coefficients(self, columns: Axis) -> Axis:
@@ -61,11 +69,11 @@ class _Classifier(_Linear):
         """Its derivative."""
 
     @abstractmethod
-    def _of_margin_expression(self, margin: Any) -> Any:
+    def _of_margin_expression(self, margin: cp.Expression) -> cp.Expression:
         """The loss in cvxpy."""
 
     def _bind(self, columns: Axis, rows: Array) -> Loss:
-        return MarginLoss(self, columns, rows)
+        return _MarginLoss(self, columns, rows)
 
 
 @dataclass(frozen=True)
@@ -78,7 +86,7 @@ class Logistic(_Classifier):
     def _slope(self, margin: Array) -> Array:
         return -expit(-margin)
 
-    def _of_margin_expression(self, margin: Any) -> Any:
+    def _of_margin_expression(self, margin: cp.Expression) -> cp.Expression:
         import cvxpy as cp
 
         return cp.logistic(-margin)
@@ -92,9 +100,9 @@ class Hinge(_Classifier):
         return np.maximum(0.0, 1 - margin)
 
     def _slope(self, margin: Array) -> Array:
-        return -1.0 * (margin < 1)
+        return np.where(margin < 1, -1.0, 0.0)
 
-    def _of_margin_expression(self, margin: Any) -> Any:
+    def _of_margin_expression(self, margin: cp.Expression) -> cp.Expression:
         import cvxpy as cp
 
         return cp.pos(1 - margin)
@@ -104,10 +112,11 @@ def _signs(points: Array) -> Array:
     return np.where(points[:, -1] > 0, 1.0, -1.0)
 
 
-class MarginLoss(Loss):
+class _MarginLoss(Loss):
     """A convex, 1-Lipschitz function of the margin, which has an exact Wasserstein program."""
 
     convex = False
+    lipschitz_margin = True
 
     def __init__(self, cost: _Classifier, columns: Axis, rows: Array) -> None:
         axis, labels = cost._coefficients(columns), set(rows[:, -1].tolist())
@@ -123,12 +132,14 @@ class MarginLoss(Loss):
         return self.cost._of_margin(_signs(points) * self.cost._score(x, points))
 
     def _in_score(self, x: Array, points: Array) -> Array:
+        """The derivative of the cost in each point's score."""
         signs = _signs(points)
         return signs * self.cost._slope(signs * self.cost._score(x, points))
 
     def gradient(self, x: Array, points: Array, weights: Array) -> Array:
-        pull = weights * self._in_score(x, points)
-        return np.r_[pull @ points[:, :-1], pull.sum()][: self.size]
+        in_score = weights * self._in_score(x, points)
+        in_coefficients = in_score @ points[:, :-1]
+        return np.r_[in_coefficients, in_score.sum()] if self.cost.intercept else in_coefficients
 
     def slopes(self, x: Array, points: Array) -> Array:
         return np.outer(self._in_score(x, points), np.r_[x[: self.label], 0.0])
@@ -136,7 +147,7 @@ class MarginLoss(Loss):
     def start(self, points: Array) -> tuple[Array, Array]:
         return np.zeros(self.size), np.ones(self.size)
 
-    def expression(self, x: Any, points: Array, unit: float) -> Any:
+    def expression(self, x: cp.Expression, points: Array, unit: float) -> cp.Expression:
         import cvxpy as cp
 
         margin = cp.multiply(_signs(points), self.cost._score(x, points))
@@ -158,11 +169,12 @@ class KMeans(Cost):
         if len(np.unique(rows, axis=0)) < self.clusters:
             raise DataError(f"There are fewer distinct rows than clusters={self.clusters}.")
 
-        def fn(x: Any, xi: Any) -> Any:
+        def fn(x: jax.Array, xi: jax.Array) -> jax.Array:
             return ((xi[:, None] - x) ** 2).sum(axis=-1).min(axis=1)
 
         unit = rows.std() or 1.0
         centres = unit * kmeans(rows / unit, self.clusters, seed=0)[0]
+        # SciPy drops a cluster that ends up empty.
         init = np.vstack([centres, rows[: self.clusters - len(centres)]])
         loss = JaxLoss(JaxCost(fn, init), columns, rows)
         loss.axes = (Axis("cluster", self.clusters), columns)

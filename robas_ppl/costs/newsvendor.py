@@ -1,17 +1,16 @@
 """The newsvendor: how much of each product to stock."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from robas_ppl.core import checks
+from robas_ppl.core.aliases import PerColumn
 from robas_ppl.core.data import Array, Axis, per_column, setting_values
 from robas_ppl.core.errors import SettingError
 from robas_ppl.core.kernels import spread
 from robas_ppl.costs.base import Cost, Loss
-from robas_ppl.costs.feasible import Feasible
+from robas_ppl.costs.feasible import Constraints, Feasible
 from robas_ppl.costs.pieces import Pieces, PiecewiseLoss
 
 
@@ -30,14 +29,14 @@ class Newsvendor(Cost):
         `x -> list of cvxpy constraints`, with `x` of shape `(D,)`.
     """
 
-    holding: Any
-    backorder: Any
+    holding: PerColumn
+    backorder: PerColumn
     integer: bool = False
-    constraints: Callable[[Any], Any] | None = None
+    constraints: Constraints | None = None
 
     def __post_init__(self) -> None:
-        for name in ("holding", "backorder"):
-            if (setting_values(name, getattr(self, name)) < 0).any():
+        for name, rate in (("holding", self.holding), ("backorder", self.backorder)):
+            if (setting_values(name, rate) < 0).any():
                 raise SettingError(f"{name} is a cost per unit and cannot be negative.")
         checks.flag("integer", self.integer)
         checks.function("constraints", self.constraints, optional=True)
@@ -55,8 +54,10 @@ class _Orders(PiecewiseLoss):
 
     def __init__(self, cost: Newsvendor, columns: Axis) -> None:
         size = columns.size
-        holding = per_column("holding", cost.holding, columns)
-        rates = np.stack([holding, -per_column("backorder", cost.backorder, columns)])
+        self.holding = per_column("holding", cost.holding, columns)
+        self.backorder = per_column("backorder", cost.backorder, columns)
+        # Each product has two pieces, `rate * (x - xi)`, with a rate of `holding` or `-backorder`.
+        rates = np.stack([self.holding, -self.backorder])
         table = np.zeros((2, size, 2, 2))
         table[:, :, 0, 1], table[:, :, 1, 0] = rates, -rates
         self.pieces, self.axes = Pieces(table), (columns,)
@@ -65,10 +66,9 @@ class _Orders(PiecewiseLoss):
 
     def closed_form(self, points: Array, weights: Array) -> Array | None:
         """Without constraints, each order is the critical quantile of its demand."""
-        holding, backorder = self.pieces.table[0, :, 0, 1], self.pieces.table[1, :, 1, 0]
-        if len(self.feasible.rows) or self.feasible.other or not backorder.all():
+        if len(self.feasible.rows) or self.feasible.other or not self.backorder.all():
             return None
-        levels = backorder / (holding + backorder)
+        levels = self.backorder / (self.holding + self.backorder)
         orders = [
             np.quantile(column, level, weights=weights, method="inverted_cdf")
             for column, level in zip(points.T, levels, strict=True)

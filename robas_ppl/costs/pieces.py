@@ -1,8 +1,10 @@
 """Costs that are sums of maxima of affine pieces, the form that has exact and fast solvers."""
 
+from __future__ import annotations
+
 import itertools
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import sparse
@@ -10,6 +12,10 @@ from scipy import sparse
 from robas_ppl.core.data import Array
 from robas_ppl.costs.base import Loss
 
+if TYPE_CHECKING:
+    import cvxpy as cp
+
+# A sum of G maxima of K pieces is one maximum of K^G. This admits six products of a newsvendor.
 _MOST_PIECES = 64
 
 
@@ -28,6 +34,7 @@ class Pieces:
         return self.table.shape[1]
 
     def _blocks(self, points: Array) -> Array:
+        """`[xi_g, 1]` for each group and point, `(G, E + 1, M)`."""
         blocks = points.T.reshape(self.groups, -1, len(points))
         return np.concatenate([blocks, np.ones((self.groups, 1, len(points)))], axis=1)
 
@@ -52,15 +59,17 @@ class Pieces:
         active = (xs[:, None, :, None] * lines[0] + lines[1]).argmax(axis=1)
         return np.take_along_axis(lines, active[None], axis=1) @ weights
 
-    def level_expressions(self, x: Any, points: Array, unit: float) -> list[Any]:
+    def level_expressions(
+        self, x: cp.Expression, points: Array, unit: float
+    ) -> list[cp.Expression]:
         """For each piece, `levels / unit` as a `(G, M)` cvxpy expression."""
         return _affine(x, *(part / unit for part in self.in_x(points)))
 
-    def slope_expressions(self, x: Any, unit: float) -> list[Any]:
+    def slope_expressions(self, x: cp.Expression, unit: float) -> list[cp.Expression]:
         """For each piece, its slope in the outcome over `unit`, as a `(G, E)` expression."""
         return _affine(x, self.table[:, :, :-1, :-1] / unit, self.table[:, :, -1, :-1] / unit)
 
-    def flattened(self) -> "Pieces | None":
+    def flattened(self) -> Pieces | None:
         """The same cost as one maximum, or None if that takes too many pieces."""
         count, groups, rows, columns = self.table.shape
         if groups == 1:
@@ -76,7 +85,7 @@ class Pieces:
         return Pieces(table)
 
 
-def _affine(x: Any, slopes: Array, intercepts: Array) -> list[Any]:
+def _affine(x: cp.Expression, slopes: Array, intercepts: Array) -> list[cp.Expression]:
     import cvxpy as cp
 
     matrices = [sparse.block_diag([sparse.csr_array(g.T) for g in k], "csr") for k in slopes]
@@ -86,7 +95,7 @@ def _affine(x: Any, slopes: Array, intercepts: Array) -> list[Any]:
     ]
 
 
-def sum_of_maxima(pieces: list[Any]) -> Any:
+def sum_of_maxima(pieces: list[cp.Expression]) -> cp.Expression:
     """From `(G, M)` expressions, one per piece, to the `(M,)` cost."""
     import cvxpy as cp
 
@@ -101,7 +110,7 @@ class PiecewiseLoss(Loss):
     def values(self, x: Array, points: Array) -> Array:
         return self.pieces.levels(x, points).max(axis=0).sum(axis=0)
 
-    def expression(self, x: Any, points: Array, unit: float) -> Any:
+    def expression(self, x: cp.Expression, points: Array, unit: float) -> cp.Expression:
         return sum_of_maxima(self.pieces.level_expressions(x, points, unit))
 
     def gradient(self, x: Array, points: Array, weights: Array) -> Array:

@@ -1,17 +1,16 @@
 """A fully invested portfolio."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from robas_ppl.core import checks
+from robas_ppl.core.aliases import PerColumn
 from robas_ppl.core.data import Array, Axis, per_column, setting_values
 from robas_ppl.core.errors import SettingError
 from robas_ppl.core.support import Box, limits
 from robas_ppl.costs.base import Cost, Loss
-from robas_ppl.costs.feasible import Feasible
+from robas_ppl.costs.feasible import Constraints, Feasible
 from robas_ppl.costs.pieces import Pieces, PiecewiseLoss
 
 
@@ -31,10 +30,10 @@ class Portfolio(Cost):
         The cost per unit of `|x - previous|`: a number, or one per asset.
     """
 
-    bounds: tuple[Any, Any] = (0, 1)
-    constraints: Callable[[Any], Any] | None = None
-    previous: Any = None
-    turnover_cost: Any = 0
+    bounds: tuple[PerColumn | None, PerColumn | None] = (0, 1)
+    constraints: Constraints | None = None
+    previous: PerColumn | None = None
+    turnover_cost: PerColumn = 0
 
     def __post_init__(self) -> None:
         if not isinstance(self.bounds, tuple | list) or len(self.bounds) != 2:
@@ -69,10 +68,12 @@ class _Weights(PiecewiseLoss):
         self.traded = np.flatnonzero(rates)
         held = 0 if cost.previous is None else cost.previous
         self.previous = per_column("previous", held, columns)[self.traded]
+        # `|x - previous| <= helper`, as two rows for each asset.
         picks, helpers = np.eye(size)[self.traded], np.eye(len(self.traded))
         self.feasible = feasible.with_helpers(len(self.traded)).with_rows(
             np.block([[picks, -helpers], [-picks, -helpers]]), np.r_[self.previous, -self.previous]
         )
+        # One piece: `-xi @ x + rates @ helpers`.
         table = np.zeros((1, 1, self.size + 1, size + 1))
         table[0, 0, :size, :size] = -np.eye(size)
         table[0, 0, size:-1, -1] = rates[self.traded]

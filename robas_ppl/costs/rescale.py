@@ -5,17 +5,16 @@ Dividing only the finished expression leaves those at 1e6, say, where a solver r
 decision as optimal.
 """
 
-from typing import Any
-
 import cvxpy as cp
 import numpy as np
 from cvxpy.atoms.affine.affine_atom import AffAtom
 from cvxpy.atoms.affine.binary_operators import DivExpression, MulExpression
 
+# Atoms with `f(a) / unit = f(a / unit)`. One of degree p takes `a / unit ** (1 / p)` instead.
 _HOMOGENEOUS = {"abs", "max", "maximum", "min", "minimum", "norm1", "norm_inf", "sum_largest"}
 
 
-def divided(expression: Any, unit: float) -> Any:
+def divided(expression: cp.Expression, unit: float) -> cp.Expression:
     """`expression / unit`, with the division moved through every atom that lets it pass."""
     if expression.is_affine():
         return expression / unit
@@ -41,11 +40,11 @@ def divided(expression: Any, unit: float) -> Any:
     return expression / unit
 
 
-def _is_linear(expression: Any) -> bool:
+def _is_linear(expression: cp.Expression) -> bool:
     """Linear in all its arguments at once, as a sum or a stack is, and a product is not."""
     joins = type(expression).__name__ in ("AddExpression", "Hstack", "Vstack", "Concatenate")
     return isinstance(expression, AffAtom) and (joins or len(expression.args) == 1)
 
 
-def _size(constant: Any) -> float:
+def _size(constant: cp.Expression) -> float:
     return float(np.max(abs(constant.value))) or 1.0

@@ -1,25 +1,40 @@
 """Axes, labels and selection, shared by the plots."""
 
-from typing import Any
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 import xarray as xr
 
 from robas_ppl.core.errors import SettingError
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from numpy.typing import NDArray
 
-def make_axes(ax: Any, count: int, across: int = 3) -> list[Any]:
+# One axes or several, as `pyplot.subplots` returns them.
+Panels: TypeAlias = "Axes | Sequence[Axes] | NDArray[np.object_]"
+
+# In inches: a figure with one panel, each panel of a grid, and the room for a grid's labels.
+_SINGLE_SIZE = (7.5, 4.2)
+_PANEL_WIDTH, _PANEL_HEIGHT, _MARGIN = 4.6, 3.2, 0.6
+
+
+def make_axes(ax: Panels | None, count: int, across: int = 3) -> list[Axes]:
     """The user's axes, or a new grid in the current style."""
     if ax is not None:
-        axes = list(np.ravel(ax))
+        axes = list(np.asarray(ax).flat)
         if len(axes) < count:
             raise SettingError(f"This plot needs {count} axes, but ax has {len(axes)}.")
         return axes[:count]
     import matplotlib.pyplot as plt
 
     across = min(across, count)
-    down = -(-count // across)
-    size = (7.5, 4.2) if count == 1 else (4.6 * across, 3.2 * down + 0.6)
+    down = math.ceil(count / across)
+    size = _SINGLE_SIZE if count == 1 else (_PANEL_WIDTH * across, _PANEL_HEIGHT * down + _MARGIN)
     _, grid = plt.subplots(down, across, figsize=size, squeeze=False, layout="constrained")
     for spare in grid.flat[count:]:
         spare.remove()
@@ -28,16 +43,22 @@ def make_axes(ax: Any, count: int, across: int = 3) -> list[Any]:
     return list(grid.flat[:count])
 
 
-def plain(label: Any) -> str:
+def plain(label: object) -> str:
     """A user's label as text: matplotlib would read `$...$` as mathematics."""
     return str(label).replace("$", r"\$")
 
 
-def legend(ax: Any, **options: Any) -> None:
+def legend(ax: Axes, *, outside: bool = False) -> None:
     """A legend with every labelled line, also those whose label starts with an underscore."""
-    lines = [line for line in ax.lines if not line.get_label().startswith("_child")]
+    # matplotlib names a line that was given no label "_child0", "_child1" and so on.
+    lines = [line for line in ax.lines if not str(line.get_label()).startswith("_child")]
     ax.legend(
-        lines, [line.get_label() for line in lines], frameon=False, fontsize="small", **options
+        lines,
+        [str(line.get_label()) for line in lines],
+        frameon=False,
+        fontsize="small",
+        loc="center left" if outside else None,
+        bbox_to_anchor=(1, 0.5) if outside else None,
     )
 
 

@@ -1,26 +1,39 @@
 """One decision against the data, the predictive and the worst case."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
 
+from robas_ppl.core.aliases import Column
 from robas_ppl.core.data import Array, match_labels
-from robas_ppl.plots.common import make_axes, pick, plain
+from robas_ppl.plots.common import Panels, make_axes, pick, plain
 from robas_ppl.results.schema import Result, has, read
 from robas_ppl.results.summary import entries
 
-_MOST_PANELS, _BINS = 6, 36
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# What stays legible: two rows of three panels, and the bins and bars of one panel.
+_MOST_PANELS, _BINS, _MOST_BARS = 6, 36, 15
+# A point of the worst case with less weight than this does not widen the histogram.
+_LEAST_VISIBLE_WEIGHT = 1e-3
+# A flagged row this many histogram widths outside it is pointed to, and not drawn.
+_FAR = 1.5
 
 
 def plot_decision(
     result: Result,
     *,
-    columns: Sequence[Any] | None = None,
+    columns: Sequence[Column] | None = None,
     case: int = 0,
     radius: int = -1,
-    ax: Any = None,
-) -> Any:
+    ax: Panels | None = None,
+) -> Axes | NDArray[np.object_]:
     """Show the data, the flagged rows, the predictive, the worst case and the decision.
 
     Each column of the outcome has a panel. An order is a line in its product's panel; any other
@@ -51,15 +64,12 @@ def plot_decision(
     if columns is not None:
         shown = match_labels("The outcome", index, columns)
     else:
-        most = _MOST_PANELS - (len(index) > _MOST_PANELS)
-        shown = (
-            np.sort(np.argsort(-np.abs(x), kind="stable")[:most])
-            if per_column
-            else np.arange(len(index))[:most]
-        )
+        # If some columns are left out, the last panel is kept for the bar chart.
+        most = _MOST_PANELS - 1 if len(index) > _MOST_PANELS else _MOST_PANELS
+        shown = _largest(x, most) if per_column else np.arange(len(index))[:most]
     orders = per_column and bool(decision.attrs["in_outcome_units"])
     bars = not orders or (columns is None and len(shown) < len(index))
-    axes = make_axes(ax, len(shown) + bars)
+    axes = make_axes(ax, len(shown) + 1 if bars else len(shown))
     name, rows, flagged = _data(result)
     source = "samples" if not has(result, "posterior") else "predictive"
     for panel, column in zip(axes, shown, strict=False):
@@ -68,12 +78,17 @@ def plot_decision(
         if orders:
             panel.axvline(x[column], color="black", linewidth=2, label="decision")
             panel.set_title(f"decision: {x[column]:.4g}", fontsize="medium")
-        named = labels[0] or name if len(index) == 1 else index[column]
+        named = (labels[0] or name) if len(index) == 1 else index[column]
         panel.set_xlabel(plain(named if isinstance(named, str) else f"{name}[{named}]"))
     axes[0].legend(frameon=False, fontsize="small")
     if bars:
         _bars(axes[-1], labels, x)
     return axes[0] if len(axes) == 1 else np.array(axes)
+
+
+def _largest(x: Array, count: int) -> Array:
+    """The positions of the entries of largest size, in their own order."""
+    return np.sort(np.argsort(-np.abs(x), kind="stable")[:count])
 
 
 def _data(result: Result) -> tuple[str, Array | None, Array]:
@@ -85,18 +100,18 @@ def _data(result: Result) -> tuple[str, Array | None, Array]:
 
 
 def _distributions(
-    panel: Any,
+    panel: Axes,
     column: int,
-    centre: Any,
+    centre: xr.Dataset,
     source: str,
-    worst: Any,
+    worst: xr.Dataset,
     data: Array | None,
     flagged: Array,
 ) -> None:
     points, weights = worst["points"].values[:, column], worst["weight"].values
     own = centre["points"].values[:, column]
     # A worst case may send a speck of mass very far, which would squash everything else.
-    seen = np.concatenate([own, points[weights > 1e-3]])
+    seen = np.concatenate([own, points[weights > _LEAST_VISIBLE_WEIGHT]])
     low, high = seen.min(), seen.max()
     if (own % 1 == 0).all():
         width = np.ceil((high - low + 1) / _BINS)
@@ -115,16 +130,18 @@ def _distributions(
     panel.set_ylabel("probability")
 
 
-def _rug(panel: Any, data: Array, flagged: Array, low: float, high: float, height: float) -> None:
+def _rug(panel: Axes, data: Array, flagged: Array, low: float, high: float, height: float) -> None:
     """Rows so far out that they would squash the rest are pointed to from the edge."""
     span = high - low
-    far = flagged & ((data < low - 1.5 * span) | (data > high + 1.5 * span))
-    for rows, style in (
-        (data[~flagged], {"marker": "|", "color": "0.25", "label": "data"}),
-        (data[flagged & ~far], {"marker": "x", "color": "C3", "label": "flagged as outlier"}),
+    far = flagged & ((data < low - _FAR * span) | (data > high + _FAR * span))
+    for rows, marker, color, label in (
+        (data[~flagged], "|", "0.25", "data"),
+        (data[flagged & ~far], "x", "C3", "flagged as outlier"),
     ):
         if len(rows):
-            panel.plot(rows, np.full(len(rows), height), linestyle="", markersize=8, **style)
+            panel.plot(
+                rows, np.full(len(rows), height), marker, markersize=8, color=color, label=label
+            )
     shown = np.r_[low, high, data[~far]]
     for rows, edge, marker, side in (
         (data[far & (data < low)], shown.min() - 0.3 * span, "<", "left"),
@@ -136,9 +153,10 @@ def _rug(panel: Any, data: Array, flagged: Array, low: float, high: float, heigh
             panel.text(edge, -height / 2, text, color="C3", fontsize="small", ha=side)
 
 
-def _bars(panel: Any, labels: list[str], x: Array) -> None:
-    most = 15
-    shown = np.sort(np.argsort(-np.abs(x), kind="stable")[:most])[::-1]
+def _bars(panel: Axes, labels: list[str], x: Array) -> None:
+    shown = _largest(x, _MOST_BARS)[::-1]
     panel.barh(np.arange(len(shown)), x[shown], color="0.3")
     panel.set_yticks(np.arange(len(shown)), [plain(labels[i]) for i in shown], fontsize="small")
-    panel.set_xlabel("decision" if len(x) <= most else f"decision (largest {most} of {len(x)})")
+    panel.set_xlabel(
+        "decision" if len(x) <= _MOST_BARS else f"decision (largest {_MOST_BARS} of {len(x)})"
+    )

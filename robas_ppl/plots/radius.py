@@ -1,18 +1,20 @@
 """A sweep: the decision and its costs against the radius."""
 
-from typing import Any
+from __future__ import annotations
 
 import numpy as np
+from numpy.typing import NDArray
 
 from robas_ppl.core.errors import SettingError
-from robas_ppl.plots.common import legend, make_axes, pick, plain
+from robas_ppl.plots.common import Panels, legend, make_axes, pick, plain
 from robas_ppl.results.schema import Result, read
 from robas_ppl.results.summary import entries
 
+# Fewer than the ten colours of matplotlib's cycle, so that no two named lines share one.
 _MOST_NAMED = 8
 
 
-def plot_radius(result: Result, *, case: int = 0, ax: Any = None) -> Any:
+def plot_radius(result: Result, *, case: int = 0, ax: Panels | None = None) -> NDArray[np.object_]:
     """Show how the decision, its nominal cost and its worst-case cost move with the radius.
 
     Parameters
@@ -42,7 +44,7 @@ def plot_radius(result: Result, *, case: int = 0, ax: Any = None) -> Any:
     for entry in np.sort(order[:_MOST_NAMED]):
         left.plot(radii, x[:, entry], marker="o", markersize=4, label=plain(labels[entry]))
     if labels != [""]:
-        legend(left, loc="center left", bbox_to_anchor=(1, 0.5))
+        legend(left, outside=True)
     right.plot(
         radii, decision["worst_case_cost"], "o-", color="C1", markersize=4, label="worst case"
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import heapq
 import itertools
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -16,25 +16,46 @@ from robas_ppl.costs.base import Loss, cost_unit
 
 if TYPE_CHECKING:
     import cvxpy as cp
+    from cvxpy.reductions.solvers.solver import Solver
 
 UNBOUNDED = (
     "The problem is unbounded: the cost falls without limit. Add bounds or constraints on the "
     "decision."
 )
+# Each node of our branch and bound is a conic solve, so this many take minutes.
 _MOST_NODES = 5000
 # An integer program can run for days. No benchmarked one takes a tenth of this.
 _HIGHS_SECONDS = 300.0
-# How far from a whole number a relaxed entry may be and count as one.
-_WHOLE = 1e-5
+# How far from an integer a relaxed entry may be and count as one.
+_INTEGRALITY = 1e-5
 # The solvers keep about eight digits, and lose two in units that are wrong by this factor.
 _FAR = 100.0
+# Variables are of order one, so an "optimum" this far out is a solver that ran away.
 _RUNAWAY = 1e6
-_CLARABEL = {"solver": "CLARABEL", "direct_solve_method": "qdldl", "tol_infeas_rel": 1e-12}
-_CLARABEL_ATTEMPTS: list[dict[str, Any]] = [
+# HiGHS's own default, 1e-4, is wider than the gap that our cuts must close.
+_HIGHS_GAP = 1e-9
+# Clarabel's default tolerance calls some badly scaled problems infeasible. If it stalls, it gets
+# shorter steps, and then the problem as we scaled it.
+_CLARABEL: dict[str, object] = {
+    "solver": "CLARABEL",
+    "direct_solve_method": "qdldl",
+    "tol_infeas_rel": 1e-12,
+}
+_CLARABEL_ATTEMPTS: list[dict[str, object]] = [
     _CLARABEL,
     _CLARABEL | {"max_step_fraction": 0.8},
     _CLARABEL | {"equilibrate_enable": False, "tol_infeas_rel": 1e-8},
 ]
+
+
+class _Node(NamedTuple):
+    """A relaxation in the branch and bound. Nodes sort by `value`, then by age."""
+
+    value: float
+    serial: int
+    x: Array
+    entries: Array
+    branches: list[cp.Constraint]
 
 
 class Problem:
@@ -42,7 +63,7 @@ class Problem:
 
     The units come from `points`, which are typical outcomes, and from `near`, a good decision.
     Costs enter divided by `unit`; `minimise` converts the optimal value back. Without `integer`,
-    whole numbers are relaxed, in the decision and in the constraints' own variables alike.
+    integers are relaxed, in the decision and in the constraints' own variables alike.
     `reach` confines the user's decision to that many scales from `near`.
     """
 
@@ -99,17 +120,18 @@ class Problem:
         if not self.integer:
             value = optimum([])
             return self.loss.project(self.x.value), value * self.unit
-        entries = [self.x[np.flatnonzero(feasible.integer)]] if feasible.integer.any() else []
-        whole = cp.hstack(entries + switches)
+        parts = [self.x[np.flatnonzero(feasible.integer)]] if feasible.integer.any() else []
+        integers = cp.hstack(parts + switches)
         if cp.Problem(goal, definitions + region).is_lp():
-            value = optimum([whole == cp.Variable(whole.size, integer=True)])
-            x, at = self.x.value, whole.value
+            value = optimum([integers == cp.Variable(integers.size, integer=True)])
+            x, entries = self.x.value, integers.value
         else:
-            value, x, at = self._branch(optimum, whole)
+            best = self._branch_and_bound(optimum, integers)
+            value, x, entries = best.value, best.x, best.entries
         if switches:
             # In `x <= 1e6 * z`, a `z` that is zero to the solver's tolerance still lets `x` be one.
             try:
-                optimum([whole == np.round(at)])
+                optimum([integers == np.round(entries)])
             except InfeasibleError as error:
                 raise SolverError(
                     "The constraints hold only while their whole-number variables are slightly "
@@ -118,26 +140,29 @@ class Problem:
             x = self.x.value
         return self.loss.project(np.where(feasible.integer, np.round(x), x)), value * self.unit
 
-    def _branch(
-        self, optimum: Callable[[list[cp.Constraint]], float], whole: cp.Expression
-    ) -> tuple[float, Array, Array]:
-        """Best-first branch and bound: no open solver takes integers together with cones."""
-        order = itertools.count()
+    def _branch_and_bound(
+        self, optimum: Callable[[list[cp.Constraint]], float], integers: cp.Expression
+    ) -> _Node:
+        """Best first, on the most fractional entry. No open solver takes integers with cones."""
+        serials = itertools.count()
 
-        def node(sides: list[cp.Constraint]) -> tuple[float, int, Array, Array, list[Any]]:
-            return optimum(sides), next(order), self.x.value, whole.value, sides
+        def relaxation(branches: list[cp.Constraint]) -> _Node:
+            value = optimum(branches)
+            return _Node(value, next(serials), self.x.value, integers.value, branches)
 
-        nodes = [node([])]
+        nodes = [relaxation([])]
         for _ in range(_MOST_NODES):
             if not nodes:
                 raise InfeasibleError("The problem is infeasible: no whole numbers meet it.")
-            value, _, x, at, sides = heapq.heappop(nodes)
-            entry = int(np.abs(at - np.round(at)).argmax())
-            if abs(at[entry] - round(at[entry])) < _WHOLE:
-                return value, x, at
-            for side in (whole[entry] <= np.floor(at[entry]), whole[entry] >= np.ceil(at[entry])):
+            node = heapq.heappop(nodes)
+            fractions = np.abs(node.entries - np.round(node.entries))
+            if fractions.max() < _INTEGRALITY:
+                return node
+            at = int(fractions.argmax())
+            below, above = np.floor(node.entries[at]), np.ceil(node.entries[at])
+            for branch in (integers[at] <= below, integers[at] >= above):
                 try:
-                    heapq.heappush(nodes, node([*sides, side]))
+                    heapq.heappush(nodes, relaxation([*node.branches, branch]))
                 except InfeasibleError:
                     continue
         raise SolverError(
@@ -146,7 +171,7 @@ class Problem:
         )
 
 
-def _highs() -> Any:
+def _highs() -> Solver:
     """HiGHS, without the bounds that cvxpy derives for its own helper variables.
 
     cvxpy 1.9 turns zero times infinity into a bound of zero, which cuts off the optimum.
@@ -168,7 +193,11 @@ def _statuses(problem: cp.Problem) -> Iterator[str]:
 
     attempts = [] if problem.is_mixed_integer() else _CLARABEL_ATTEMPTS
     if problem.is_lp():
-        limits = {"mip_rel_gap": 1e-9, "mip_abs_gap": 1e-9, "time_limit": _HIGHS_SECONDS}
+        limits = {
+            "mip_rel_gap": _HIGHS_GAP,
+            "mip_abs_gap": _HIGHS_GAP,
+            "time_limit": _HIGHS_SECONDS,
+        }
         attempts = [*attempts, {"solver": _highs(), **limits}]
     for attempt in attempts:
         try:

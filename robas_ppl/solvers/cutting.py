@@ -4,11 +4,13 @@ Every distribution in the set bounds the worst case from below, for every decisi
 the largest of those bounds gives a lower bound on the optimum and the next decision to try.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -20,7 +22,16 @@ from robas_ppl.solvers.interior_point import solve as interior_point
 from robas_ppl.solvers.interior_point.weight_set import FixedWeights
 from robas_ppl.solvers.solution import Solution, WorstCase
 
+if TYPE_CHECKING:
+    import cvxpy as cp
+
+# Each cut adds its points to the master problem. A gap that is left after these is reported.
 _MOST_CUTS = 60
+# Smaller weights are rounding error, and would only spoil the scaling: of one distribution's
+# problem, and of a master problem with several.
+_LEAST_WEIGHT, _LEAST_WEIGHT_IN_CUT = 1e-14, 1e-13
+# Far points are grouped by their cost, in bands of this many powers of ten.
+_BAND_DIGITS = 3
 # Each solve from the last one's answer gains six digits or so, and a float has sixteen.
 _MOST_RECENTRINGS = 3
 # A point with less than this share of an equal weight is too rare to set the units.
@@ -43,7 +54,7 @@ def best_reply(
 
     `near` is a good decision, and `typical` outcomes set the units in place of `points`.
     """
-    kept = weights > 1e-14
+    kept = weights > _LEAST_WEIGHT
     points, weights = points[kept], weights[kept]
     if (known := loss.closed_form(points, weights)) is not None:
         return known, float(weights @ loss.values(known, points))
@@ -88,8 +99,8 @@ def refine(
     If a master problem fails, the best decision so far keeps the bound proved so far.
     """
     best = None if integer else first
-    cuts, tried, bound = [first.worst], [] if integer else [first.x], first.bound
-    reach = _FIRST_REACH
+    tried = [] if integer else [first.x]
+    cuts, bound, reach = [first.worst], first.bound, _FIRST_REACH
 
     def closed() -> bool:
         # Cuts cannot close the part of the gap that lies in the worst case itself.
@@ -150,10 +161,10 @@ def _master(
     import cvxpy as cp
 
     # Cuts mostly reweight the same points, which then need one epigraph variable each.
-    kept = [cut.weights > 1e-13 for cut in cuts]
+    kept = [cut.weights > _LEAST_WEIGHT_IN_CUT for cut in cuts]
     stacked = np.vstack([cut.points[keep] for cut, keep in zip(cuts, kept, strict=True)])
     points, position = np.unique(stacked, axis=0, return_inverse=True)
-    weights: Any = np.zeros((len(cuts), len(points)))
+    weights: Array = np.zeros((len(cuts), len(points)))
     owner = np.repeat(np.arange(len(cuts)), [keep.sum() for keep in kept])
     mass = np.concatenate([cut.weights[keep] for cut, keep in zip(cuts, kept, strict=True)])
     np.add.at(weights, (owner, position.ravel()), mass)
@@ -161,7 +172,7 @@ def _master(
     return problem.minimise(cp.max(_expected_costs(problem, points, weights) - penalties), [])
 
 
-def _expected_costs(problem: conic.Problem, points: Array, weights: Array) -> Any:
+def _expected_costs(problem: conic.Problem, points: Array, weights: Array) -> cp.Expression:
     """`weights @ problem.cost(points)`, with the far points in larger units.
 
     A cost of 1e9 at a weight of 1e-9 is lost in a solver's tolerances; 1 at 1 is not.
@@ -169,7 +180,8 @@ def _expected_costs(problem: conic.Problem, points: Array, weights: Array) -> An
     loss = problem.loss
     costs = loss.realised(problem.origin, points)
     usual = np.median(loss.realised(problem.origin, problem.points))
-    sizes = 1e3 ** np.floor(np.log10(np.maximum(np.abs(costs - usual) / problem.unit, 1.0)) / 3)
+    digits = np.log10(np.maximum(np.abs(costs - usual) / problem.unit, 1.0))
+    sizes = 10.0 ** (_BAND_DIGITS * np.floor(digits / _BAND_DIGITS))
     return sum(
         (size * weights[:, sizes == size])
         @ loss.expression(problem.x, points[sizes == size], size * problem.unit)

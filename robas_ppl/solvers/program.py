@@ -19,6 +19,13 @@ from robas_ppl.solvers.solution import Solution, WorstCase
 _REFUTED = 1e-4
 # A relative gap above this gets a warning.
 _CONVERGED = 2e-3
+# Neighbouring integer decisions can differ very little in cost, so their gap is closed further.
+_INTEGER_TOLERANCE = 1e-7
+# A gap is relative to the value, unless that is near zero. The value then counts as at least these
+# shares of the cost's variation: at this decision, and at a typical one.
+_SHARE_OF_OWN_VARIATION, _SHARE_OF_TYPICAL_VARIATION = 0.1, 0.01
+# The first solve, and one more in the units of a decision that refuted it.
+_ATTEMPTS = 2
 
 
 class Program(ABC):
@@ -111,13 +118,14 @@ class Program(ABC):
             return 0.0
         points, near = self.scenarios.points, self.near()
         if near is None:
-            return 0.01 * cost_unit(self.loss.typical(points))
-        return 0.01 * self.loss.units_near(near, points)[1]
+            return _SHARE_OF_TYPICAL_VARIATION * cost_unit(self.loss.typical(points))
+        return _SHARE_OF_TYPICAL_VARIATION * self.loss.units_near(near, points)[1]
 
     def allowance(self, solution: Solution, tolerance: float) -> float:
         """`tolerance` in units of cost. A value near zero is judged by the cost's variation."""
         costs = self.loss.values(solution.x, self.scenarios.points)
-        return tolerance * max(abs(solution.worst.value), 0.1 * cost_unit(costs), self._resolution)
+        least = max(_SHARE_OF_OWN_VARIATION * cost_unit(costs), self._resolution)
+        return tolerance * max(abs(solution.worst.value), least)
 
     def solve(self, radius: float) -> Solution:
         """The decision with the least worst-case cost."""
@@ -168,9 +176,9 @@ class Program(ABC):
         A refuted bound is dropped, and the cuts start again, in the units of the decision that
         refuted it.
         """
-        for _ in range(2):
+        for _ in range(_ATTEMPTS):
             relaxed = self._refined(start, worst_case)
-            solution = self._whole(relaxed, worst_case)
+            solution = self._integer_optimum(relaxed, worst_case)
             slack = self.allowance(solution, _REFUTED)
             challengers = [*rivals, *self._simple_rivals(relaxed, solution)]
             if self.approximate and worst_case != self.at_centre:
@@ -214,7 +222,7 @@ class Program(ABC):
         allowance = self.allowance(start, self.tolerance) + start.worst.value - start.worst.attained
         return cutting.refine(self.loss, worst_case, start, self.scenarios.points, allowance)
 
-    def _whole(self, relaxed: Solution, worst_case: gradient.Oracle) -> Solution:
+    def _integer_optimum(self, relaxed: Solution, worst_case: gradient.Oracle) -> Solution:
         """The integer optimum, from the continuous one."""
         feasible = self.loss.feasible
         if not feasible.discrete:
@@ -228,7 +236,7 @@ class Program(ABC):
             bracketed = len(sides) == 2 and lowest >= relaxed.worst.value
             bound = lowest if bracketed else relaxed.bound
             return Solution(sides[best : best + 1], cases[best], bound)
-        points, allowance = self.scenarios.points, self.allowance(relaxed, 1e-7)
+        points, allowance = self.scenarios.points, self.allowance(relaxed, _INTEGER_TOLERANCE)
         return cutting.refine(self.loss, worst_case, relaxed, points, allowance, integer=True)
 
     def _descend(self, track: gradient.Oracle, worst_case: gradient.Oracle) -> Solution:

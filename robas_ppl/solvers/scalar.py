@@ -9,6 +9,14 @@ from robas_ppl.core.data import Array
 from robas_ppl.costs.base import Loss
 from robas_ppl.solvers.solution import Solution, WorstCase
 
+# Strides that look for a bracket, in scales of the decision. A hint is likely to be near.
+_STRIDES = 4.0 ** np.arange(0.5, 7)
+_STRIDES_FROM_HINT = 4.0 ** np.arange(-2, 7)
+# Secants are quick while the kinks look like a curve; the tangents meet on the last kink.
+_SECANT_STEPS = 4
+# If the relative gap is not within the tolerance by then, the general solver takes over.
+_MOST_STEPS, _TOLERANCE = 60, 1e-10
+
 
 class _Tangent(NamedTuple):
     x: float
@@ -36,7 +44,7 @@ def minimise(
 
     start, scale = loss.start(points)
     near = far = at((start if hint is None else hint)[0])
-    for stride in scale[0] * 4.0 ** np.arange(0.5 if hint is None else -2, 7):
+    for stride in scale[0] * (_STRIDES if hint is None else _STRIDES_FROM_HINT):
         near, far = far, at(far.x - np.sign(near.slope) * stride)
         if near.x == far.x or near.slope * far.slope <= 0:
             break
@@ -46,14 +54,15 @@ def minimise(
     if not near.slope * far.slope < 0:
         return None
     low, high = sorted([near, far], key=lambda tangent: tangent.x)
-    for step in range(60):
+    for step in range(_MOST_STEPS):
         best, width = min(low, high, key=lambda tangent: tangent.value), high.x - low.x
+        # The function lies above both tangents, so nowhere below their meeting point. There,
+        # `low.value + low.slope * meet = high.value + high.slope * (meet - width)`.
         meet = (low.value - high.value + high.slope * width) / (high.slope - low.slope)
         bound = low.value + low.slope * meet
-        if best.value - bound <= 1e-10 * abs(best.value):
+        if best.value - bound <= _TOLERANCE * abs(best.value):
             return Solution(np.array([best.x]), best.worst, bound)
-        # Secants are quick while the kinks look like a curve; the tangents meet on the last kink.
         secant = width * low.slope / (low.slope - high.slope)
-        trial = at(low.x + (secant if step < 4 else meet))
+        trial = at(low.x + (secant if step < _SECANT_STEPS else meet))
         low, high = (trial, high) if trial.slope < 0 else (low, trial)
     return None

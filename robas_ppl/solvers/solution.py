@@ -21,7 +21,9 @@ class WorstCase:
     multiplier
         The derivative of `value` in the radius.
     details
-        Figures for the result's `diagnostics` group.
+        Figures for the result's `diagnostics` group. No solver reads them.
+    critical_radius
+        The radius from which this decision's worst case no longer grows.
     """
 
     points: Array
@@ -31,6 +33,7 @@ class WorstCase:
     multiplier: float = 0.0
     penalty: float = 0.0
     details: dict[str, float] = field(default_factory=dict)
+    critical_radius: float = np.inf
 
 
 @dataclass(frozen=True)

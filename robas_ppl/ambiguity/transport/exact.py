@@ -1,12 +1,21 @@
 """Exact Wasserstein programs and worst cases for sums of maxima of affine pieces."""
 
-from dataclasses import replace
+from __future__ import annotations
+
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from robas_ppl.ambiguity.transport.transport import Response, Transport, conjugate, spend, steepest
+from robas_ppl.ambiguity.transport.transport import (
+    TINY,
+    Response,
+    Transport,
+    conjugate,
+    spend,
+    steepest,
+    with_critical_radius,
+)
 from robas_ppl.core.data import Array
 from robas_ppl.core.scenarios import Scenarios
 from robas_ppl.costs.base import Loss
@@ -14,7 +23,18 @@ from robas_ppl.costs.pieces import Pieces, sum_of_maxima
 from robas_ppl.solvers import conic
 from robas_ppl.solvers.solution import WorstCase
 
+if TYPE_CHECKING:
+    import cvxpy as cp
+
+# Caps on a move through open space, in ranges of the data. The near one keeps the worst case
+# readable, and is used if it loses less than this share of what the far one gains.
+_NEAR_CAP, _FAR_CAP, _NEGLIGIBLE = 2.0, 1e7, 1e-8
 _GOLDEN = (np.sqrt(5) - 1) / 2
+# The line search's bracket, in log length. It ends well above the most room, since a move keeps
+# turning after its steepest column is full, and spans more than a float's sixteen digits.
+_ABOVE_ROOM, _BRACKET = 8, 45
+# These leave 45 * 0.618^32, or 1e-5, of the log length. A smooth maximum errs by its square.
+_SECTIONS = 32
 
 
 def usable_pieces(loss: Loss, transport: Transport) -> Pieces | None:
@@ -45,21 +65,21 @@ def minimise(
     levels = pieces.level_expressions(problem.x, points, problem.unit)
     slopes = pieces.slope_expressions(problem.x, problem.unit / length)
     down, up = (room / length for room in _room(pieces, transport, points))
-    constraints: list[Any] = []
+    constraints: list[cp.Constraint] = []
     if _lipschitz(transport):
         norms = [_row_norms(slope, transport.dual_norm) for slope in slopes]
-        steepest_ = cp.maximum(*norms) if len(norms) > 1 else norms[0]
-        constraints.append(cp.pnorm(steepest_, transport.dual_norm) <= price)
+        largest = cp.maximum(*norms) if len(norms) > 1 else norms[0]
+        constraints.append(cp.pnorm(largest, transport.dual_norm) <= price)
     elif transport.unbounded:
         gains = [_gain(slope, price, transport, constraints) for slope in slopes]
         levels = [level + gain[:, None] for level, gain in zip(levels, gains, strict=True)]
     elif transport.norm == transport.power == 1:
         # Each column goes all the way to its limit or stays, whichever the scenario.
         for k, slope in enumerate(slopes):
-            for pull, room in ((slope - price, up), (-slope - price, down)):
-                excess = cp.Variable(pull.shape, nonneg=True)
-                open_, finite = np.isinf(room[:, 0]), np.where(np.isinf(room), 0.0, room)
-                constraints.append(pull <= cp.multiply(~open_, excess))
+            for net_slope, room in ((slope - price, up), (-slope - price, down)):
+                excess = cp.Variable(net_slope.shape, nonneg=True)
+                unlimited, finite = np.isinf(room[:, 0]), np.where(np.isinf(room), 0.0, room)
+                constraints.append(net_slope <= cp.multiply(~unlimited, excess))
                 levels[k] += cp.vstack([finite[g] @ excess[g] for g in range(pieces.groups)])
     elif transport.norm in (1, 2, np.inf) or down.shape[-1] == 1:
         for k, slope in enumerate(slopes):
@@ -82,7 +102,7 @@ def _room(pieces: Pieces, transport: Transport, points: Array) -> tuple[Array, A
     return down, up
 
 
-def _row_norms(rows: Any, norm: float) -> Any:
+def _row_norms(rows: cp.Expression, norm: float) -> cp.Expression:
     import cvxpy as cp
 
     if rows.shape[1] == 1:
@@ -92,8 +112,18 @@ def _row_norms(rows: Any, norm: float) -> Any:
     return cp.norm(rows, norm, axis=1)
 
 
-def _gain(slopes: Any, price: Any, transport: Transport, constraints: list[Any]) -> Any:
-    """For each row, the most that `slope @ move - price * |move| ** power` can be."""
+def _gain(
+    slopes: cp.Expression,
+    price: cp.Variable,
+    transport: Transport,
+    constraints: list[cp.Constraint],
+) -> cp.Expression:
+    """For each row, the most that `slope @ move - price * |move| ** power` can be.
+
+    With `s` the slope's dual norm, `p` the power and `q` its conjugate, the best length is
+    `(s / (p * price)) ** (q - 1)`, and it gains `(p - 1) * p**-q * s**q / price ** (q - 1)`. That
+    last ratio is at most `gain` where `price ** (1 / p) * gain ** (1 / q) >= s`: a power cone.
+    """
     import cvxpy as cp
 
     norms, power, count = _row_norms(slopes, transport.dual_norm), transport.power, slopes.shape[0]
@@ -106,9 +136,18 @@ def _gain(slopes: Any, price: Any, transport: Transport, constraints: list[Any])
 
 
 def _gain_in_box(
-    slope: Any, down: Array, up: Array, price: Any, transport: Transport, constraints: list[Any]
-) -> Any:
-    """The same within a box, with a multiplier for each scenario and finite limit."""
+    slope: cp.Expression,
+    down: Array,
+    up: Array,
+    price: cp.Variable,
+    transport: Transport,
+    constraints: list[cp.Constraint],
+) -> cp.Expression:
+    """The same within a box, with a multiplier for each scenario and finite limit.
+
+    By duality, each multiplier takes its part of the slope at the price of the room to its limit,
+    and the rest of the slope gains as it would in open space.
+    """
     import cvxpy as cp
 
     rest, total = np.ones((len(up), 1)) @ slope[None], 0
@@ -137,7 +176,7 @@ def worst_case(
         # The Lipschitz case: all the budget goes to the steepest combination of pieces.
         picks = np.linalg.norm(slopes, transport.dual_norm, axis=-1).argmax(axis=0)
         each = np.arange(pieces.groups)
-        slopes = np.stack([0 * points[0], slopes[picks, each].ravel()])[:, None]
+        slopes = np.stack([np.zeros_like(points[0]), slopes[picks, each].ravel()])[:, None]
         levels = np.stack([stay.values, levels[picks, each].sum(axis=0)])[:, None]
         room = (points - transport.lower)[None], (transport.upper - points)[None]
     reach = max(radius ** (1 / transport.power), np.ptp(points, axis=0).max())
@@ -147,13 +186,16 @@ def worst_case(
         respond = partial(_respond, transport, points, slopes[:, :, None], levels, down, up)
         return spend(respond, stay, weights, radius)[0]
 
-    far = capped(1e7)
+    far = capped(_FAR_CAP)
     if not np.isinf(room).any():
         return far
-    near = capped(2.0)
-    if near.details["critical_radius"] != far.details["critical_radius"]:
-        near, far = (replace(w, details={"critical_radius": np.inf}) for w in (near, far))
-    return near if near.value >= far.value - 1e-8 * abs(far.value - weights @ stay.values) else far
+    near = capped(_NEAR_CAP)
+    gain = abs(far.value - weights @ stay.values)
+    worst = near if near.value >= far.value - _NEGLIGIBLE * gain else far
+    if near.critical_radius != far.critical_radius:
+        # Free transport would go as far as any cap lets it.
+        return with_critical_radius(worst, np.inf)
+    return worst
 
 
 def _respond(
@@ -172,6 +214,7 @@ def _respond(
         moves = np.sign(slopes) * room * (np.abs(slopes) > price)
     elif norm == power or slopes.shape[-1] == 1:
         with np.errstate(over="ignore"):
+            # Where the slope equals the marginal price, `price * power * move ** (power - 1)`.
             wanted = (np.abs(slopes) / (power * price)) ** (1 / (power - 1))
         moves = np.sign(slopes) * np.minimum(wanted, room)
     else:
@@ -197,15 +240,15 @@ def _line_search(
         moves = move(at)
         return (slopes * moves).sum(-1) - price * np.linalg.norm(moves, norm, axis=-1) ** power
 
-    high = np.full(slopes.shape[:-1], np.log(max(down.max(), up.max(), 1e-300)) + 8)
-    low = high - 45
+    high = np.full(slopes.shape[:-1], np.log(max(down.max(), up.max(), TINY)) + _ABOVE_ROOM)
+    low = high - _BRACKET
     inner = low + _GOLDEN * (high - low)
     best = net(inner)
-    for _ in range(32):
+    for _ in range(_SECTIONS):
         mirror = low + high - inner
         trial = net(mirror)
         wins = (trial > best) | ((trial == best) & (mirror < inner))
         loser, inner = np.where(wins, (inner, mirror), (mirror, inner))
         low, high = np.where(loser < inner, (loser, high), (low, loser))
         best = np.maximum(best, trial)
-    return move(inner) * (best > 0)[..., None]
+    return np.where(best[..., None] > 0, move(inner), 0.0)

@@ -10,7 +10,21 @@ from robas_ppl.ambiguity.transport.transport import Transport
 from robas_ppl.core.data import Array
 from robas_ppl.core.errors import SettingError
 
-_POINTS, _LEAST_EACH, _MOST_EACH, _MOST_VALUES = 2**15, 32, 4096, 4e7
+# Points in all, and the limits for one scenario. Sobol points are balanced in powers of two.
+_POINTS, _LEAST_EACH, _MOST_EACH = 2**15, 32, 4096
+# A cloud of this many numbers takes 320 MB.
+_MOST_VALUES = 4e7
+# The scenarios at which the reference's moment is estimated, besides the middle of the support.
+_PROBES = 8
+# This many scales from a limit, truncation takes next to nothing from the reference.
+_CLEAR_OF_LIMITS = 9
+# The narrow copy is between these powers of two of the reference's scale, and the wide one at
+# least the last, so that each covers what the reference does not.
+_NARROWEST, _LEAST_NARROW, _LEAST_WIDE = -12, -2, 1
+# With no more scenarios than this, random shifts do not average out, and midpoints do better.
+_FEW_SCENARIOS = 8
+# Keeps a quantile finite.
+_LEAST_TAIL = 1e-15
 
 
 @dataclass(frozen=True)
@@ -43,14 +57,15 @@ class Reference:
             )
         self._latest: tuple[tuple[int, int], Cloud] | None = None
         # Equation 9 takes the largest moment over the support; truncation only lowers it.
-        probes = origins[np.unique(np.linspace(0, len(origins) - 1, 8).astype(int))]
+        probes = origins[np.unique(np.linspace(0, len(origins) - 1, _PROBES).astype(int))]
         probes = np.vstack([probes, self._centre(origins)])
         points, _ = self._draw(probes, [scale], [_MOST_EACH])
         self.moment = float(transport(probes, points).mean(axis=1).max())
 
     def _centre(self, origins: Array) -> Array:
         lower, upper = self.transport.lower, self.transport.upper
-        inside = np.clip(origins[0], lower + 9 * self.scale, upper - 9 * self.scale)
+        clearance = _CLEAR_OF_LIMITS * self.scale
+        inside = np.clip(origins[0], lower + clearance, upper - clearance)
         finite = np.isfinite(lower) & np.isfinite(upper) & self.moving
         middle = (np.where(finite, lower, 0) + np.where(finite, upper, 0)) / 2
         return np.where(finite, middle, np.where(self.moving, inside, origins[0]))
@@ -58,8 +73,10 @@ class Reference:
     def cloud(self, radius: float | None) -> Cloud:
         """The sample for this radius. It changes only when the radius calls for other widths."""
         ratio = (radius or self.moment) / self.moment
+        # Transport grows as `scale ** power`, so the radius suits a scale `2 ** octave` times ours.
         octave = np.log2(ratio) / self.transport.power
-        widths = int(np.clip(np.floor(octave) - 1, -12, -2)), int(max(np.ceil(octave), 1))
+        narrow = int(np.clip(np.floor(octave) - 1, _NARROWEST, _LEAST_NARROW))
+        widths = narrow, int(max(np.ceil(octave), _LEAST_WIDE))
         if self._latest is None or self._latest[0] != widths:
             scales = [self.scale, *(self.scale * 2.0**width for width in widths)]
             counts = [self.each // 2, self.each // 4, self.each // 4]
@@ -68,6 +85,11 @@ class Reference:
         return self._latest[1]
 
     def _draw(self, origins: Array, scales: list[float], counts: list[int]) -> tuple[Array, Array]:
+        """`counts[i]` points at `scales[i]` around each origin, with their log weights.
+
+        Together they sample the mixture `sum_i counts[i] * q_i` of truncated densities. So a
+        point's importance weight for the reference, `q_0`, is `q_0` over that sum.
+        """
         centres, columns = origins[:, None, self.moving], int(self.moving.sum())
         down = self.transport.lower[self.moving] - centres
         up = self.transport.upper[self.moving] - centres
@@ -78,7 +100,8 @@ class Reference:
             low, high = self._cdf(down / scale), self._cdf(up / scale)
             unit = (sobol(max(columns, 1), count)[:, :columns] + shift) % 1
             if columns == 1:
-                unit = (np.arange(count)[:, None] + (shift if len(origins) > 8 else 0.5)) / count
+                within = shift if len(origins) > _FEW_SCENARIOS else 0.5
+                unit = (np.arange(count)[:, None] + within) / count
             moves.append(scale * self._quantile(low + unit * (high - low)))
             masses.append(np.log(scale * (high - low)).sum(axis=-1))
         move = np.clip(np.concatenate(moves, axis=1), down, up)
@@ -93,10 +116,10 @@ class Reference:
         return 0.5 - 0.5 * np.sign(z) * np.expm1(-np.abs(z)) if self.laplace else special.ndtr(z)
 
     def _quantile(self, p: Array) -> Array:
-        p = np.clip(p, 1e-15, 1 - 1e-15)
-        return (
-            -np.sign(p - 0.5) * np.log1p(-np.abs(2 * p - 1)) if self.laplace else special.ndtri(p)
-        )
+        p = np.clip(p, _LEAST_TAIL, 1 - _LEAST_TAIL)
+        if self.laplace:
+            return -np.sign(p - 0.5) * np.log1p(-np.abs(2 * p - 1))
+        return special.ndtri(p)
 
     def _log_shape(self, z: Array) -> Array:
         return -(np.abs(z) if self.laplace else z**2 / 2).sum(axis=-1)

@@ -1,9 +1,8 @@
 """The doubly regularised Wasserstein ball: section 4.5 of the Wasserstein paper."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import NamedTuple, cast
 
 import numpy as np
 from scipy import optimize, special
@@ -11,7 +10,7 @@ from scipy import optimize, special
 from robas_ppl.ambiguity.base import Ball
 from robas_ppl.ambiguity.transport import transport
 from robas_ppl.ambiguity.transport.reference import Cloud, Reference
-from robas_ppl.ambiguity.transport.transport import Transport
+from robas_ppl.ambiguity.transport.transport import CustomTransport, Transport
 from robas_ppl.core import checks
 from robas_ppl.core.data import Array
 from robas_ppl.core.errors import InfeasibleError, SettingError, UnboundedError
@@ -22,7 +21,14 @@ from robas_ppl.solvers import gradient
 from robas_ppl.solvers.program import Program
 from robas_ppl.solvers.solution import Solution, WorstCase
 
-_REQUIRED: Any = None
+# A required field needs a default too, because it follows `radius`, which has one.
+_REQUIRED = cast(float, None)
+# A search for a radius works between these multiples of the reference's own transport.
+_SMALLEST, _LARGEST = 0.05, 1e4
+# The upper end of the price's bracket grows by this factor, at most so many times.
+_GROWTH, _MOST_GROWTHS = 8, 40
+# A price below this share of that end is zero to rounding. Above it, it is found to eight digits.
+_LEAST_PRICE, _PRICE_TOLERANCE = 1e-14, 1e-8
 
 
 @dataclass(frozen=True)
@@ -53,7 +59,7 @@ class Sinkhorn(Ball):
     norm: float = 2
     power: float = 2
     support: Box | None = None
-    transport: Callable[[Array, Array], Any] | None = None
+    transport: CustomTransport | None = None
 
     _scenario_needs = Needs.LIMITS
 
@@ -75,8 +81,29 @@ class Sinkhorn(Ball):
         return _Entropic(self, scenarios.merged(), loss, cost)
 
 
+class _Coupling(NamedTuple):
+    """The adversary's best coupling at one price.
+
+    Attributes
+    ----------
+    shares
+        How each scenario's mass is spread over its cloud, `(N, S)`.
+    generator
+        The dual objective, less `price * radius`.
+    divergence
+        KL from the reference.
+    used
+        `transport + tau * divergence`, which falls as the price rises.
+    """
+
+    shares: Array
+    generator: float
+    divergence: float
+    used: float
+
+
 class _Entropic(Program):
-    tolerance = 1e-3
+    tolerance = 1e-3  # a finer gap would be lost in the error of sampling the reference
     approximate = True
     nominal_at_floor = False
 
@@ -88,7 +115,7 @@ class _Entropic(Program):
         self.moment = self.reference.moment
         self.floor = self._least(cloud) if self.tau else 0.0
         self.guess = self.moment
-        self.smallest, self.largest = 0.05 * self.moment, 1e4 * self.moment
+        self.smallest, self.largest = _SMALLEST * self.moment, _LARGEST * self.moment
 
     def figures(self) -> Figures:
         support = {"support_lower": self.transport.lower, "support_upper": self.transport.upper}
@@ -130,49 +157,62 @@ class _Entropic(Program):
         cloud, mass = self.reference.cloud(radius), self.scenarios.weights
         points = cloud.points.reshape(-1, cloud.points.shape[-1])
         values = self.loss.values(x, points).reshape(cloud.costs.shape)
-
-        def coupling(price: float) -> tuple[Array, float, float, float]:
-            """The Gibbs weights, the mean dual generator, their KL, and the budget they use."""
-            heat = self.epsilon + price * self.tau
-            logits = (values - price * cloud.costs) / heat + cloud.log_weights
-            top = logits.max(axis=1, keepdims=True)
-            logits -= top
-            shares = np.exp(logits)
-            total = shares.sum(axis=1, keepdims=True)
-            shares /= total
-            log_total = np.log(total[:, 0])
-            divergence = mass @ (
-                np.einsum("ns,ns->n", shares, logits - cloud.log_weights) - log_total
-            )
-            used = mass @ np.einsum("ns,ns->n", shares, cloud.costs) + self.tau * divergence
-            return shares, heat * mass @ (top[:, 0] + log_total), divergence, used
-
-        critical, price = coupling(0.0)[3], 0.0
+        critical, price = self._coupling(cloud, values, 0.0).used, 0.0
         if critical > radius:
-            # Lemma 4.5 bounds the multiplier above m_c; below it, the bracket has to grow.
-            high = np.ptp(values) / (radius - self.moment if radius > self.moment else radius)
-            high = max(high, self.epsilon / radius)
-            for _ in range(40):
-                if coupling(high)[3] <= radius:
-                    break
-                high *= 8
-            low = 1e-14 * high
-            if coupling(low)[3] > radius:
-                at = optimize.brentq(
-                    lambda at: coupling(np.exp(at))[3] - radius,
-                    np.log(low),
-                    np.log(high),
-                    xtol=1e-8,
-                )
-                price = float(np.exp(at))
-        shares, generator, divergence, _ = coupling(price)
-        weights, penalty = (mass[:, None] * shares).ravel(), float(self.epsilon * divergence)
-        details = {
-            "critical_radius": float(critical),
-            "effective_samples": float(mass @ (1 / (shares**2).sum(axis=1))),
-            "entropy_penalty": penalty,
-        }
-        attained = float(weights @ values.ravel()) - penalty
-        return WorstCase(
-            points, weights, price * radius + generator, attained, price, penalty, details
+            price = self._price(cloud, values, radius)
+        coupling = self._coupling(cloud, values, price)
+        weights = (mass[:, None] * coupling.shares).ravel()
+        penalty = float(self.epsilon * coupling.divergence)
+        worst = WorstCase(
+            points,
+            weights,
+            value=price * radius + coupling.generator,
+            attained=float(weights @ values.ravel()) - penalty,
+            multiplier=price,
+            penalty=penalty,
+            details={
+                "effective_samples": float(mass @ (1 / (coupling.shares**2).sum(axis=1))),
+                "entropy_penalty": penalty,
+            },
         )
+        return transport.with_critical_radius(worst, float(critical))
+
+    def _coupling(self, cloud: Cloud, values: Array, price: float) -> _Coupling:
+        """Maximise `E[values - price * costs] - temperature * KL` for each scenario.
+
+        By Gibbs's variational principle the shares are the reference's, tilted by
+        `exp((values - price * costs) / temperature)`, and the maximum is `temperature` times the
+        log of their normaliser.
+        """
+        mass, temperature = self.scenarios.weights, self.epsilon + price * self.tau
+        logits = (values - price * cloud.costs) / temperature + cloud.log_weights
+        top = logits.max(axis=1, keepdims=True)
+        logits -= top
+        shares = np.exp(logits)
+        total = shares.sum(axis=1, keepdims=True)
+        shares /= total
+        log_total = np.log(total[:, 0])
+        divergence = mass @ (np.einsum("ns,ns->n", shares, logits - cloud.log_weights) - log_total)
+        used = mass @ np.einsum("ns,ns->n", shares, cloud.costs) + self.tau * divergence
+        return _Coupling(shares, temperature * mass @ (top[:, 0] + log_total), divergence, used)
+
+    def _price(self, cloud: Cloud, values: Array, radius: float) -> float:
+        """The price at which the coupling uses the budget exactly, which minimises the dual."""
+
+        def excess(price: float) -> float:
+            return self._coupling(cloud, values, price).used - radius
+
+        # Lemma 4.5 bounds the multiplier above m_c; below it, the bracket has to grow.
+        high = np.ptp(values) / (radius - self.moment if radius > self.moment else radius)
+        high = max(high, self.epsilon / radius)
+        for _ in range(_MOST_GROWTHS):
+            if excess(high) <= 0:
+                break
+            high *= _GROWTH
+        low = _LEAST_PRICE * high
+        if not excess(low) > 0:
+            return 0.0
+        log_price = optimize.brentq(
+            lambda at: excess(np.exp(at)), np.log(low), np.log(high), xtol=_PRICE_TOLERANCE
+        )
+        return float(np.exp(log_price))

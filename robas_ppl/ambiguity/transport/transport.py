@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from robas_ppl.core import checks
 from robas_ppl.core.data import Array
@@ -14,8 +15,20 @@ from robas_ppl.core.scenarios import Scenarios, merge
 from robas_ppl.core.support import Box, limits_around
 from robas_ppl.solvers.solution import Solution, WorstCase
 
+# The user's own cost of moving each row of one array to the same row of another.
+CustomTransport: TypeAlias = Callable[[Array, Array], ArrayLike]
 
-def check_settings(norm: float, power: float, support: Any, transport: Any) -> None:
+# Keeps a division or a logarithm finite at zero, and changes no other number.
+TINY = 1e-300
+# Stands in for infinite room in a running sum, where infinity less infinity would be NaN.
+_VAST = 1e250
+# The dual is minimised to this relative gap. If steps run out, its value is still an upper bound.
+_TOLERANCE, _MOST_STEPS = 1e-9, 200
+
+
+def check_settings(
+    norm: float, power: float, support: Box | None, transport: CustomTransport | None
+) -> None:
     """Validate the arguments that the two transport sets share."""
     if norm != np.inf:
         checks.number("norm", norm, 1)
@@ -26,7 +39,7 @@ def check_settings(norm: float, power: float, support: Any, transport: Any) -> N
 
 
 def space(support: Box | None, scenarios: Scenarios) -> tuple[Array, Array]:
-    """The limits of `support`, or of the outcome's whole space if it is None."""
+    """The limits of `support`, or of the outcome's own support if it is None."""
     if support is None:
         return scenarios.outcome_limits()
     return limits_around(support, scenarios.points, scenarios.columns)
@@ -42,7 +55,7 @@ class Transport:
     upper: Array
     categorical: Array
     flip_cost: float = 1.0
-    custom: Callable[[Array, Array], Any] | None = None
+    custom: CustomTransport | None = None
 
     @property
     def dual_norm(self) -> float:
@@ -82,7 +95,11 @@ class Transport:
 
 def conjugate(exponent: float) -> float:
     """Hölder's conjugate."""
-    return np.inf if exponent == 1 else 1.0 if exponent == np.inf else exponent / (exponent - 1)
+    if exponent == 1:
+        return np.inf
+    if exponent == np.inf:
+        return 1.0
+    return exponent / (exponent - 1)
 
 
 def steepest(norm: float, slopes: Array, down: Array, up: Array, lengths: Array) -> Array:
@@ -96,13 +113,16 @@ def steepest(norm: float, slopes: Array, down: Array, up: Array, lengths: Array)
     if norm == 1:
         # Use up the steepest column first, then the next.
         order = np.argsort(-size, axis=-1)
-        ranked = np.take_along_axis(np.minimum(room, 1e250), order, -1)
-        before = np.concatenate([0 * ranked[..., :1], ranked[..., :-1].cumsum(axis=-1)], axis=-1)
+        ranked = np.take_along_axis(np.minimum(room, _VAST), order, -1)
+        before = np.concatenate(
+            [np.zeros_like(ranked[..., :1]), ranked[..., :-1].cumsum(axis=-1)], axis=-1
+        )
         spent = np.take_along_axis(before, np.argsort(order, axis=-1), -1)
         return np.sign(slopes) * np.clip(lengths - spent, 0, room)
-    size /= np.maximum(size.max(axis=-1, keepdims=True), 1e-300)
+    # Hölder's inequality is tight for a move proportional to `|slope| ** (dual norm - 1)`.
+    size /= np.maximum(size.max(axis=-1, keepdims=True), TINY)
     direction = size ** (conjugate(norm) - 1) * (size > 0)
-    direction /= np.maximum(np.linalg.norm(direction, norm, axis=-1, keepdims=True), 1e-300)
+    direction /= np.maximum(np.linalg.norm(direction, norm, axis=-1, keepdims=True), TINY)
     return np.sign(slopes) * np.minimum(lengths * direction, room)
 
 
@@ -120,37 +140,49 @@ def spend(
 ) -> tuple[WorstCase, Response, Response]:
     """Minimise the dual (equation 12) over the price, by intersecting its tangents.
 
+    A response gives the tangent `E[values] + price * (radius - E[costs])`, which falls if it is
+    over budget and rises if it is under. Two such meet at `price = extra gain / extra cost`, at the
+    height of their mixture that spends the budget exactly. The response to that price replaces one
+    of them, until the dual is no higher than the mixture.
+
     Returns the worst case, which mixes a response over budget with one under it, and those two.
     """
     over, under, price = respond(0.0), stay, 0.0
-    free = weights @ over.costs
+    critical = weights @ over.costs
     value, share = weights @ over.values, 1.0
-    if free > radius:
-        for _ in range(200):
-            gain, cost = (
-                weights @ (over.values - under.values),
-                weights @ (over.costs - under.costs),
-            )
+    if critical > radius:
+        for _ in range(_MOST_STEPS):
+            gain = weights @ (over.values - under.values)
+            cost = weights @ (over.costs - under.costs)
             price, share = max(gain / cost, 0.0), (radius - weights @ under.costs) / cost
             lower = weights @ under.values + share * gain
             reply = respond(price)
             value = weights @ reply.values + price * (radius - weights @ reply.costs)
-            if value - lower <= 1e-9 * (price * radius + abs(value)):
+            if value - lower <= _TOLERANCE * (price * radius + abs(value)):
                 break
-            over, under = (reply, under) if weights @ reply.costs > radius else (over, reply)
+            if weights @ reply.costs > radius:
+                over = reply
+            else:
+                under = reply
         share = (radius - weights @ under.costs) / (weights @ (over.costs - under.costs))
     attained = float(weights @ (share * over.values + (1 - share) * under.values))
     points, mass = merge(
         np.vstack([over.points, under.points]), np.r_[share * weights, (1 - share) * weights]
     )
-    details = {"critical_radius": float(free)}
-    worst = WorstCase(points, mass, max(float(value), attained), attained, price, details=details)
-    return worst, over, under
+    worst = WorstCase(points, mass, max(float(value), attained), attained, price)
+    return with_critical_radius(worst, float(critical)), over, under
+
+
+def with_critical_radius(worst: WorstCase, radius: float) -> WorstCase:
+    """Record the transport that the adversary would use if it were free, and report it too."""
+    return replace(
+        worst, critical_radius=radius, details=worst.details | {"critical_radius": radius}
+    )
 
 
 def warn_if_degenerate(solution: Solution, radius: float) -> Solution:
     """Section 5.2: beyond the critical radius the problem no longer depends on the radius."""
-    critical = solution.worst.details.get("critical_radius", np.inf)
+    critical = solution.worst.critical_radius
     if radius < critical:
         return solution
     note = Note(

@@ -1,26 +1,32 @@
 """The Wasserstein ball."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from robas_ppl.ambiguity.base import Ball
 from robas_ppl.ambiguity.transport import exact, transport
 from robas_ppl.ambiguity.transport.search import InnerSearch
-from robas_ppl.ambiguity.transport.transport import Transport
+from robas_ppl.ambiguity.transport.transport import CustomTransport, Transport
 from robas_ppl.core import checks
+from robas_ppl.core.aliases import Column
 from robas_ppl.core.data import Array, Axis
 from robas_ppl.core.errors import SettingError
 from robas_ppl.core.kernels import spread
 from robas_ppl.core.scenarios import Figures, Needs, Scenarios
 from robas_ppl.core.support import Box
 from robas_ppl.costs.base import Loss
-from robas_ppl.costs.learning import MarginLoss
 from robas_ppl.solvers import conic
 from robas_ppl.solvers.program import Program
 from robas_ppl.solvers.solution import Solution, WorstCase
+
+# The relative gap of an exact program, and of one whose worst case comes from the inner search.
+_EXACT_TOLERANCE, _SEARCH_TOLERANCE = 1e-5, 1e-4
+# A search for a radius starts at the cost of a move by this share of each column's spread.
+_FIRST_MOVE = 0.1
+# It goes down to this share of that cost, and up to a move this many times as long.
+_LEAST_COST, _LONGEST_MOVE = 1e-8, 1e4
 
 
 @dataclass(frozen=True)
@@ -49,8 +55,8 @@ class Wasserstein(Ball):
     norm: float = 1
     power: float = 1
     support: Box | None = None
-    transport: Callable[[Array, Array], Any] | None = None
-    categorical: Sequence[Any] = ()
+    transport: CustomTransport | None = None
+    categorical: Sequence[Column] = ()
     flip_cost: float = 1.0
 
     _scenario_needs = Needs.LIMITS
@@ -75,7 +81,7 @@ class Wasserstein(Ball):
         return _TransportBall(scenarios.merged(), loss, cost)
 
 
-def _position(column: Any, columns: Axis) -> int:
+def _position(column: Column, columns: Axis) -> int:
     if columns.labels is not None and column in columns.labels:
         return int(columns.labels.get_loc(column))
     if isinstance(column, int | np.integer) and -columns.size <= column < columns.size:
@@ -84,26 +90,24 @@ def _position(column: Any, columns: Axis) -> int:
 
 
 class _TransportBall(Program):
-    tolerance = 1e-5
-
     def __init__(self, scenarios: Scenarios, loss: Loss, cost: Transport) -> None:
         super().__init__(scenarios, loss)
         self.transport, self.search = cost, InnerSearch(loss, cost, scenarios)
         self.pieces = exact.usable_pieces(loss, cost)
         self.margin = (
-            isinstance(loss, MarginLoss)
+            loss.lipschitz_margin
             and cost.power == 1
             and cost.unbounded
             and cost.custom is None
             and cost.categorical.sum() == 1
         )
         self.approximate = self.pieces is None and not self.margin
-        if self.approximate:
-            self.tolerance = 1e-4
+        self.tolerance = _SEARCH_TOLERANCE if self.approximate else _EXACT_TOLERANCE
         first = scenarios.points[:1]
-        step = 0.1 * spread(scenarios.points) * ~cost.categorical
-        self.guess = float(cost(first, (first + step)[:, None])[0, 0]) or 0.1
-        self.smallest, self.largest = 1e-8 * self.guess, 1e4**cost.power * self.guess
+        step = _FIRST_MOVE * spread(scenarios.points) * ~cost.categorical
+        self.guess = float(cost(first, (first + step)[:, None])[0, 0]) or _FIRST_MOVE
+        self.smallest = _LEAST_COST * self.guess
+        self.largest = _LONGEST_MOVE**cost.power * self.guess
 
     def figures(self) -> Figures:
         return Figures(
@@ -129,7 +133,10 @@ class _TransportBall(Program):
         if self.pieces is None:
             return None
         found = exact.minimise(self.loss, self.pieces, self.transport, self.scenarios, radius)
-        return found and Solution(found[0], self.worst_case(found[0], radius), found[1])
+        if found is None:
+            return None
+        x, value = found
+        return Solution(x, self.worst_case(x, radius), value)
 
     def _flipped(self) -> Array | None:
         """The scenarios with the other label, if labels can change."""
@@ -155,7 +162,13 @@ class _TransportBall(Program):
         return float(radius * price + weights @ costs)
 
     def _margin_program(self, radius: float) -> tuple[Array, float]:
-        """Moving features costs the dual norm of the coefficients; a label flips where it pays."""
+        """Moving features costs the dual norm of the coefficients; a label flips where it pays.
+
+        A move of the features gains at most `|coefficients|_dual` per unit of length, and nears
+        that far away. So the dual is finite only for a price of at least that, where no move pays:
+
+            min  price * radius + E[max(cost, cost with the other label - price * flip_cost)]
+        """
         import cvxpy as cp
 
         points, flip_cost = self.scenarios.points, self.transport.flip_cost
