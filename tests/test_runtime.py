@@ -1,3 +1,5 @@
+import subprocess
+import sys
 import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -96,3 +98,10 @@ def test_concurrent_solves_give_the_serial_answers_and_keep_the_filters():
             assert list(pool.map(solve, 2 * jobs)) == 2 * serial
         assert warnings.filters == before
     assert not seen
+
+
+def test_importing_the_package_loads_no_slow_library():
+    program = "import sys, robas_ppl; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert "robas_ppl" in loaded
+    assert not {"cvxpy", "matplotlib", "pymc"} & set(loaded)
