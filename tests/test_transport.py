@@ -11,6 +11,7 @@ from helpers import (
     least,
     newsvendor_cost,
     newsvendor_in_cvxpy,
+    quiet,
     transport_worst_case,
 )
 from scipy import special
@@ -141,3 +142,13 @@ def test_sinkhorn_tends_to_wasserstein_at_small_epsilon():
 def test_sinkhorn_explains_a_radius_that_is_too_small():
     with pytest.raises(rp.InfeasibleError, match="m_c = "):
         rp.solve(NEWSVENDOR, DEMAND[:10], rp.Sinkhorn(0.01, scale=2, epsilon=1, tau=1))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_users_transport_agrees_with_the_exact_program_for_the_same_cost(seed):
+    samples, box = np.random.default_rng(seed).normal(20, 5, (6, 2)), rp.Box(0, 45)
+    own = rp.Wasserstein(2, support=box, transport=lambda a, b: ((a - b) ** 2).sum(axis=1))
+    exact = rp.solve(NEWSVENDOR, samples, rp.Wasserstein(2, 2, 2, box))
+    with quiet():
+        found = rp.solve(NEWSVENDOR, samples, own)
+    assert get(found, "worst_case_cost") == pytest.approx(get(exact, "worst_case_cost"), rel=5e-3)

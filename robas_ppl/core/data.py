@@ -73,7 +73,9 @@ def read(name: str, value: Any) -> Table:
     elif hasattr(value, "indexes"):
         index, columns, *_ = [value.indexes.get(dim) for dim in value.dims] + [None, None]
     try:
-        values = np.atleast_1d(np.asarray(value))
+        values = np.atleast_1d(
+            value.to_numpy() if isinstance(value, pd.DataFrame) else np.asarray(value)
+        )
         if isinstance(value, list | tuple) and values.dtype.kind == "U":
             values = np.asarray(value, object)  # one text would otherwise turn all into text
     except ValueError as error:

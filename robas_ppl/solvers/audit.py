@@ -71,7 +71,8 @@ def refutation(
     """
     least = solution.bound - slack
     if solution.worst.value < least:
-        return Solution(solution.x, solution.worst, -np.inf)
+        # Either figure may be the wrong one: a search can have found more since it judged `x`.
+        return Solution(solution.x, worst_case(solution.x), -np.inf)
     screened = []
     for x in rivals:
         try:

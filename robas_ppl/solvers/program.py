@@ -192,6 +192,13 @@ class Program(ABC):
                 audit.require_upper_bound(self.loss, solution, members, slack)
                 return self._with_verdict(solution)
             start = better
+        if self.approximate:
+            text = (
+                "The search for the worst case had not settled: it found "
+                f"{solution.worst.value:.6g} for this decision, and at least {solution.bound:.6g} "
+                "for any. Use a built-in cost and transport, which have an exact program, or KL."
+            )
+            return replace(solution, converged=False, notes=(Note(Kind.WIDE_GAP, text),))
         raise SolverError(
             f"The solver claims that no decision has a worst-case cost below {solution.bound:.6g}, "
             f"but one has {start.worst.value:.6g}. Express the cost and the data in units nearer "

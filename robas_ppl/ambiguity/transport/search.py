@@ -4,6 +4,7 @@ Each scenario keeps a table of places it could go. Over a finite table the dual 
 exactly; the table is then rebuilt around the places chosen, along the steepest moves from them.
 """
 
+from collections import deque
 from functools import partial
 from typing import NamedTuple
 
@@ -42,6 +43,9 @@ _PROHIBITIVE = 1e200
 _TURNS = np.geomspace(0.02, 1, 8)[:, None]
 # Lengths, in spreads of the data, among which one is sought that costs the radius.
 _TRIAL_LENGTHS = 2.0 ** np.arange(-30, 20)
+# A thorough search starts from the places that this many earlier ones chose. A cost with many
+# pieces has a local maximum in each, and cutting planes need a place found once to be found again.
+_REMEMBERED = 16
 
 
 class _Effort(NamedTuple):
@@ -88,6 +92,7 @@ class InnerSearch:
         self.levels = [(c, level) for c in flips for level in np.unique(self.points[:, c])]
         self.spread = float(transport.distance(spread(self.points))) or 1.0
         self.anchors: Array | None = None
+        self.earlier: deque[Array] = deque(maxlen=_REMEMBERED)
         self.rng = np.random.default_rng(0)
 
     def run(self, x: Array, radius: float, *, thorough: bool) -> WorstCase:
@@ -105,6 +110,8 @@ class InnerSearch:
             parts = [self.origins, anchors, *self._follow(x, anchors[:, :2], ladder)]
             parts += [self._flips(anchors[:, :1]), self._flips(self.origins)]
             parts.append(self._probes(ladder, effort.first_probes if round_ == 0 else 1))
+            if thorough and round_ == 0:
+                parts += self.earlier
             table = np.clip(
                 np.concatenate(parts, axis=1), self.transport.lower, self.transport.upper
             )
@@ -124,6 +131,7 @@ class InnerSearch:
         self.anchors = anchors
         if not thorough:
             return worst
+        self.earlier.append(np.stack([under.points, over.points], axis=1))
         self._require_finite(x, stay, over, worst.multiplier, far)
         if self._escapes(respond(0.0), far).any():
             return with_critical_radius(worst, np.inf)
