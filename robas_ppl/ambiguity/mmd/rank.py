@@ -2,7 +2,7 @@
 
 A solve takes time in proportion to the rank squared. The gap between its two bounds is about
 proportional to the factor's largest residual over the radius. So the rank starts low, and rises
-only as far as the gap demands.
+only until the gap is within the *allowance*: the program's tolerance, in units of cost.
 """
 
 import numpy as np

@@ -1,8 +1,9 @@
 """Slacks, multipliers, and the complementarity condition that ties them.
 
-Each inequality has a *slack* `s`, the room left in it, and a Lagrange *multiplier* `l`. Both lie
-in a cone, and at an optimum `s @ l = 0`. The method stays strictly inside the cones, and relaxes
-that condition to
+Each inequality has a *slack* `s`, the room left in it, and a Lagrange *multiplier* `l`. The two
+make a *pair*. Both lie in a cone, most often the non-negative numbers. The sum of `s @ l` over all
+pairs is the *duality gap*, which is zero at an optimum. The method stays strictly inside the cones,
+and relaxes that condition to
 
     s * l = barrier * barrier_weight
 
@@ -10,8 +11,9 @@ The solutions for each *barrier parameter* form the *central path*, which ends a
 the parameter falls to zero. The barrier weights are fixed. They shape the path, but not its end.
 
 Newton's method replaces the condition by an equation that is linear in the step `(ds, dl)`. Its
-right side is called the pair's *target*. The predictor aims at a barrier of zero. The corrector
-aims at a positive one, and allows for the term `ds * dl` with the predictor's values.
+right side is called the pair's *target*. Each iteration takes two Newton directions. The first, the
+*predictor*, aims at a barrier parameter of zero. The second, the *corrector*, aims at a positive
+one, and allows for the dropped term `ds * dl` with the predictor's values.
 """
 
 from abc import ABC, abstractmethod

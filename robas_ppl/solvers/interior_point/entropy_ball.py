@@ -1,7 +1,9 @@
 """The weights within a Kullback-Leibler divergence of the centre, in each of several blocks.
 
-The points fall into equal, consecutive blocks, and each block keeps its mass. With `p` the centre
-and sums taken over one block, the inner problem is
+Only `q`, `c` and `z` are shared with the other files; the rest of the letters are local.
+
+The points fall into equal, consecutive blocks, one for `KL` and one per draw for `BayesianKL`.
+Each block keeps its mass. With `p` the centre and sums taken over one block, the inner problem is
 
     maximise    q @ c
     subject to  q >= 0                                             multiplier s

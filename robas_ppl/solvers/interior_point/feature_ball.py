@@ -1,6 +1,7 @@
 """The weights whose mean feature is near the centre's: `|features @ (q - centre)| <= radius`.
 
-With `F` the features less their mean under the centre, the dual of the inner problem is
+Only `q`, `c` and `z` are shared with the other files; the rest of the letters are local. With `F`
+the features less their mean under the centre, the dual of the inner problem is
 
     minimise    level + radius * t                          that is, objective @ z
     subject to  c <= level + w @ F, which is z @ basis      slack s, multiplier q

@@ -19,7 +19,7 @@ The Karush-Kuhn-Tucker (KKT) conditions set these five *residuals* to zero:
 
 They also ask that the pairs `(s, l)` and `(t, n)` be complementary (see `cones`), and that `q`
 solve the inner problem at the costs `c` (see `weight_set`). So `l` shares each point's weight out
-among the pieces that attain the maximum.
+among the pieces that attain the maximum. The inner problem's own unknowns are an iterate's `inner`.
 
 Arrays are indexed by piece `k`, group `g`, entry `i` of the group's block, and point `m`.
 """

@@ -8,6 +8,11 @@ over what remains in one form:
     dq = sensitivity * (dc - dz @ basis + cost_shift)        one equation per point
     hessian @ dz - basis @ dq = multiplier_side              one per entry of z
 
+The first says how a point's weight responds when its cost outruns the set's price for weight there.
+The rows of `basis` are the gradients in `q` of the set's constraints. The second keeps those
+constraints met. `feature_ball` and `entropy_ball` each derive both; `FixedWeights` is the trivial
+case.
+
 `sensitivity`, `basis` and `hessian` depend on the iterate alone, so one factorisation serves the
 predictor and the corrector. `cost_shift` and `multiplier_side` carry the residuals and targets.
 """
@@ -76,9 +81,9 @@ class WeightSet(ABC):
     multiplier_count
         The length of `z`.
     barrier_weights, slack_factors
-        A point of tiny weight has tiny multipliers, so its products start far below the others'
-        and block the first steps. A set can offset that with either of these, given per point: a
-        smaller barrier weight, or a larger first slack.
+        A point of tiny weight has tiny multipliers, so its products `s * l` start far off the
+        central path and block the first steps. A set can offset that with either of these, given
+        per point: a smaller barrier weight, or a larger first slack. `Problem.start` uses them.
     """
 
     multiplier_count: int
