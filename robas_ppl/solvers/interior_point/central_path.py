@@ -66,7 +66,8 @@ def _predict_and_correct(
     system: newton.NewtonSystem, gap: float, degree: float, tolerance: float
 ) -> Iterate:
     iterate, pairs = system.iterate, system.iterate.pairs
-    predictor = system.solve([pair.predictor_target() for pair in pairs])
+    targets = [pair.predictor_target() for pair in pairs]
+    predictor = system.solve(targets)
 
     # The predictor has `l @ ds + s @ dl = -gap`, so the gap along it is this quadratic.
     length = _step_length(iterate, predictor, fraction_to_boundary=1.0)
@@ -74,8 +75,9 @@ def _predict_and_correct(
     share_left = max(1 - length + length**2 * second_order / gap, 0.0)
     barrier = max(share_left**_CENTRING_POWER * gap, _LEAST_GAP_SHARE * tolerance) / degree
 
-    predicted = zip(pairs, predictor.pairs, strict=True)
-    corrector = system.solve([pair.corrector_target(barrier, step) for pair, step in predicted])
+    for target, pair, step in zip(targets, pairs, predictor.pairs, strict=True):
+        target += pair.correction(barrier, step)
+    corrector = system.solve(targets)
     return iterate.moved(corrector, _step_length(iterate, corrector, _FRACTION_TO_BOUNDARY))
 
 

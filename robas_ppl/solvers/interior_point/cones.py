@@ -60,7 +60,8 @@ class Pair(ABC):
     def predictor_target(self) -> Array: ...
 
     @abstractmethod
-    def corrector_target(self, barrier: float, predictor: PairStep) -> Array: ...
+    def correction(self, barrier: float, predictor: PairStep) -> Array:
+        """What the corrector adds to the predictor's target."""
 
     @abstractmethod
     def inverse_length(self, step: PairStep) -> float:
@@ -76,9 +77,8 @@ class NonNegativePair(Pair):
     def predictor_target(self) -> Array:
         return -self.slack * self.multiplier
 
-    def corrector_target(self, barrier: float, predictor: PairStep) -> Array:
-        product = barrier * self.barrier_weight - predictor.slack * predictor.multiplier
-        return product - self.slack * self.multiplier
+    def correction(self, barrier: float, predictor: PairStep) -> Array:
+        return barrier * self.barrier_weight - predictor.slack * predictor.multiplier
 
     def inverse_length(self, step: PairStep) -> float:
         if self.slack.size == 0:
@@ -114,7 +114,7 @@ class SecondOrderPair(Pair):
     def predictor_target(self) -> Array:
         return -self.multiplier
 
-    def corrector_target(self, barrier: float, predictor: PairStep) -> Array:
+    def correction(self, barrier: float, predictor: PairStep) -> Array:
         scaling = self.scaling
         ds, dl = scaling.apply(predictor.slack, -1), scaling.apply(predictor.multiplier, 1)
         product = -(ds[0] * dl + dl[0] * ds)
@@ -124,7 +124,7 @@ class SecondOrderPair(Pair):
         head = _lorentz(v, product) / (scaling.slack_norm * scaling.multiplier_norm)
         quotient = (product - head * v) / v[0]
         quotient[0] = head
-        return scaling.apply(quotient, -1) - self.multiplier
+        return scaling.apply(quotient, -1)
 
     def inverse_length(self, step: PairStep) -> float:
         return max(

@@ -101,7 +101,8 @@ class NewtonSystem(NamedTuple):
         piece_target, inequality_target, *inner_targets = targets
 
         # Stages 1 to 4: the terms that do not depend on `(dx, dz)`.
-        piece_offset = piece_target / pieces.slack - self.piece_scaling * residuals.pieces
+        piece_offset = piece_target / pieces.slack
+        piece_offset -= self.piece_scaling * residuals.pieces
         surplus = piece_offset.sum(axis=0) - residuals.epigraph
         cost_shift, multiplier_side = self.inner.right_side(inner_targets)
         cost_offset = (surplus * self.inverse_scaling).sum(axis=0)
@@ -113,10 +114,10 @@ class NewtonSystem(NamedTuple):
         # Stage 6.
         x_side = np.einsum("gim,gm->gi", self.mean_slopes, surplus).ravel()
         x_side = x_side - problem.weighted_slopes(piece_offset) - residuals.x
-        x_side -= (
-            inequality_offset @ inequality_rows
-            + _EQUALITY_PENALTY * residuals.equalities @ equality_rows
-        )
+        from_constraints = inequality_offset @ inequality_rows
+        if len(equality_rows):
+            from_constraints += _EQUALITY_PENALTY * residuals.equalities @ equality_rows
+        x_side -= from_constraints
         right_side = np.concatenate([x_side, multiplier_side]) - self.jacobian @ weight_offset
         solution, _ = dpotrs(self.cholesky, right_side, lower=True)
         dx, dz = solution[: len(x_side)], solution[len(x_side) :]
@@ -185,10 +186,12 @@ def _x_block(
     """`S + G' (n / t) G + rho E' E`."""
     inequality_rows, equality_rows = problem.inequalities.rows, problem.equalities.rows
     block = (inequality_rows.T * (inequalities.multiplier / inequalities.slack)) @ inequality_rows
-    block += _EQUALITY_PENALTY * equality_rows.T @ equality_rows
+    if len(equality_rows):
+        block += _EQUALITY_PENALTY * equality_rows.T @ equality_rows
     piece_count, groups, width, _ = problem.slopes.shape
     if piece_count > 1:  # a lone piece is its own mean, so `S` is zero
-        deviations = (problem.slopes - mean_slopes) * np.sqrt(piece_scaling)[:, :, None]
+        deviations = problem.slopes - mean_slopes
+        deviations *= np.sqrt(piece_scaling)[:, :, None]
         by_group = (deviations @ deviations.swapaxes(2, 3)).sum(axis=0)
         group = np.arange(groups)
         block.reshape(groups, width, groups, width)[group, :, group] += by_group
