@@ -177,7 +177,7 @@ def test_bad_settings_are_named(make, message):
 
 
 def test_ctrl_c_stops_a_fit_at_its_next_step(monkeypatch):
-    module, calls = rp.posteriors.npl_mmd.posterior.objective, []
+    module, calls = rp.posteriors.npl_mmd.objective, []
     step = module.gradients
 
     def counted(*arguments):

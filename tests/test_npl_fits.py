@@ -13,8 +13,7 @@ from scipy import optimize, special, stats
 from zoo import groups, normal, regression
 
 import robas_ppl as rp
-from robas_ppl.posteriors.npl_mmd import bootstrap as mmd_bootstrap
-from robas_ppl.posteriors.npl_mmd import posterior
+from robas_ppl.posteriors.npl_mmd import bootstrap, posterior
 
 # The priors here are far from the data on purpose, so that the search must find its own way.
 pytestmark = pytest.mark.filterwarnings("ignore:NPLMMD ignores priors")
@@ -276,14 +275,14 @@ def test_a_noncentred_gaussian_process_follows_its_curve():
 
 def displace(monkeypatch, count, by):
     """Make the first `count` draws of the first parameter run off."""
-    run = mmd_bootstrap.run
+    run = bootstrap.run
 
     def displaced(*arguments):
         fitted = run(*arguments)
         fitted.thetas[:count, 0] += by
         return fitted
 
-    monkeypatch.setattr(mmd_bootstrap, "run", displaced)
+    monkeypatch.setattr(bootstrap, "run", displaced)
 
 
 @pytest.mark.parametrize("with_covariates", [False, True])

@@ -16,6 +16,7 @@ from scipy import optimize, stats
 from zoo import KINDS, gaussian, gaussian_pm, lkj
 
 import robas_ppl as rp
+from robas_ppl.posteriors.npl_mmd import bootstrap
 from robas_ppl.posteriors.npl_mmd.dirichlet import Process
 
 ROBUST = rp.robust_decision(gaussian, cost=NEWSVENDOR)
@@ -141,14 +142,14 @@ def test_a_refit_compiles_nothing(name, caplog):
 
 
 def test_failed_draws_are_reported_and_left_out(monkeypatch):
-    run = rp.posteriors.npl_mmd.posterior.bootstrap.run
+    run = bootstrap.run
 
     def failing(*arguments):
         fitted = run(*arguments)
         fitted.thetas[:7] = np.nan
         return fitted
 
-    monkeypatch.setattr(rp.posteriors.npl_mmd.posterior.bootstrap, "run", failing)
+    monkeypatch.setattr(bootstrap, "run", failing)
     with pytest.warns(rp.RobasWarning, match="7 of 200 draws failed"):
         fit = ROBUST.fit(contaminated()[:16])
     result = fit.decide()

@@ -1,235 +1,219 @@
-"""The posterior bootstrap: every draw minimises its own weighted MMD, all in step."""
+"""The posterior bootstrap: every draw minimises its own weighted MMD, all in step.
+
+A draw begins at a *mode*, and takes stochastic Gauss-Newton steps in that mode's metric. The steps
+do not shrink, so the iterates end up jittering around the optimum. The draw is their mean over the
+later half of the run (Polyak-Ruppert averaging). Lengths here are *whitened*: the length of a step
+is the MMD by which it moves the model.
+"""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import jax
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from robas_ppl.core.data import Array
+from robas_ppl.core.data import Array, ceil_div
 from robas_ppl.models.simulation.simulator import Simulator
-from robas_ppl.models.tracing.staging import random_keys
-from robas_ppl.posteriors.npl_mmd import objective as mmd_objective
+from robas_ppl.posteriors.npl_mmd import control
+from robas_ppl.posteriors.npl_mmd.batch import Batch
+from robas_ppl.posteriors.npl_mmd.control import Control
 from robas_ppl.posteriors.npl_mmd.metric import Metric
-from robas_ppl.posteriors.npl_mmd.objective import Plan, Problem
-from robas_ppl.posteriors.npl_mmd.start import Search, Start
+from robas_ppl.posteriors.npl_mmd.search import Start
 
-_BLOCK, _LEAST_BLOCKS, _MOST_BLOCKS = 10, 3, 12
-MOST_STEPS = _BLOCK * _MOST_BLOCKS
-_TRUST = 0.25
-_MOST_POLISHES = 20
+# Convergence is checked after each round of steps. The first round is travel, and two more are the
+# fewest worth averaging.
+_ROUND_STEPS, _LEAST_ROUNDS, _MOST_ROUNDS = 10, 3, 12
+MOST_STEPS = _ROUND_STEPS * _MOST_ROUNDS
+# The kernel is at most one, so the metric holds only for steps well short of that.
+LONGEST_STEP = 0.25
+# A step beyond this share of the distance between two draws is noise, and could throw a draw on to
+# a plateau from which no gradient leads back.
+_TRUSTED_SHARE = 0.4
 # Capping a step in independent parameters shortens it, so growth by this factor shows collinearity.
 _MOST_GROWTH = 2.0
+# The metric is the mode's, not the draw's. A learning rate corrects it, within limits: it rises by
+# this share when two steps agree in direction, and falls by it when they do not.
+_RATE_CHANGE, _LEAST_RATE, _MOST_RATE = 0.22, 0.1, 3.0
+# The stopping rule, in squared lengths: a drift of a tenth of the posterior's width is negligible,
+# and so is one within this many times its noise, or within rounding.
+_NEGLIGIBLE_DRIFT, NOISE_MARGIN, _ROUNDING = 0.01, 3, 1e-14
+# The run stops at this share of converged draws, since noise makes a few fail any one check.
+_ENOUGH_CONVERGED = 0.95
+# The share of its steps that must be finite for a draw to count as converged, and to count at all.
+_FINITE_TO_CONVERGE, _FINITE_TO_KEEP = 0.7, 0.3
+# Without covariates, two draws are no further apart than two reweightings of the data, however
+# many parameters there are. That is about as far as this many parameters would take them.
+_MOST_DIMENSIONS = 3
+# Keeps a division by zero finite.
+_TINY = 1e-300
+
+# Tells the progress bar of this many steps.
+Tick = Callable[[int], object]
+
+
+class Mode(NamedTuple):
+    """A polished start, and the metric there."""
+
+    start: Start
+    metric: Metric
 
 
 @dataclass(frozen=True)
 class Fitted:
-    """Per draw: the parameters, the objective there, and whether the steps had stopped."""
+    """Per draw: the parameters (NaN if it failed), the objective, and whether it had converged."""
 
     thetas: Array
     losses: Array
     converged: Array
 
 
-class Gradients:
-    """The gradient for every draw, in chunks that bound memory, sharded over the devices."""
+@dataclass(frozen=True)
+class Geometry:
+    """How draws step. Draw `b` has the metric of `modes[picks[b]]`, and the caps `caps[b]`."""
 
-    def __init__(
-        self,
-        plan: Plan,
-        problem: Problem,
-        weights: Array,
-        best: Start,
-        block_rows: int,
-        devices: list[Any],
-        rng: np.random.Generator,
-    ) -> None:
-        self.plan, self.best, self.rng, self.draws = plan, best, rng, len(weights)
-        self.calls = plan.calls(block_rows)
-        cells, points, columns = problem.targets.shape
-        size = cells * plan.simulations * (plan.simulations + points + 4 * columns)
-        size += 8 * len(best.theta) + self.calls * block_rows * columns
-        parts = int(
-            np.ceil(self.draws / np.clip(4e6 * len(devices) // size, 1, 256 * len(devices)))
-        )
-        chunk = -(-self.draws // (parts * len(devices))) * len(devices)
-        self.chunks = [np.arange(at, at + chunk) % self.draws for at in range(0, self.draws, chunk)]
-        self.sharding = None
-        if len(devices) > 1:
-            mesh = Mesh(np.array(devices), ("draw",))
-            self.sharding = NamedSharding(mesh, PartitionSpec("draw"))
-            problem = jax.device_put(problem, NamedSharding(mesh, PartitionSpec()))
-        self.problem = problem
-        self.weights = [self._put(weights[rows]) for rows in self.chunks]
+    modes: list[Mode]
+    picks: Array
+    caps: Array
+    bent: Array
+    trust_radius: float
 
-    def _put(self, array: Array) -> Any:
-        return jax.device_put(array, self.sharding)
+    def _by_mode(self, apply: Callable[[Metric, Array], Array], vectors: Array) -> Array:
+        result = np.empty_like(vectors)
+        for index, mode in enumerate(self.modes):
+            members = self.picks == index
+            result[members] = apply(mode.metric, vectors[members])
+        return result
 
-    def keys(self) -> Array:
-        if self.plan.conditional:
-            return random_keys(self.rng, self.calls)
-        return random_keys(self.rng, self.draws, self.calls)
+    def steps(self, gradients: Array) -> Array:
+        return self._by_mode(Metric.step, gradients)
 
-    def __call__(self, thetas: Array, keys: Array, weights: Any = None) -> tuple[Array, Array]:
-        made = [
-            mmd_objective.gradients(
-                self.plan,
-                self.problem,
-                thetas[rows] if self.sharding is None else self._put(thetas[rows]),
-                keys if self.plan.conditional else keys[rows],
-                own if weights is None else weights,
-                self.best.theta,
-                self.best.steps,
-            )
-            for rows, own in zip(self.chunks, self.weights, strict=True)
-        ]
-        losses, gradients = (np.concatenate(part)[: self.draws] for part in zip(*made, strict=True))
-        return losses, gradients
+    def whiten(self, steps: Array) -> Array:
+        return self._by_mode(Metric.whiten, steps)
+
+    def cap(self, steps: Array) -> Array:
+        """Clip each entry to its cap, but only the bent ones if that would lengthen the step.
+
+        Nearly collinear coefficients take long steps that cancel. Capping some of them would undo
+        that, and move the model further than the whole step does.
+        """
+        capped = np.clip(steps, -self.caps, self.caps)
+        grown = np.linalg.norm(self.whiten(capped), axis=1) > _MOST_GROWTH * self.trust_radius
+        return np.where(grown[:, None] & ~self.bent, steps, capped)
+
+    def variance(self, thetas: Array) -> float:
+        """The mean squared distance of a draw from the median of its mode's draws."""
+        offsets = self._by_mode(lambda _, own: own - np.median(own, axis=0), thetas)
+        return float((self.whiten(offsets) ** 2).sum(axis=1).mean())
 
 
-class ControlVariate:
-    """Removes the simulation noise that a draw shares with the centre.
+class State(NamedTuple):
+    """Per draw: its position, its learning rate and its last whitened step."""
 
-    Without it, that noise would outgrow the posterior's own spread as the rows grow in number.
+    thetas: Array
+    rates: Array
+    directions: Array
+    control: Control | None
+
+
+class Info(NamedTuple):
+    """Per draw, for one step or averaged over several.
+
+    `direction` is the whitened step before any limit. Where the simulations were not `finite`, it
+    and `loss` are zero.
     """
 
-    def __init__(self, gradients: Gradients, weights: Array, rows: int) -> None:
-        self.gradients, self.total, self.count = gradients, 0.0, 0
-        self.centres = np.tile(gradients.best.theta, (gradients.draws, 1))
-        self.weights = gradients._put(np.tile(weights, (len(gradients.chunks[0]), 1, 1)))
-        for _ in range(15 * rows // (gradients.draws * gradients.plan.simulations)):
-            self.noise(gradients.keys())
-
-    def noise(self, keys: Array) -> Array:
-        at_centre = np.nan_to_num(
-            self.gradients(self.centres, keys, self.weights)[1], posinf=0, neginf=0
-        )
-        self.total, self.count = self.total + at_centre.mean(axis=0), self.count + 1
-        return at_centre - self.total / self.count
+    theta: Array
+    direction: Array
+    squared_length: Array
+    loss: Array
+    finite: Array
 
 
 def squared_spread(simulator: Simulator) -> float:
-    """The order of the MMD² between two draws.
+    """The order of the MMD² between two draws: `1 / rows` for each parameter."""
+    dimensions = simulator.free.size
+    if not simulator.model.covariates:
+        dimensions = min(dimensions, _MOST_DIMENSIONS)
+    return dimensions / len(simulator.model)
 
-    Without covariates it cannot grow with the parameters: it is bounded by that between two
-    reweightings of the data.
+
+def step(state: State, batch: Batch, geometry: Geometry, keys: Array) -> tuple[State, Info]:
+    """One step for every draw. A draw whose simulations fail stays where it is."""
+    losses, gradients = batch.gradients(state.thetas, keys)
+    finite = np.isfinite(gradients).all(axis=1) & np.isfinite(losses)
+    variate = state.control
+    if variate is not None:
+        variate, noise = control.step(variate, keys)
+        gradients = gradients - noise
+    steps = geometry.steps(np.where(finite[:, None], gradients, 0))
+    directions = geometry.whiten(steps)
+    lengths = np.linalg.norm(directions, axis=1)
+    shares = np.minimum(state.rates, geometry.trust_radius / np.maximum(lengths, _TINY))
+    thetas = state.thetas + geometry.cap(steps * shares[:, None])
+    agreement = np.sign((directions * state.directions).sum(axis=1))
+    rates = np.clip(state.rates * (1 + _RATE_CHANGE * agreement), _LEAST_RATE, _MOST_RATE)
+    info = Info(thetas, directions, lengths**2, np.where(finite, losses, 0), finite)
+    return State(thetas, rates, directions, variate), info
+
+
+def _round(
+    state: State, batch: Batch, geometry: Geometry, rng: np.random.Generator, tick: Tick
+) -> tuple[State, Info]:
+    """A round of steps, and their mean. It is a running one, since θ can be large."""
+    mean = Info(*np.zeros((len(Info._fields), 1)))
+    for _ in range(_ROUND_STEPS):
+        state, info = step(state, batch, geometry, batch.keys(rng))
+        mean = jax.tree.map(lambda total, part: total + part / _ROUND_STEPS, mean, info)
+        tick(1)
+    return state, mean
+
+
+def _converged(mean: Info, steps: int, geometry: Geometry) -> Array:
+    """Which draws have stopped drifting, given their `mean` over this many steps.
+
+    A Gauss-Newton step points at the optimum, so a draw's mean step `d̄` estimates how far its mean
+    iterate is from there. At the optimum the steps are pure noise, of variance
+    `v = mean |d|² - |d̄|²`, and `|d̄|²` is about `v / steps`. A draw has converged if `|d̄|²` is
+    within a few times that, plus a negligible share of the posterior's variance.
     """
-    size = simulator.free.size
-    return (size if simulator.conditional else min(size, 3)) / len(simulator.model)
-
-
-def polish(
-    gradients: Gradients, search: Search, start: Start, members: Array
-) -> tuple[Start, Metric]:
-    """Move a start to the optimum of its draws' mean objective, and measure the metric there.
-
-    The search uses few simulations, and can stop anywhere along a shallow, curved valley. Draws
-    that began there would step by a metric that does not hold where they belong.
-    """
-    spread = squared_spread(search.simulator)
-
-    def mean(theta: Array, keys: Array) -> tuple[float, Array]:
-        """The mean objective, and the gradients behind it."""
-        losses, slopes = gradients(np.tile(theta, (gradients.draws, 1)), keys)
-        kept = members & np.isfinite(losses + slopes.sum(axis=1))
-        if kept.sum() <= members.sum() / 2:
-            return np.inf, np.zeros((1, len(theta)))
-        return losses[kept].mean(), slopes[kept]
-
-    metric, failures = search.measure(start), 0
-    for _ in range(_MOST_POLISHES):
-        keys = gradients.keys()
-        loss, slopes = mean(start.theta, keys)
-        white, slope = metric.whiten(metric.step(slopes)), slopes.mean(axis=0)
-        if (white.mean(axis=0) ** 2).sum() < 0.004 * spread + 3 * white.var(axis=0).sum() / len(
-            white
-        ):
-            break
-        for damping, share in ((0, 1), (0, 0.3), (0.03, 0.5), (0.5, 0.3), (0.5, 0.05)):
-            step = share * np.clip(metric.step(slope, damping), -start.caps, start.caps)
-            step /= max(1.0, np.linalg.norm(metric.whiten(step)) / _TRUST)
-            if (gain := loss - mean(start.theta + step, keys)[0]) > 0:
-                start = replace(start, theta=start.theta + step)
-                metric = search.measure(start)
-                break
-        failures += not gain > 1e-3 * spread
-        if failures == 3:
-            break
-    return replace(start, theta=np.where(metric.used, start.theta, search.simulator.start)), metric
+    drift = (mean.direction**2).sum(axis=1)
+    noise = np.median(mean.squared_length - drift) / steps
+    allowed = _NEGLIGIBLE_DRIFT * geometry.variance(mean.theta) + NOISE_MARGIN * noise + _ROUNDING
+    return (drift <= allowed) & (mean.finite > _FINITE_TO_CONVERGE)
 
 
 def run(
-    gradients: Gradients,
-    control: ControlVariate | None,
-    starts: list[tuple[Start, Metric]],
+    batch: Batch,
+    modes: list[Mode],
     picks: Array,
+    variate: Control | None,
+    bent: Array,
     spread: float,
-    bounded: Array,
-    tick: Callable[[int], object],
+    rng: np.random.Generator,
+    tick: Tick,
 ) -> Fitted:
-    """Bounded Gauss-Newton steps in blocks; each draw is the mean of its later iterates.
+    """Step each draw from `modes[picks[draw]]` until nearly all have converged.
 
-    `tick` is told of the steps done, and at the end of those not needed: `MOST_STEPS` in all.
+    `spread` is the `squared_spread`. `tick` is told of the steps done, and at the end of those not
+    needed: `MOST_STEPS` in all.
     """
-    thetas = np.array([start.theta for start, _ in starts])[picks]
-    caps = np.array([start.caps for start, _ in starts])[picks]
-    groups = [(starts[i][1], np.flatnonzero(picks == i)) for i in np.unique(picks)]
-
-    def by_group(method: str, vectors: Array) -> Array:
-        result = np.empty_like(vectors)
-        for metric, members in groups:
-            result[members] = getattr(metric, method)(vectors[members])
-        return result
-
-    # The draws lie about this far apart. A longer step is noise, and could throw a draw on to a
-    # plateau from which no gradient leads back.
-    trust = min(_TRUST, 0.4 * np.sqrt(spread))
-    gains, before = np.ones(len(thetas)), np.zeros_like(thetas)
-    blocks: list[Any] = []
-    while True:
-        sums: list[Any] = [0.0] * 5
-        for _ in range(_BLOCK):
-            keys = gradients.keys()
-            losses, slopes = gradients(thetas, keys)
-            finite = np.isfinite(slopes).all(axis=1) & np.isfinite(losses)
-            slopes = np.where(finite[:, None], slopes - (control.noise(keys) if control else 0), 0)
-            steps = by_group("step", slopes)
-            white = by_group("whiten", steps)
-            lengths = np.linalg.norm(white, axis=1)
-            steps *= np.minimum(gains, trust / np.maximum(lengths, 1e-300))[:, None]
-            capped = np.clip(steps, -caps, caps)
-            # Nearly collinear coefficients take long steps that cancel. Capping some of them would
-            # undo that, and move the model further than the whole step does.
-            undone = np.linalg.norm(by_group("whiten", capped), axis=1) > _MOST_GROWTH * trust
-            thetas = thetas + np.where(undone[:, None] & ~bounded, steps, capped)
-            # The metric is the start's. Steps that keep or reverse their direction correct it.
-            turn = np.sign((white * before).sum(axis=1))
-            gains, before = np.clip(gains * (1 + 0.22 * turn), 0.1, 3.0), white
-            parts = thetas, white, lengths**2, np.where(finite, losses, 0), finite
-            sums = [total + part / _BLOCK for total, part in zip(sums, parts, strict=True)]
-            tick(1)
-        blocks.append(sums)
-        if len(blocks) < _LEAST_BLOCKS:
+    thetas = np.array([mode.start.theta for mode in modes])[picks]
+    caps = np.array([mode.start.caps for mode in modes])[picks]
+    trust_radius = min(LONGEST_STEP, _TRUSTED_SHARE * np.sqrt(spread))
+    geometry = Geometry(modes, picks, caps, bent, trust_radius)
+    state = State(thetas, np.ones(len(thetas)), np.zeros_like(thetas), variate)
+    later_half: list[Info] = []
+    for rounds in range(1, _MOST_ROUNDS + 1):
+        state, latest = _round(state, batch, geometry, rng, tick)
+        later_half = [*later_half, latest][-ceil_div(rounds, 2) :]
+        if rounds < _LEAST_ROUNDS:
             continue
-        window = blocks[len(blocks) // 2 :]
-        blocks[: len(blocks) // 2] = [[]] * (len(blocks) // 2)
-        means, drift, squares, losses, finite = (
-            np.mean(part, 0) for part in zip(*window, strict=True)
-        )
-        offsets = means.copy()
-        for _, members in groups:
-            offsets[members] -= np.median(means[members], axis=0)
-        scatter = (by_group("whiten", offsets) ** 2).sum(axis=1).mean()
-        drift = (drift**2).sum(axis=1)
-        noise = np.median(squares - drift) / (_BLOCK * len(window))
-        converged = (drift <= 0.01 * scatter + 3 * noise + 1e-14) & (finite > 0.7)
-        if converged.mean() >= 0.95 or len(blocks) == _MOST_BLOCKS:
-            if spared := MOST_STEPS - _BLOCK * len(blocks):
-                tick(spared)
-            return Fitted(
-                np.where(finite[:, None] > 0.3, means, np.nan),
-                losses / np.maximum(finite, 0.01),
-                converged,
-            )
+        mean: Info = jax.tree.map(lambda *parts: np.mean(parts, axis=0), *later_half)
+        converged = _converged(mean, _ROUND_STEPS * len(later_half), geometry)
+        if converged.mean() >= _ENOUGH_CONVERGED:
+            break
+    if rounds < _MOST_ROUNDS:
+        tick(MOST_STEPS - _ROUND_STEPS * rounds)
+    thetas = np.where(mean.finite[:, None] > _FINITE_TO_KEEP, mean.theta, np.nan)
+    return Fitted(thetas, mean.loss / np.maximum(mean.finite, _TINY), converged)

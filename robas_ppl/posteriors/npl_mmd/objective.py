@@ -1,261 +1,305 @@
-"""The NPL-MMD objective, its gradient and its metric, as pure JAX functions.
+"""The NPL-MMD objective and its gradient, as pure JAX functions.
 
-Arrays are indexed by cell, simulation and column. Without covariates there is one cell, whose
-simulations are compared with all the data. With them, each data row is a cell of its own.
+A *cell* is one distribution of the model, with the data points that it is compared to. Without
+covariates there is one cell, which holds all the data. With them, each row is a cell of one point.
+Arrays are indexed by cell, then by simulation or point, then by column.
+
+With weights `w` on the points `y`, and independent outcomes `Y, Y'` of cell `c`, the objective is
+
+    L(θ) = Σ_c [ mass_c E k(Y, Y') - 2 Σ_i w_ci E k(Y, y_ci) ],    mass_c = Σ_i w_ci.
+
+That is the cells' weighted MMD², less a term in the data alone. From `m` simulations of each cell,
+the first expectation is estimated over the `m (m - 1)` unequal pairs, and the second over all `m`.
+Both are unbiased. `models/simulation/gradients.py` picks one of three estimators of the gradient:
+
+- Pathwise, if `Y = g(θ, noise)` is smooth in θ: differentiate the estimate. See `_pathwise_loss`.
+- Score function, for counts and mixtures, where that misses the jumps. See `_score_surrogate`.
+- Central differences, for a black box. See `central_differences`.
+
+Far from the data, `k` vanishes and `L` is flat. Where `energy` is true, `k(a, b)` is `-|a - b|`
+instead. `L` is then the energy distance, less a constant, which slopes to the data from anywhere.
 """
 
+from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
 
+from robas_ppl.core.data import Array, ceil_div
 from robas_ppl.core.kernels import decay, profile
-from robas_ppl.models import graph as base
+from robas_ppl.models.graph import DIFFERENCES, PATHWISE, SCORE
+from robas_ppl.models.tracing.staging import Staged
 
-# A row this many spreads from its simulations, lengthscale included, is beyond the kernel's reach.
-_REACH = 4.0
+# NumPy's outside a compiled function, and JAX's inside it.
+Tensor: TypeAlias = Array | jax.Array
+_Tree = TypeVar("_Tree")
+
+# Up to this many columns, subtracting the points is cheaper than a matrix product.
+_FEW_COLUMNS = 2
+# Keeps the slope of a square root finite at zero.
+_TINY = 1e-30
+# Points nearer than this, squared, differ by rounding alone, and have no direction between them.
+_COINCIDENT = 1e-10
+# Keeps an average over pairs finite when one simulation has all of the importance weight.
+_LEAST_PAIR_WEIGHT = 1e-9
+# Points are clipped at this power of the largest float, so that sums of squares stay finite.
+_CLIP_POWER = 0.4
 
 
 class Plan(NamedTuple):
-    """What is fixed at compile time. `reweight` scores one shared simulation under each draw."""
+    """What is fixed at compile time. `simulations` is `m`, the number for each cell."""
 
     kernel: str
     estimator: str
-    conditional: bool
     simulations: int
-    reweight: bool = False
-
-    def calls(self, block_rows: int) -> int:
-        """How often a block of the model must be drawn."""
-        return self.simulations if self.conditional else -(-self.simulations // block_rows)
 
 
 class Problem(NamedTuple):
-    """The model and the data: `targets` is `(cells, points, D)`, `scale` is `(cells, 1, D)`."""
+    """The model and the data. New data of the same shapes reuse the compiled code.
 
-    constrain: Any
-    draw: Any
-    density: Any
-    targets: Any
-    scale: Any
+    Attributes
+    ----------
+    constrain
+        `theta -> values`.
+    draw
+        `(values, key) -> (outcomes, log probabilities)`, for one block of rows.
+    targets, scale
+        The data `(cells, points, columns)`, and the lengthscales `(cells, 1, columns)`.
+    density
+        `(values, outcomes, latents) -> log densities`. If given, `gradients` simulates once for
+        all the draws; see `_reweighted`.
+    """
+
+    constrain: Staged
+    draw: Staged
+    targets: Array
+    scale: Array
+    density: Staged | None = None
+
+    @property
+    def cells(self) -> int:
+        return len(self.targets)
 
 
-def _cells(plan: Plan, made: Any) -> Any:
-    """From `(calls, rows, ...)` to `(cells, simulations, ...)`."""
-    if plan.conditional:
-        return made.swapaxes(0, 1)
-    return made.reshape(1, -1, *made.shape[2:])[:, : plan.simulations]
+def calls(plan: Plan, problem: Problem, block_rows: int) -> int:
+    """How many blocks must be drawn, with a key each, to give every cell its simulations."""
+    return ceil_div(plan.simulations * problem.cells, block_rows)
 
 
-def _simulate(plan: Plan, problem: Problem, theta: Any, keys: Any) -> tuple[Any, Any]:
+def _by_cell(plan: Plan, problem: Problem, blocks: jax.Array) -> jax.Array:
+    """Deal the rows of `(calls, rows, ...)` to the cells in turn: `(cells, simulations, ...)`."""
+    dealt = blocks.reshape(-1, problem.cells, *blocks.shape[2:])
+    return dealt[: plan.simulations].swapaxes(0, 1)
+
+
+def scaled(problem: Problem, y: Tensor) -> jax.Array:
+    """`y` in lengthscales from its cell's first point, so that a large offset costs no digits."""
+    return jnp.asarray((y - problem.targets[:, :1]) / problem.scale)
+
+
+def simulate(
+    plan: Plan, problem: Problem, theta: jax.Array, keys: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """Scaled outcomes `z`, `(cells, simulations, columns)`, and their log probabilities."""
     y, log_probability = jax.vmap(problem.draw, (None, 0))(problem.constrain(theta), keys)
-    return _scaled(problem, _cells(plan, y)), _cells(plan, log_probability)
+    return scaled(problem, _by_cell(plan, problem, y)), _by_cell(plan, problem, log_probability)
 
 
-def _scaled(problem: Problem, y: Any) -> Any:
-    return (y - problem.targets[:, :1]) / problem.scale
-
-
-def _squared(a: Any, b: Any) -> Any:
-    if a.shape[-1] <= 2:
-        return sum((a[:, :, None, d] - b[:, None, :, d]) ** 2 for d in range(a.shape[-1]))
+def squared_distances(a: jax.Array, b: jax.Array) -> jax.Array:
+    """Within each cell, from each point of `a` to each point of `b`."""
+    columns = a.shape[-1]
+    if columns <= _FEW_COLUMNS:
+        return jnp.asarray(sum((a[:, :, None, d] - b[:, None, :, d]) ** 2 for d in range(columns)))
     norms = (a**2).sum(-1)[:, :, None] + (b**2).sum(-1)[:, None]
     return jnp.maximum(norms - 2 * a @ b.swapaxes(1, 2), 0.0)
 
 
-def _loss(plan: Plan, problem: Problem, z: Any, log_ratio: Any, weights: Any, rough: Any) -> Any:
-    """MMD² less its constant; or, where `rough`, the energy distance, which never flattens out."""
+def cell_masses(weights: jax.Array) -> jax.Array:
+    """A lone cell has mass one, though weights on landmarks only nearly add up to that."""
+    return jnp.ones(1) if len(weights) == 1 else weights[:, 0]
 
-    def kernel(squared: Any) -> Any:
-        smooth = profile(plan.kernel, squared, jnp)
-        return smooth if rough is None else jnp.where(rough, -jnp.sqrt(squared + 1e-30), smooth)
 
-    if not plan.conditional and plan.estimator == base.PATHWISE:
-        return _pathwise_loss(plan, z[0], _scaled(problem, problem.targets)[0], weights[0], rough)
-    count, mass = z.shape[1], _mass(plan, weights)
-    within = kernel(_squared(z, z)) * (1 - jnp.eye(count))
-    across = (kernel(_squared(z, _scaled(problem, problem.targets))) * weights[:, None]).sum(-1)
-    value = (mass * within.sum((1, 2))).sum() / (count * (count - 1)) - 2 * across.sum() / count
-    if plan.estimator != base.SCORE:
+def loss(
+    plan: Plan,
+    problem: Problem,
+    z: jax.Array,
+    log_ratio: jax.Array,
+    weights: jax.Array,
+    energy: jax.Array | None,
+) -> jax.Array:
+    """The estimate of `L` from simulations `z`.
+
+    `log_ratio` is each simulation's log probability under θ, less that under which it was drawn.
+    It bears on the gradient alone. An `energy` of None leaves that branch out of the compiled code.
+    """
+
+    def kernel(squared: jax.Array) -> jax.Array:
+        bounded = profile(plan.kernel, squared, jnp)
+        if energy is None:
+            return bounded
+        return jnp.where(energy, -jnp.sqrt(squared + _TINY), bounded)
+
+    targets = scaled(problem, problem.targets)
+    if problem.cells == 1 and plan.estimator == PATHWISE:
+        return _pathwise_loss(plan.kernel, z[0], targets[0], weights[0], energy)
+    m, mass = z.shape[1], cell_masses(weights)
+    within = kernel(squared_distances(z, z)) * (1 - jnp.eye(m))
+    across = (kernel(squared_distances(z, targets)) * weights[:, None]).sum(-1)
+    value = (mass * within.sum((1, 2))).sum() / (m * (m - 1)) - 2 * across.sum() / m
+    if plan.estimator != SCORE:
         return value
-    # Normalising the ratios is the score's baseline. It shrinks each term's gradient by a known
-    # factor, which is undone here.
-    share = jax.nn.softmax(log_ratio, axis=1)
+    surrogate = _score_surrogate(log_ratio, within, across, mass)
+    return value + surrogate - jax.lax.stop_gradient(surrogate)
+
+
+def _score_surrogate(
+    log_ratio: jax.Array, within: jax.Array, across: jax.Array, mass: jax.Array
+) -> jax.Array:
+    """A function whose gradient is the score-function estimate of `∇L`.
+
+    With the score `s = ∇ log p(Y)`, `∇ E f(Y) = E f(Y) s`. Weight simulation `j` by the softmax of
+    the log ratios. Where those are zero, the weight is `1 / m` and its gradient is `(s_j - s̄) / m`,
+    so the mean score `s̄` acts as a baseline. But `s̄` includes the scores of the one or two
+    simulations in each term, which shrinks the expected gradient by `(m - 1) / m` for single
+    simulations and by `(m - 2) / m` for pairs. The factors here undo that.
+    """
+    m, share = log_ratio.shape[1], jax.nn.softmax(log_ratio, axis=1)
     within, across = jax.lax.stop_gradient((within, across))
-    pairs = (share[:, :, None] * within * share[:, None]).sum((1, 2)) / (
-        1 - (share**2).sum(1) + 1e-9
-    )
-    score = count / (count - 2) * mass @ pairs - 2 * count / (count - 1) * (share * across).sum()
-    return value + score - jax.lax.stop_gradient(score)
+    pairs = (share[:, :, None] * within * share[:, None]).sum((1, 2))
+    pairs /= 1 - (share**2).sum(1) + _LEAST_PAIR_WEIGHT  # the weight of the unequal pairs
+    return m / (m - 2) * mass @ pairs - 2 * m / (m - 1) * (share * across).sum()
 
 
-def _pathwise_loss(plan: Plan, z: Any, targets: Any, weights: Any, rough: Any) -> Any:
-    """The same loss with its gradient written out, which takes one pass over the pairs.
+def _pathwise_loss(
+    kernel: str, z: jax.Array, targets: jax.Array, weights: jax.Array, energy: jax.Array | None
+) -> jax.Array:
+    """`loss` for one cell, with its gradient written out, which takes one pass over the pairs.
 
-    Near the data, 32 bits are far finer than the simulations' own noise.
+    Let `p` be the simulations followed by the targets. As `∇_a k(a, b) = rate(a, b) (b - a)`,
+
+        L       = 1/m Σ_jl u_l k(z_j, p_l) - k(0) / (m - 1),    u = (1 / (m - 1), -2 w),
+        ∂L/∂z_j = 2/m Σ_l  v_l rate(z_j, p_l) (p_l - z_j),      v = (1 / (m - 1), -w).
+
+    One matrix product gives all of those sums. JAX then carries `∂L/∂z` back to θ.
     """
-    count, fixed, dtype = len(z), jax.lax.stop_gradient(z), "f4" if rough is None else "f8"
-    points, far = jnp.concatenate([fixed, targets]) - fixed[0], jnp.finfo(dtype).max ** 0.4
-    points = jnp.where(jnp.isinf(points), jnp.nan, jnp.clip(points, -far, far)).astype(dtype)
-    own = jnp.full(count, 1 / (count - 1))
-    pulls, terms = (jnp.concatenate([own, -k * weights]).astype(dtype) for k in (1, 2))
-    squared = _squared(points[None, :count], points[None])[0]
-    values = profile(plan.kernel, squared, jnp)
-    rates, diagonal = decay(plan.kernel, squared, values, jnp), 1.0
-    if rough is not None:
-        distances, diagonal = jnp.sqrt(squared), 1.0 - rough
-        rates = jnp.where(rough, 1 / jnp.where(squared > 1e-10, distances, jnp.inf), rates)
-        values = jnp.where(rough, -distances, values)
-    sums = rates @ jnp.column_stack([terms, pulls, pulls[:, None] * points])
-    slopes = 2 * (sums[:, 2:] - sums[:, 1:2] * points[:count]) / count
-    value = (sums[:, 0] if rates is values else values @ terms).mean()
-    return value - diagonal / (count - 1) + (slopes * (z - fixed)).sum()
+    m, fixed = len(z), jax.lax.stop_gradient(z)
+    # The draws stay near the data, where 32 bits are far finer than the simulations' own noise.
+    dtype = jnp.float32 if energy is None else jnp.float64
+    furthest = jnp.finfo(dtype).max ** _CLIP_POWER
+    points = jnp.concatenate([fixed, targets]) - fixed[0]
+    points = jnp.where(jnp.isinf(points), jnp.nan, jnp.clip(points, -furthest, furthest))
+    points = points.astype(dtype)
+    on_simulations = jnp.full(m, 1 / (m - 1))
+    u = jnp.concatenate([on_simulations, -2 * weights]).astype(dtype)
+    v = jnp.concatenate([on_simulations, -weights]).astype(dtype)
 
+    squared = squared_distances(points[None, :m], points[None])[0]
+    gram = profile(kernel, squared, jnp)
+    rates = decay(kernel, squared, gram, jnp)
+    at_zero: float | jax.Array = 1.0
+    if energy is not None:
+        distances, at_zero = jnp.sqrt(squared), 1.0 - energy
+        rates = jnp.where(energy, 1 / jnp.where(squared > _COINCIDENT, distances, jnp.inf), rates)
+        gram = jnp.where(energy, -distances, gram)
 
-def _mass(plan: Plan, weights: Any) -> Any:
-    return weights[:, 0] if plan.conditional else jnp.ones(1)
-
-
-def _within_reach(plan: Plan, z: Any, rough: Any) -> Any:
-    """The factor on each cell's features: one, but falling fast for a row beyond the kernel.
-
-    Such a row adds no curvature to the objective. If a mistyped covariate put it there, it would
-    still swamp the metric, and the steps in that covariate's slope would be far too short.
-    """
-    if not plan.conditional:
-        return 1.0
-    # Each row's own outcome is the origin of its `z`.
-    squared = (z.mean(1) ** 2 / (1 + z.var(1))).mean(-1, keepdims=True)
-    return jnp.where(rough, 1.0, _REACH**2 / jnp.maximum(squared, _REACH**2))
+    sums = rates @ jnp.column_stack([u, v, v[:, None] * points])
+    rates_u, rates_v, rates_vp = sums[:, 0], sums[:, 1:2], sums[:, 2:]
+    slopes = 2 * (rates_vp - rates_v * points[:m]) / m
+    # The Gaussian kernel is its own rate, which spares a second product.
+    gram_u = rates_u if rates is gram else gram @ u
+    # The last term is zero, and has the gradient `slopes` in `z`.
+    return gram_u.mean() - at_zero / (m - 1) + (slopes * (z - fixed)).sum()
 
 
 def _objective(
-    plan: Plan, problem: Problem, theta: Any, keys: Any, weights: Any, rough: Any = None
-) -> Any:
-    z, log_probability = _simulate(plan, problem, theta, keys)
+    plan: Plan,
+    problem: Problem,
+    theta: jax.Array,
+    keys: jax.Array,
+    weights: jax.Array,
+    energy: jax.Array | None = None,
+) -> jax.Array:
+    z, log_probability = simulate(plan, problem, theta, keys)
     log_ratio = log_probability - jax.lax.stop_gradient(log_probability)
-    return _loss(plan, problem, z, log_ratio, weights, rough)
+    return loss(plan, problem, z, log_ratio, weights, energy)
 
 
 def _reweighted(
-    plan: Plan, problem: Problem, theta: Any, keys: Any, weights: Any, centre: Any
-) -> Any:
-    """The objective at `theta` from simulations at `centre`, which all draws then share."""
-    values = problem.constrain(centre)
-    y, _ = jax.vmap(problem.draw, (None, 0))(values, keys)
+    plan: Plan,
+    problem: Problem,
+    theta: jax.Array,
+    keys: jax.Array,
+    weights: jax.Array,
+    centre: jax.Array,
+) -> jax.Array:
+    """Simulate at `centre`, for all the draws, and reach `theta` by importance weights.
+
+    The weights bear on the gradient alone, so the value is the objective's at `centre`.
+    """
+    assert problem.density is not None
+    at_centre = problem.constrain(centre)
+    y, _ = jax.vmap(problem.draw, (None, 0))(at_centre, keys)
     density = jax.vmap(problem.density, (None, 0, None))
-    log_ratio = density(problem.constrain(theta), y, {}) - density(values, y, {})
-    z = _scaled(problem, _cells(plan, y))
-    return _loss(plan, problem, z, _cells(plan, log_ratio), weights, None)
+    log_ratio = density(problem.constrain(theta), y, {}) - density(at_centre, y, {})
+    z = scaled(problem, _by_cell(plan, problem, y))
+    return loss(plan, problem, z, _by_cell(plan, problem, log_ratio), weights, None)
 
 
-def _differences(fn: Any, theta: Any, steps: Any) -> tuple[Any, Any]:
-    """The mean of `fn` around `theta`, and its central differences with the parameter first."""
-    offsets = jnp.diag(steps)
-    values = jax.vmap(fn)(theta + jnp.concatenate([offsets, -offsets]))
+def central_differences(
+    fn: Callable[[jax.Array], _Tree], theta: jax.Array, increments: jax.Array
+) -> tuple[_Tree, _Tree]:
+    """The mean of `fn` around `theta`, and `(fn(θ + h e_p) - fn(θ - h e_p)) / 2h` for each `p`.
 
-    def slope(v: Any) -> Any:
-        return ((v[: len(theta)] - v[len(theta) :]).T / (2 * steps)).T
+    `fn` uses the same keys on both sides, so much of its noise cancels.
+    """
+    offsets = jnp.diag(increments)
+    around = jax.vmap(fn)(theta + jnp.concatenate([offsets, -offsets]))
 
-    return jax.tree.map(lambda v: v.mean(0), values), jax.tree.map(slope, values)
+    def slope(results: jax.Array) -> jax.Array:
+        above, below = results[: len(theta)], results[len(theta) :]
+        return ((above - below).T / (2 * increments)).T
+
+    return jax.tree.map(lambda results: results.mean(0), around), jax.tree.map(slope, around)
 
 
 @partial(jax.jit, static_argnums=0)
 def gradients(
-    plan: Plan, problem: Problem, thetas: Any, keys: Any, weights: Any, centre: Any, steps: Any
-) -> tuple[Any, Any]:
-    """The objective and its gradient for each draw. With covariates, the draws share `keys`."""
-
-    def one(theta: Any, keys: Any, weights: Any) -> tuple[Any, Any]:
-        fn = partial(_objective, plan, problem, keys=keys, weights=weights)
-        if plan.reweight:
-            fn = partial(_reweighted, plan, problem, keys=keys, weights=weights, centre=centre)
-        if plan.estimator == base.DIFFERENCES:
-            return _differences(fn, theta, steps)
-        return jax.value_and_grad(fn)(theta)
-
-    return jax.vmap(one, (0, None if plan.conditional else 0, 0))(thetas, keys, weights)
-
-
-@partial(jax.jit, static_argnums=0)
-def losses(plan: Plan, problem: Problem, thetas: Any, keys: Any, weights: Any, rough: Any) -> Any:
-    """The objective at several candidates for each start, `(starts, candidates)`."""
-    fn = partial(_objective, plan, problem)
-    return jax.vmap(jax.vmap(fn, (0, None, None, None)), (0, 0, 0, 0))(thetas, keys, weights, rough)
-
-
-@partial(jax.jit, static_argnums=0)
-def linearise(
     plan: Plan,
     problem: Problem,
-    thetas: Any,
-    keys: Any,
-    weights: Any,
-    rough: Any,
-    steps: Any,
-    frequencies: Any,
-    sketch: Any,
-) -> tuple[Any, Any, Any, Any]:
-    """For each start: the objective, its gradient, `J`, and the distance to the data.
+    thetas: jax.Array,
+    keys: jax.Array,
+    weights: jax.Array,
+    centre: jax.Array,
+    increments: jax.Array,
+) -> tuple[jax.Array, jax.Array]:
+    """The objective and its gradient for each draw.
 
-    `J` is the Jacobian of the simulations' mean random Fourier features, so `J @ J.T` is the
-    MMD's own metric on the parameters. Where `rough`, the features' lengthscale is that distance.
-    With a `sketch`, only those combinations of the features are differentiated.
+    `keys` are `(draws, calls, 2)`, or `(calls, 2)` if the draws share their noise.
     """
 
-    def one(
-        theta: Any, keys: Any, weights: Any, rough: Any, steps: Any
-    ) -> tuple[Any, Any, Any, Any]:
-        simulate = partial(_simulate, plan, problem, keys=keys)
-        root = jnp.sqrt(_mass(plan, weights) / frequencies.shape[1])[:, None]
+    def one(theta: jax.Array, keys: jax.Array, weights: jax.Array) -> tuple[jax.Array, jax.Array]:
+        if problem.density is None:
+            fn = partial(_objective, plan, problem, keys=keys, weights=weights)
+        else:
+            fn = partial(_reweighted, plan, problem, keys=keys, weights=weights, centre=centre)
+        if plan.estimator == DIFFERENCES:
+            return central_differences(fn, theta, increments)
+        return jax.value_and_grad(fn)(theta)
 
-        def waves(z: Any, reach: Any) -> tuple[Any, Any]:
-            angles = z @ frequencies / reach
-            return jnp.cos(angles), jnp.sin(angles)
+    return jax.vmap(one, (0, None if keys.ndim == 2 else 0, 0))(thetas, keys, weights)
 
-        def both(theta: Any, reach: Any, near: Any) -> tuple[Any, Any]:
-            z, log_probability = simulate(theta)
-            log_ratio = log_probability - jax.lax.stop_gradient(log_probability)
-            share = jax.nn.softmax(log_ratio, axis=1)[..., None]
-            features = root * near * (share * jnp.concatenate(waves(z, reach), -1)).sum(1)
-            return _loss(plan, problem, z, log_ratio, weights, rough), features.ravel()
 
-        def reach_of(z: Any) -> Any:
-            distances = jnp.log(_squared(z, _scaled(problem, problem.targets)) + 1).mean(1)
-            return jnp.where(rough, jnp.exp((weights * distances).sum() / 2), 1.0)
-
-        if plan.estimator == base.DIFFERENCES or sketch is not None:
-            z, log_probability = simulate(theta)
-            reach = reach_of(z)
-            fn = partial(both, reach=reach, near=_within_reach(plan, z, rough))
-            value = _loss(plan, problem, z, 0 * log_probability, weights, rough)
-            if sketch is None:
-                gradient, jacobian = _differences(fn, theta, steps)[1]
-                return value, gradient, jacobian, reach
-            pull = jax.vjp(fn, theta)[1]
-            jacobian = jax.lax.map(lambda row: pull((0.0, row))[0], sketch).T
-            return value, pull((1.0, 0 * sketch[0]))[0], jacobian, reach
-
-        z, dz, score = jax.vmap(
-            lambda tangent: (lambda out: (out[0][0], *out[1]))(
-                jax.jvp(simulate, (theta,), (tangent,))
-            ),
-            out_axes=(None, 0, 0),
-        )(jnp.eye(len(theta)))
-        reach, count = reach_of(z), z.shape[1]
-        value, (in_z, in_ratio) = jax.value_and_grad(_loss, (2, 3))(
-            plan, problem, z, jnp.zeros(z.shape[:2]), weights, rough
-        )
-        cos, sin = waves(z, reach)
-        turned = jnp.concatenate([-sin, cos], -1)[:, :, None] * jnp.tile(frequencies, 2) / reach
-        jacobian = jnp.einsum("pcsd,csdr->pcr", dz, turned)
-        gradient = (dz * in_z).sum((1, 2, 3))
-        if plan.estimator == base.SCORE:
-            centred = score - score.mean(-1, keepdims=True)
-            jacobian += jnp.einsum("pcs,csr->pcr", centred, jnp.concatenate([cos, sin], -1))
-            gradient += (score * in_ratio).sum((1, 2))
-        jacobian *= _within_reach(plan, z, rough)
-        return value, gradient, (root * jacobian / count).reshape(len(theta), -1), reach
-
-    return jax.vmap(one)(thetas, keys, weights, rough, steps)
+@partial(jax.jit, static_argnums=0)
+def losses(
+    plan: Plan,
+    problem: Problem,
+    thetas: jax.Array,
+    keys: jax.Array,
+    weights: jax.Array,
+    energy: jax.Array,
+) -> jax.Array:
+    """The objective `(starts, candidates)`. A start's candidates share its keys and weights."""
+    over_candidates = jax.vmap(partial(_objective, plan, problem), (0, None, None, None))
+    return jax.vmap(over_candidates)(thetas, keys, weights, energy)

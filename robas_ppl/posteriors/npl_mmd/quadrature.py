@@ -6,20 +6,16 @@ the model's mass at each node and `K = F Fᵀ` the nodes' Gram matrix, the objec
 `|Fᵀ p - t|²` plus a constant: noiseless least squares, which Levenberg-Marquardt solves.
 """
 
-from collections.abc import Callable
-from typing import Any
-
 import jax
 import numpy as np
 
-from robas_ppl.core.data import Array, evenly, thin
+from robas_ppl.core.data import Array, ceil_div, evenly, thin
 from robas_ppl.core.kernels import Kernel
-from robas_ppl.models import graph as base
+from robas_ppl.models.graph import SCORE
 from robas_ppl.models.simulation import domain
 from robas_ppl.models.simulation.simulator import Simulator
 from robas_ppl.models.tracing.staging import Staged
-from robas_ppl.posteriors.npl_mmd.bootstrap import MOST_STEPS, Fitted
-from robas_ppl.posteriors.npl_mmd.start import Search
+from robas_ppl.posteriors.npl_mmd.bootstrap import MOST_STEPS, Fitted, Tick
 
 # Eight nodes for each row that places them resolve a cluster of two or three such rows.
 _NODES, _ANCHORS = 512, 64
@@ -49,7 +45,7 @@ def suits(simulator: Simulator, theta: Array) -> bool:
     """Whether the outcome is a scalar mixture with a density, and no atoms at `theta`."""
     view = simulator.view
     if (
-        simulator.gradient[0] != base.SCORE
+        simulator.gradient[0] != SCORE
         or simulator.model.graph.discrete
         or simulator.model.y.shape[1] > 1
         or simulator.free.size > _MOST_PARAMETERS
@@ -89,10 +85,10 @@ def _grid(rows: Array, lengthscale: float) -> tuple[Array, Array]:
 @jax.jit
 def _log_densities(
     density: Staged, constrain: Staged, thetas: Array, blocks: Array
-) -> tuple[Any, Any]:
+) -> tuple[jax.Array, jax.Array]:
     """The scores `(thetas, nodes, parameters)` and the log densities `(thetas, nodes)`."""
 
-    def at(theta: Any) -> tuple[Any, Any]:
+    def at(theta: jax.Array) -> tuple[jax.Array, jax.Array]:
         logs = jax.vmap(density, (None, 0, None))(constrain(theta), blocks, {}).ravel()[:_NODES]
         return logs, logs
 
@@ -100,16 +96,21 @@ def _log_densities(
 
 
 class Quadrature:
-    """Fits a model to weights on `points`. `rows` are equally weighted, and place the grid."""
+    """Fits a model to weights on `points`. `rows` are equally weighted, and place the grid.
 
-    def __init__(self, search: Search, kernel: Kernel, rows: Array, points: Array) -> None:
-        simulator = search.simulator
-        self.simulator, self.bounded = simulator, search.bounded
+    With `K = V Λ Vᵀ`, the nodes' features are `F = V √Λ`. A point's features are `k(point, nodes)
+    V / √Λ`, its `embedding`, and the target `t` is their weighted sum.
+    """
+
+    def __init__(
+        self, simulator: Simulator, bent: Array, kernel: Kernel, rows: Array, points: Array
+    ) -> None:
+        self.simulator, self.bent = simulator, bent
         nodes, widths = _grid(rows, float(kernel.lengthscale[0]))
         low, high = domain.limits(simulator)
         self.widths = np.where((nodes > low) & (nodes < high), widths, 0.0)
         shape = simulator.view.block.shape
-        self.blocks = np.resize(nodes, (int(np.ceil(_NODES / shape[0])), *shape))
+        self.blocks = np.resize(nodes, (ceil_div(_NODES, shape[0]), *shape))
         values, vectors = np.linalg.eigh(kernel(nodes[:, None], nodes[:, None]))
         kept = values > _RANK_TOLERANCE * values[-1]
         roots, vectors = np.sqrt(values[kept]), vectors[:, kept]
@@ -143,19 +144,19 @@ class Quadrature:
 
     def _steps(self, jacobians: Array, residuals: Array, damping: Array) -> Array:
         """Marquardt's steps, which do not depend on the parameters' units."""
-        bounded = self.bounded
+        bent = self.bent
         sizes = np.linalg.norm(jacobians, axis=2)
-        # Transformed parameters have no units, so they share a damping. One with little effect
+        # Bent parameters have no units, so they share a damping. One with little effect
         # then takes short steps, instead of the longest.
-        sizes[:, bounded] = sizes[:, bounded].max(axis=1, keepdims=True, initial=0.0)
+        sizes[:, bent] = sizes[:, bent].max(axis=1, keepdims=True, initial=0.0)
         sizes[sizes == 0] = 1.0
         scaled = jacobians / sizes[..., None]
-        matrices = scaled @ scaled.swapaxes(1, 2) + damping[:, None, None] * np.eye(len(bounded))
+        matrices = scaled @ scaled.swapaxes(1, 2) + damping[:, None, None] * np.eye(len(bent))
         steps = -np.linalg.solve(matrices, scaled @ residuals[..., None])[..., 0] / sizes
-        longest = np.abs(steps * bounded).max(axis=1, keepdims=True)
+        longest = np.abs(steps * bent).max(axis=1, keepdims=True)
         return steps / np.maximum(1.0, longest / _LONGEST_STEP)
 
-    def fit(self, thetas: Array, weights: Array, tick: Callable[[int], object]) -> Fitted:
+    def fit(self, thetas: Array, weights: Array, tick: Tick) -> Fitted:
         """Minimise each row of `weights`' objective, from the same row of `thetas`."""
         thetas, targets = thetas.copy(), self._targets(weights)
         features, jacobians = self.linearise(thetas)

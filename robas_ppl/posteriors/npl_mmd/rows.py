@@ -10,6 +10,10 @@ from robas_ppl.models.simulation.simulator import Simulator
 
 # In median absolute deviations. A Gaussian row lies further out once in 20,000.
 FAR = 6.0
+# A kernel narrower than this hardly reaches from one count to the next.
+COUNT_LENGTHSCALE = 0.5
+# In spreads. A fit that passes through most rows leaves no residuals to measure.
+_LEAST_LENGTHSCALE = 0.1
 # A simulation within this many spreads of the outcome repeats it, up to rounding to 32 bits.
 _SAME = 1e-6
 # The median heuristic on fewer rows than this is too noisy to prefer to that on all of them.
@@ -33,6 +37,10 @@ def covariate_distances(model: Model) -> Array:
 def far_rows(distances: Array) -> Array:
     """The rows with a covariate far from the rest. They are fewer than half."""
     return distances > max(FAR, float(np.median(distances)))
+
+
+def has_far_rows(model: Model) -> bool:
+    return bool(far_rows(covariate_distances(model)).any())
 
 
 def leverage_weights(distances: Array) -> Array:
@@ -64,9 +72,8 @@ def lengthscales(model: Model, samples: Array) -> Array:
         spreads = np.where(has_atom, np.maximum(spreads, usual), spreads)
     residuals = (model.y - centres) / spreads
     scale = spreads * kernels.median_heuristic(residuals[measured])
-    # A fit that passes through most rows leaves no residuals to measure.
-    scale = np.maximum(scale, 0.5 if model.graph.discrete else 0.1 * spreads)
-    return scale[:, None]
+    least = COUNT_LENGTHSCALE if model.graph.discrete else _LEAST_LENGTHSCALE * spreads
+    return np.maximum(scale, least)[:, None]
 
 
 def exploded_rows(model: Model, samples: Array) -> Array:
@@ -84,7 +91,7 @@ def exploded_rows(model: Model, samples: Array) -> Array:
 def require_no_overflow(simulator: Simulator, theta: Array) -> None:
     """Refuse far rows at which the model nearly overflows: that would halt the search short."""
     model, block = simulator.model, simulator.full
-    if block.density is None or block.latents:
+    if not simulator.has_density:
         return
     log_density = block.log_density(simulator.values(theta[None]), model.y[None])[0]
     overflowing = np.isfinite(log_density) & (log_density < _NEAR_OVERFLOW)

@@ -8,10 +8,10 @@ wrong, or that discounts outliers, is what the method is for.
 import numpy as np
 
 from robas_ppl.core import kernels
-from robas_ppl.core.data import Array
+from robas_ppl.core.data import Array, ceil_div
 from robas_ppl.core.errors import ModelError
 from robas_ppl.models.simulation.simulator import Simulator
-from robas_ppl.posteriors.npl_mmd import rows as mmd_rows
+from robas_ppl.posteriors.npl_mmd import rows
 
 # An outcome is wild if it lies this many times the data's range beyond them.
 _WILD = 10.0
@@ -37,10 +37,10 @@ def _distances(simulator: Simulator, values: Array) -> tuple[Array, Array]:
     # A constant column has no range, so its own size stands in.
     width = np.where(high > low, high - low, kernels.spread(model.y))
     judged = np.ones(1, bool)
-    if simulator.conditional:
+    if model.covariates:
         # A mistyped covariate rightly gets an absurd prediction.
-        judged = ~mmd_rows.far_rows(mmd_rows.covariate_distances(model))
-    count = max(_PER_ROW, int(np.ceil(_PER_DRAW / judged.sum())))
+        judged = ~rows.far_rows(rows.covariate_distances(model))
+    count = max(_PER_ROW, ceil_div(_PER_DRAW, int(judged.sum())))
     step = max(1, _AT_ONCE // (len(judged) * count * len(width)))
     rng, by_draw, by_row = np.random.default_rng(0), [], []
     for start in range(0, len(values), step):
