@@ -22,6 +22,7 @@ from robas_ppl.core.lowrank import Factor
 from robas_ppl.core.notes import Kind, Note
 from robas_ppl.core.scenarios import Figures, Scenarios
 from robas_ppl.costs.base import Loss
+from robas_ppl.solvers import cutting
 from robas_ppl.solvers.program import Program
 from robas_ppl.solvers.solution import Solution, WorstCase
 
@@ -172,8 +173,14 @@ class KernelBall(Program):
         # What a better decision could save under `q`, and under the centre's share of the mixture.
         bound = worst.attained - optimum.regret
         if worst.kept < 1:
-            with suppress(UnboundedError):
+            try:
                 bound -= (1 - worst.kept) * (dual.centre @ costs - self.relaxed_nominal.bound)
+            except UnboundedError:
+                # The centre's share could save any amount, so the mixture is minimised itself.
+                with suppress(UnboundedError):
+                    _, bound = cutting.best_reply(self.loss, worst.points, worst.weights, optimum.x)
+                    return Solution(optimum.x, worst, bound)
+                bound = -np.inf
         return Solution(optimum.x, worst, float(bound))
 
     def worst_case(self, x: Array, radius: float) -> Certificate:

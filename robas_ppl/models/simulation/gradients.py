@@ -113,8 +113,8 @@ def _sound_along(
     for attempt in range(1, _ATTEMPTS + 1):
         above, below = squash(moved_by(step).y), squash(moved_by(-step).y)
         shift = np.abs(np.sort(above, axis=None) - np.sort(below, axis=None)).mean()
-        long_enough = shift > _LEAST_SHIFT or step >= _FIRST_STEP or attempt == _ATTEMPTS
-        if long_enough and not shift > _MOST_SHIFT:
+        long_enough = shift > _LEAST_SHIFT or step >= _FIRST_STEP
+        if attempt == _ATTEMPTS or (long_enough and not shift > _MOST_SHIFT):
             break
         step *= _AIMED_SHIFT / shift if shift > 0 else _BLIND_FACTOR
 

@@ -81,7 +81,6 @@ class Simulator:
             raise ModelError(" ".join(graph.obstacles))
         if len(model) < 2:
             raise DataError(f"{graph.outcome} has one row. A model needs at least two.")
-        self.conditional = bool(model.covariates)
         self.sites = {name: s for name, s in graph.sites.items() if name not in model.latents}
         starts = {name: s.start for name, s in self.sites.items() if s.start is not None}
         self.layout = Layout({name: site.shape for name, site in self.sites.items()})
@@ -168,7 +167,7 @@ class Simulator:
     def _check_rows(self) -> None:
         model, outcome = self.model, self.model.graph.outcome
         self.probe.require_independent()
-        if not self.conditional and self._signature.matches(self._signature[:1]):
+        if not model.covariates and self._signature.matches(self._signature[:1]):
             return
         every, order = np.arange(len(model)), np.random.default_rng(0).permutation(len(model))
         order = np.roll(every, 1) if len(model) < 5 else order
@@ -189,7 +188,7 @@ class Simulator:
                 raise ModelError(
                     f"The rows of {outcome!r} depend on {name}. Add {name!r} to covariates=[...]."
                 )
-        if not self.conditional:
+        if not model.covariates:
             raise ModelError(
                 f"The rows of {outcome!r} differ in distribution, but there are no covariates. "
                 "Pass what makes them differ (a predictor, a group, the time, lagged values) as an "
@@ -199,7 +198,7 @@ class Simulator:
     @cached_property
     def view(self) -> View:
         """With covariates, each training row as a case; without, one case on a few rows."""
-        if self.conditional:
+        if self.model.covariates:
             return View(self.full, np.arange(self.full.rows)[:, None])
         rows, block = _SMALL_ON_HOST if self.full.graph.on_host else _SMALL, None
         if not rows / 2 < self.full.rows <= rows:

@@ -132,7 +132,7 @@ def loss(
     """The estimate of `L` from simulations `z`.
 
     `log_ratio` is each simulation's log probability under θ, less that under which it was drawn.
-    It bears on the gradient alone. An `energy` of None leaves that branch out of the compiled code.
+    An `energy` of None leaves that branch out of the compiled code.
     """
 
     def kernel(squared: jax.Array) -> jax.Array:
@@ -150,26 +150,27 @@ def loss(
     value = (mass * within.sum((1, 2))).sum() / (m * (m - 1)) - 2 * across.sum() / m
     if plan.estimator != SCORE:
         return value
-    surrogate = _score_surrogate(log_ratio, within, across, mass)
-    return value + surrogate - jax.lax.stop_gradient(surrogate)
+    pairs, singles = _importance_weighted(log_ratio, within, across, mass)
+    surrogate = m / (m - 2) * pairs - 2 * m / (m - 1) * singles
+    return value + surrogate + jax.lax.stop_gradient(pairs - 2 * singles - value - surrogate)
 
 
-def _score_surrogate(
+def _importance_weighted(
     log_ratio: jax.Array, within: jax.Array, across: jax.Array, mass: jax.Array
-) -> jax.Array:
-    """A function whose gradient is the score-function estimate of `∇L`.
+) -> tuple[jax.Array, jax.Array]:
+    """The two expectations in `L`, whose gradients give the score-function estimate of `∇L`.
 
     With the score `s = ∇ log p(Y)`, `∇ E f(Y) = E f(Y) s`. Weight simulation `j` by the softmax of
     the log ratios. Where those are zero, the weight is `1 / m` and its gradient is `(s_j - s̄) / m`,
     so the mean score `s̄` acts as a baseline. But `s̄` includes the scores of the one or two
     simulations in each term, which shrinks the expected gradient by `(m - 1) / m` for single
-    simulations and by `(m - 2) / m` for pairs. The factors here undo that.
+    simulations and by `(m - 2) / m` for pairs. `loss` undoes that in the gradient.
     """
-    m, share = log_ratio.shape[1], jax.nn.softmax(log_ratio, axis=1)
+    share = jax.nn.softmax(log_ratio, axis=1)
     within, across = jax.lax.stop_gradient((within, across))
     pairs = (share[:, :, None] * within * share[:, None]).sum((1, 2))
     pairs /= 1 - (share**2).sum(1) + _LEAST_PAIR_WEIGHT  # the weight of the unequal pairs
-    return m / (m - 2) * mass @ pairs - 2 * m / (m - 1) * (share * across).sum()
+    return mass @ pairs, (share * across).sum()
 
 
 def _pathwise_loss(
@@ -234,10 +235,7 @@ def _reweighted(
     weights: jax.Array,
     centre: jax.Array,
 ) -> jax.Array:
-    """Simulate at `centre`, for all the draws, and reach `theta` by importance weights.
-
-    The weights bear on the gradient alone, so the value is the objective's at `centre`.
-    """
+    """Simulate at `centre`, for all the draws, and reach `theta` by importance weights."""
     assert problem.density is not None
     at_centre = problem.constrain(centre)
     y, _ = jax.vmap(problem.draw, (None, 0))(at_centre, keys)

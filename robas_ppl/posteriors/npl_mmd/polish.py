@@ -2,9 +2,6 @@
 
 The search uses few simulations, and can stop anywhere along a shallow, curved valley. Draws that
 began there would step by a metric that does not hold where they belong.
-
-If the draws reweight one shared simulation, the objective's value does not vary with θ. Any gain in
-the line search is then rounding error, and the polish gives up after its first few steps.
 """
 
 from dataclasses import replace
