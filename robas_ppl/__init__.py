@@ -28,6 +28,7 @@ from robas_ppl.plots.radius import plot_radius
 from robas_ppl.posteriors.empirical import Empirical
 from robas_ppl.posteriors.npl_mmd.posterior import NPLMMD
 from robas_ppl.posteriors.nuts import NUTS
+from robas_ppl.posteriors.robust_nuts.posterior import RobustNUTS
 from robas_ppl.posteriors.trace import Trace
 from robas_ppl.radius.credible import Credible
 from robas_ppl.radius.cross_validated import CrossValidated
@@ -69,6 +70,7 @@ __all__ = [
     "RobasError",
     "RobasWarning",
     "RobustModel",
+    "RobustNUTS",
     "SettingError",
     "Sinkhorn",
     "SolverError",

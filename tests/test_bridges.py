@@ -192,7 +192,6 @@ REFUSED = {
     "walk": (walk, "covariates"),
     "trend": (trend, "covariates"),
     "factor": (factor, "factors"),
-    "subsample": (subsampled, "subsample"),
     "nan": (not_a_number, "NaN"),
     "unobserved": (lambda y: _mu(), "no observed site"),
     "pm lagged": (
@@ -234,7 +233,7 @@ REFUSED = {
 def test_models_that_cannot_be_simulated_are_refused(name):
     model, reason = REFUSED[name]
     with pytest.raises(rp.ModelError, match=reason):
-        rp.robust_decision(model, cost=NEWSVENDOR).fit(contaminated())
+        rp.robust_decision(model, cost=NEWSVENDOR, posterior=rp.NPLMMD()).fit(contaminated())
 
 
 def no_plate(y):
@@ -258,7 +257,7 @@ def improper(y):
     numpyro.sample("y", dist.Normal(mu, 5), obs=y)
 
 
-@pytest.mark.parametrize("model", [no_plate, fixed_plate, with_param, improper])
+@pytest.mark.parametrize("model", [no_plate, fixed_plate, with_param, improper, subsampled])
 def test_other_ways_to_write_a_numpyro_model(model):
     y = contaminated()
     assert get(decided(model, y), "x") == pytest.approx(get(decided(gaussian, y), "x"), abs=0.4)

@@ -94,12 +94,14 @@ BAD = {
 }
 
 
+@pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
 @pytest.mark.parametrize("name", BAD)
 def test_bad_data_are_named(name):
     value, message = BAD[name]
-    for model in (gaussian, gaussian_pm):
+    # PyMC imputes missing values, which NPL-MMD cannot.
+    for model, posterior in ((gaussian, None), (gaussian_pm, rp.NPLMMD())):
         with pytest.raises(rp.DataError, match=f"^y .*{message}"):
-            order(value, model)
+            order(value, model, posterior=posterior)
     with pytest.raises(rp.DataError, match=f"^samples .*{message}"):
         rp.solve(NEWSVENDOR, value)
 
@@ -112,6 +114,7 @@ def test_one_row():
                 lambda y: numpyro.sample(
                     "y", dist.Normal(numpyro.sample("m", dist.Normal())), obs=y
                 ),
+                posterior=rp.NPLMMD(),
             )
     assert get(rp.solve(NEWSVENDOR, [25.0]), "x") == pytest.approx(25)
 

@@ -20,7 +20,7 @@ def fit(name, language, corrupt=False, **settings):
     data = kind.simulate(np.random.default_rng(0), ROWS)
     if corrupt:
         data["y"][::10] = kind.outlier
-    model = getattr(kind, language)
+    model, settings = getattr(kind, language), {"posterior": rp.NPLMMD()} | settings
     with quiet():
         return rp.robust_decision(
             model, cost=NEWSVENDOR, covariates=kind.covariates, progress=False, **settings
@@ -79,7 +79,9 @@ def test_one_decision_per_row_whatever_their_number():
 def test_a_forgotten_covariate_is_named():
     data = KINDS["regression"].simulate(np.random.default_rng(0), 30)
     with pytest.raises(rp.ModelError, match="Add 'x' to covariates"):
-        rp.robust_decision(regression, cost=NEWSVENDOR).fit(**data)
+        rp.robust_decision(regression, cost=NEWSVENDOR, posterior=rp.NPLMMD()).fit(**data)
+    with pytest.raises(rp.DataError, match=r"given=\{'x'"):
+        rp.robust_decision(regression, cost=NEWSVENDOR, progress=False).fit(**data).decide()
 
 
 def test_lags_work_as_covariates():
@@ -99,7 +101,9 @@ def test_unidentified_parameters_are_reported_and_do_no_harm():
 
     data = KINDS["groups"].simulate(np.random.default_rng(0), 90)
     with pytest.warns(rp.RobasWarning, match=r"do not identify centre, effect\[3\]"):
-        fitted = rp.robust_decision(model, cost=NEWSVENDOR, covariates=["g"]).fit(**data)
+        fitted = rp.robust_decision(
+            model, cost=NEWSVENDOR, posterior=rp.NPLMMD(), covariates=["g"]
+        ).fit(**data)
     assert get(fitted.decide(given={"g": [2, 0]}), "x") == pytest.approx([41.2, 11.2], abs=1)
     with pytest.warns(rp.RobasWarning, match="rows 1 of given"):
         fitted.decide(given={"g": [0, 3]})

@@ -291,7 +291,7 @@ def test_draws_that_ran_off_are_refused(count, by, with_covariates, monkeypatch)
     rng = np.random.default_rng(0)
     x, y = rng.normal(size=100), rng.normal(20, 3, 100)
     displace(monkeypatch, count, by)
-    with pytest.raises(rp.ModelError, match=rf"{count} of 200 draws.*posterior=NUTS\(\)"):
+    with pytest.raises(rp.ModelError, match=rf"{count} of 200 draws.*posterior=RobustNUTS\(\)"):
         fit(regression, x, y, covariates=["x"]) if with_covariates else fit(normal, y[:40])
 
 

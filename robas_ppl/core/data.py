@@ -61,6 +61,23 @@ def is_array(value: Any) -> bool:
 
 def read(name: str, value: Any) -> Table:
     """Convert to float64, int64, bool or objects, and refuse missing values."""
+    table = read_with_gaps(name, value)
+    require_complete(name, table)
+    return table
+
+
+def require_complete(name: str, table: Table) -> None:
+    """Refuse missing values."""
+    missing = np.asarray(pd.isna(table.values))
+    if missing.any():
+        raise DataError(
+            f"{name} has missing values (NaN, null or masked) in {table.name_rows(missing)}. "
+            "Drop or fill those rows."
+        )
+
+
+def read_with_gaps(name: str, value: Any) -> Table:
+    """Convert to float64, int64, bool or objects. Every missing number becomes NaN."""
     index = columns = None
     if isinstance(value, xr.Dataset):
         value = value.to_dataframe()[list(value.data_vars)]
@@ -81,16 +98,17 @@ def read(name: str, value: Any) -> Table:
     except ValueError as error:
         raise DataError(f"{name} has rows of different lengths. Make it rectangular.") from error
     missing = np.asarray(pd.isna(values)) | np.ma.getmask(value if np.ma.isMA(value) else 0)
-    if missing.any():
-        raise DataError(
-            f"{name} has missing values (NaN, null or masked) in "
-            f"{Table(values, index, columns).name_rows(missing)}. Drop or fill those rows."
+    if missing.any() and values.dtype.kind not in "Mm":
+        values = np.where(
+            missing, np.nan, values.astype(float if values.dtype.kind in "biuf" else object)
         )
     kind: str = values.dtype.kind
     if kind == "O":
         held = pd.api.types.infer_dtype(values.ravel())
         kinds = {"integer": "i", "boolean": "b", "floating": "f", "decimal": "f", "empty": "f"}
         kind = kinds.get(held, "O")
+        if kind in "ib" and missing.any():
+            kind = "f"
         if kind == "O" and all(isinstance(item, int | float | np.number) for item in values.flat):
             kind = "f"
     if kind in "iu" and values.size and values.max() > np.iinfo(np.int64).max:
@@ -261,3 +279,13 @@ def frozen(values: Array) -> Array:
 def ceil_div(total: int, size: int) -> int:
     """How many parts of this size hold `total`."""
     return (total + size - 1) // size
+
+
+def flattened(name: str, axes: Sequence[Axis]) -> Axis:
+    """Several dimensions as one, in C order."""
+    if len(axes) == 1:
+        return axes[0]
+    if not axes:
+        return Axis(name, 1)
+    parts = pd.MultiIndex.from_product([axis.index for axis in axes])
+    return Axis(name, len(parts), pd.Index([", ".join(map(str, each)) for each in parts]))

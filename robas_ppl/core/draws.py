@@ -36,6 +36,10 @@ class Draws:
         Two draws that the data cannot tell apart, if there are any.
     prior_rows
         The weight of a Dirichlet-process prior, in rows.
+    discounted
+        For each row, whether it was left out; None if the method leaves out no row as such.
+    repaired
+        The outcome with predictions in place of those rows, if later rows depend on them.
     """
 
     samples: Mapping[str, Array]
@@ -47,6 +51,8 @@ class Draws:
     kernel: Kernel | None = None
     indistinguishable: Parameters | None = None
     prior_rows: float = 0.0
+    discounted: Array | None = None
+    repaired: Array | None = None
 
     def __post_init__(self) -> None:
         for name in ("samples", "stats"):

@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import sys
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from inspect import Parameter
@@ -82,7 +83,7 @@ def snapshot(value: Any) -> Any:
 def read_arrays(arguments: Arguments) -> dict[str, Table]:
     """The array arguments. A tuple counts only if it holds floats, since it may be a shape."""
     return {
-        name: data.read(name, value)
+        name: data.read_with_gaps(name, value)
         for name, value in arguments.items()
         if data.is_array(value)
         or (isinstance(value, tuple) and any(isinstance(item, float) for item in value))
@@ -93,7 +94,7 @@ def _widened(column: pd.Series) -> pd.Series:
     """Numbers in 64 bits, so that arithmetic on a narrow type does not overflow in the model."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         return column
-    table = data.read(str(column.name), column)
+    table = data.read_with_gaps(str(column.name), column)
     return pd.Series(table.values, column.index, name=column.name) if table.numeric else column
 
 
@@ -118,7 +119,8 @@ def variants(
 ) -> Iterator[dict[str, Any]]:
     """The forms in which a model may want its arrays, the likeliest first.
 
-    Each array keeps its kind if the model takes it. A model written for NumPy arrays gets those.
+    Each array keeps its kind if the model takes it. A model written for NumPy arrays gets those,
+    and one that indexes its data inside a `scan` gets JAX's.
     `(n,)` and `(n, 1)` are the same data, but only one of them suits a given model.
     """
     plain = {name: table.values for name, table in tables.items()}
@@ -139,6 +141,7 @@ def variants(
     ]
     if not covariates:
         changes.append(tall)
+    changes.append({name: jax.device_put(v) for name, v in plain.items() if tables[name].numeric})
     seen = []
     for change in changes:
         form = {name: (type(v), np.shape(v)) for name, v in (plain | change).items()}
@@ -160,8 +163,12 @@ def append(first: Any, second: Any) -> Any:
     """The rows of `second` after those of `first`, in the kind of `first`."""
     if isinstance(first, pd.Series | pd.DataFrame):
         return pd.concat([first, second], ignore_index=True)
+    if isinstance(first, pd.Index):
+        return first.append(second)
     if isinstance(first, xr.DataArray):
         return xr.concat([first, second], first.dims[0])
+    if type(first).__module__.startswith("polars"):
+        return sys.modules["polars"].concat([first, second])
     joined = np.concatenate([first, second])
     if isinstance(first, pd.Categorical):
         return pd.Categorical(joined, dtype=first.dtype)

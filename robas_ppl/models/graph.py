@@ -3,12 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import jax
 
 from robas_ppl.core.data import Array, Axis
 from robas_ppl.core.errors import ModelError
+
+if TYPE_CHECKING:
+    from robas_ppl.models.joint import Joint
 
 # A user's model, and its arguments by name, which may be anything.
 ModelFunction: TypeAlias = Callable[..., Any]
@@ -20,8 +23,8 @@ Drawn: TypeAlias = tuple[jax.Array, jax.Array, dict[str, jax.Array]]
 
 PATHWISE, SCORE, DIFFERENCES = "pathwise", "score-function", "finite-difference"
 LAGS = (
-    "Time series and other dependent rows are not supported. Compute the lags (or the time) "
-    "outside the model, pass them as an argument, and name it in covariates=[...]."
+    "NPLMMD needs rows that are independent given the covariates. Leave posterior unset, or pass "
+    "the lags (or the time) as an argument, and name it in covariates=[...]."
 )
 
 
@@ -39,6 +42,8 @@ class Site:
         Whether it is declared along the outcome's rows.
     fixed
         The value of a `numpyro.param`, which MCMC does not sample.
+    possible
+        If it is discrete, a value that it can take.
     """
 
     axes: tuple[Axis, ...]
@@ -46,6 +51,7 @@ class Site:
     bounded: bool = False
     per_row: bool = False
     fixed: Array | None = None
+    possible: Array | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -63,11 +69,15 @@ class Graph(ABC):
     names
         Every named variable.
     outcome, observed, axes
-        The name, data and dimensions of the observed site.
+        The name, data and dimensions of the observed site. A single number counts as one row.
+    present
+        For each row, false if the model masks it or takes it as missing.
+    censored
+        Whether simulated outcomes are censored from below, and from above.
     discrete
         Whether the outcome is discrete.
     obstacles
-        Reasons why the outcome cannot be simulated at all.
+        Reasons why our own simulator cannot take the model.
     likelihood_terms
         Names of factors and potentials, which only MCMC can take into account.
     other_observed
@@ -80,6 +90,8 @@ class Graph(ABC):
     outcome: str
     observed: Array
     axes: tuple[Axis, ...]
+    present: Array
+    censored: tuple[bool, bool]
     discrete: bool
     sites: dict[str, Site]
     obstacles: list[str]
@@ -90,6 +102,10 @@ class Graph(ABC):
     @abstractmethod
     def rebuild(self, arguments: Arguments) -> "Graph":
         """The same model at other arguments."""
+
+    @abstractmethod
+    def joint(self, data: Array | None = None) -> "Joint":
+        """The whole model; with `data` in place of the outcome's first rows, if they are given."""
 
     def resized(self, rows: int) -> "Graph | None":
         """The model with this many rows, if that is possible without new arguments."""
@@ -151,6 +167,8 @@ class Graph(ABC):
 
 def choose_outcome(observed: list[str], wanted: str | None) -> str:
     """The observed site that the decision is about."""
+    if wanted not in observed and f"{wanted}_observed" in observed:
+        return f"{wanted}_observed"  # both languages' name for the part that is not missing
     if wanted in observed or (wanted is None and len(observed) == 1):
         return wanted or observed[0]
     if not observed:
@@ -161,6 +179,6 @@ def choose_outcome(observed: list[str], wanted: str | None) -> str:
     raise ModelError(f"Set outcome= to one of the observed sites {observed}, not {wanted!r}.")
 
 
-def per_row(values: jax.Array) -> jax.Array:
+def per_row(values: jax.Array | Array) -> Any:
     """Sum over all dimensions but the first."""
     return values.reshape(len(values), -1).sum(axis=1)

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -12,13 +12,14 @@ import pandas as pd
 from robas_ppl.core import data
 from robas_ppl.core.data import Array, Axis, Table
 from robas_ppl.core.errors import DataError, ModelError, RobasError, SettingError
-from robas_ppl.core.notes import Kind, Note
 from robas_ppl.models import arguments as args_
 from robas_ppl.models import graph as base
+from robas_ppl.models import origin
 from robas_ppl.models.graph import Arguments, Graph, ModelFunction
-from robas_ppl.models.new_rows import Covariate
+from robas_ppl.models.joint import Joint
 from robas_ppl.models.numpyro import graph as numpyro_graph
-from robas_ppl.models.simulation.simulator import Simulator
+from robas_ppl.models.numpyro import sites as numpyro_sites
+from robas_ppl.models.simulation.simulator import MissingCovariateError, Simulator
 
 MOST_VALUES = 20_000_000
 
@@ -52,7 +53,7 @@ def as_function(model: Any, names: Collection[str]) -> ModelFunction:
 
 
 def _build(fn: ModelFunction, arguments: Arguments, outcome: str | None) -> Graph:
-    returned, trace = numpyro_graph.run(fn, arguments, numpyro_graph.at_prior_centre)
+    returned, trace = numpyro_sites.run(fn, arguments, numpyro_sites.at_prior_centre)
     if not is_pymc_model(returned):
         graph = numpyro_graph.NumPyroGraph(fn, arguments, trace, outcome)
         if any(data.is_array(v) and not isinstance(v, np.ndarray) for v in arguments.values()):
@@ -63,15 +64,6 @@ def _build(fn: ModelFunction, arguments: Arguments, outcome: str | None) -> Grap
     return PyMCGraph(fn, returned, outcome)
 
 
-@dataclass(frozen=True)
-class NewRows:
-    """New covariates in the form that the model takes, their dimension, and any warnings."""
-
-    values: dict[str, Any]
-    cases: Axis
-    notes: tuple[Note, ...]
-
-
 class Model:
     """The model, called with the user's data.
 
@@ -80,9 +72,11 @@ class Model:
     arguments
         As the model receives them.
     y
-        The outcome, `(n, D)` in float64.
+        The outcome, `(n, D)` in float64. A value that is missing has its column's median.
+    origin
+        Where the outcome's data stand among the arguments, if they stand there unchanged.
     sources
-        The arguments from which the outcome's data come.
+        The arguments from which they come, or may come.
     """
 
     def __init__(
@@ -96,24 +90,101 @@ class Model:
         self.tables = args_.read_arrays(arguments)
         self._check_arguments()
         self.arguments, self.graph = self._first_working(outcome)
-        observed = self.graph.observed
-        if observed.ndim not in (1, 2):
-            raise DataError(
-                f"The outcome {self.graph.outcome!r} must have shape (rows,) or (rows, columns), "
-                f"not {observed.shape}."
-            )
+        self.origin = origin.find(self.tables, self.graph.outcome, self.graph.observed)
         self.sources = self._sources()
+        self._check_gaps()
         self._check_rows()
-        self.y = data.read_points(self.graph.outcome, observed).values
+        self.y = self._outcome()
         self.rows, self.columns = self._axes()
 
     def __len__(self) -> int:
         return len(self.graph.observed)
 
-    @cached_property
+    @property
     def simulator(self) -> Simulator:
-        """Raises a `ModelError` unless the rows are independent given the covariates."""
-        return Simulator(self)
+        """Raises the reason if the rows are not independent given the covariates."""
+        if isinstance(self._simulator, RobasError):
+            raise self._simulator
+        return self._simulator
+
+    @property
+    def obstacle(self) -> RobasError | None:
+        """Why our own simulator does not apply; None if it does."""
+        return self._simulator if isinstance(self._simulator, RobasError) else None
+
+    @cached_property
+    def _simulator(self) -> Simulator | RobasError:
+        if len(self) < 2:
+            return DataError(f"{self.graph.outcome} has one row. NPLMMD needs at least two.")
+        if self.graph.observed.ndim > 2:
+            return DataError(
+                f"NPLMMD needs the outcome {self.graph.outcome!r} to have shape (rows,) or (rows, "
+                f"columns), not {self.graph.observed.shape}."
+            )
+        if self.graph.obstacles:
+            return self.gaps() or ModelError(" ".join(self.graph.obstacles))
+        if self.origin and len(self.tables[self.origin.argument].values) > len(self):
+            return ModelError(f"Only some rows of {self.origin.argument} are observed. {base.LAGS}")
+        try:
+            return Simulator(self)
+        except ModelError as error:
+            return error
+        except (NotImplementedError, TypeError) as error:
+            return ModelError(
+                f"The model cannot be simulated in JAX ({error!r}). Leave posterior unset."
+            )
+
+    def with_covariates_found(self) -> "Model":
+        """With every argument that makes the rows differ among the covariates."""
+        model = self
+        while isinstance(missing := model.obstacle, MissingCovariateError):
+            covariates = (*model.covariates, missing.argument)
+            model = Model(self.fn, self.original, self.graph.outcome, covariates)
+        return model if model.obstacle is None else self
+
+    @cached_property
+    def joint(self) -> Joint:
+        return self.graph.joint()
+
+    def repaired(self, y: Array | None) -> tuple[dict[str, Any], Array | None]:
+        """The arguments with `y` as the outcome's data; and `y` itself, if they cannot hold it."""
+        if y is None:
+            return self.arguments, None
+        y = data.cast_exactly(y.reshape(self.graph.observed.shape), self.graph.observed.dtype)
+        if self.origin is None or type(self.arguments[self.origin.argument]).__module__.startswith(
+            "polars"
+        ):
+            return self.arguments, y
+        name = self.origin.argument
+        return self.arguments | {name: self.origin.replaced(self.arguments[name], y)}, None
+
+    def gaps(self) -> DataError | None:
+        """The error that names the first argument with missing values, if there is one."""
+        for name, table in self.tables.items():
+            try:
+                data.require_complete(name, table)
+            except DataError as error:
+                return error
+        return None
+
+    def _check_gaps(self) -> None:
+        """Refuse missing values, unless the model masks, imputes or never reads them."""
+        if (error := self.gaps()) is None:
+            return
+        # At zero, a slope could hide a missing covariate.
+        starts = {
+            n: site.start + 0.5 for n, site in self.graph.sites.items() if site.start is not None
+        }
+        values = {name: np.asarray(v) for name, v in self.graph.constrain(starts).items()}
+        terms = self.graph.log_joint(values)
+        if self.graph.outcome not in terms or not np.isfinite(list(terms.values())).all():
+            raise error
+
+    def _outcome(self) -> Array:
+        y = self.graph.observed.reshape(len(self), -1)
+        if self.gaps() and y.dtype.kind == "f":
+            y = np.where(np.isnan(y), np.nanmedian(y, axis=0), y)
+        return data.read_points(self.graph.outcome, y).values
 
     def axes_of(self, name: str, shape: tuple[int, ...]) -> tuple[Axis, ...]:
         """The dimensions of a variable, with the data's labels where it shares the outcome's."""
@@ -141,6 +212,8 @@ class Model:
             except Exception as error:
                 errors.append(error)
         # The model's own error is often the symptom of a fault in the data that has a name.
+        if gaps := self.gaps():
+            raise gaps
         for name, table in self.tables.items():
             if table.numeric or table.columns is None or not isinstance(errors[-1], RobasError):
                 data.require_numbers(name, table)
@@ -159,6 +232,8 @@ class Model:
 
     def _sources(self) -> list[str]:
         observed = self.graph.observed
+        if self.origin and len(self.tables[self.origin.argument].values) > len(observed):
+            return [self.origin.argument]
         names = [n for n, t in self.tables.items() if len(t.values) == len(observed)]
         names = [name for name in names if name not in self.covariates]
         if self.graph.outcome in names:
@@ -166,16 +241,21 @@ class Model:
         equal = [
             n for n in names if np.array_equal(self.tables[n].values.ravel(), observed.ravel())
         ]
-        return equal or names
+        return equal or (
+            [self.origin.argument] if self.origin and self.origin.argument in names else names
+        )
 
     def _check_rows(self) -> None:
         tables = {name: self.tables[name] for name in (*self.sources, *self.covariates)}
-        args_.require_aligned(tables | {"the outcome": Table(self.graph.observed)})
+        # Where only some rows of an argument are observed, covariates may run along either.
+        lengths = {len(self), *(len(self.tables[name].values) for name in self.sources)}
+        if len(lengths) == 1 or any(len(table.values) not in lengths for table in tables.values()):
+            args_.require_aligned(tables | {"the outcome": Table(self.graph.observed)})
         for name, table in tables.items():
             if table.numeric or name == self.graph.outcome:
                 data.require_numbers(name, table)
         table = self.outcome_table
-        if self.graph.discrete and (fractional := table.values % 1 != 0).any():
+        if self.graph.discrete and (fractional := table.values % 1 > 0).any():
             raise DataError(
                 f"The model's outcome takes whole numbers, but {self.graph.outcome} has fractions "
                 f"in {table.name_rows(fractional)}. Round them, or use a continuous family."
@@ -185,6 +265,13 @@ class Model:
     def outcome_table(self) -> Table:
         """The outcome with the labels that the user gave it, before any cast by the model."""
         observed, index = self.graph.observed, None
+        if self.origin and len((table := self.tables[self.origin.argument]).values) > len(self):
+            return Table(
+                observed,
+                pd.RangeIndex(len(table.values))[self.origin.rows]
+                if table.index is None
+                else table.index[self.origin.rows],
+            )
         for name in (*self.sources, *self.covariates):
             table = self.tables[name]
             index = table.index if index is None else index
@@ -197,6 +284,8 @@ class Model:
     def _axes(self) -> tuple[Axis, Axis]:
         table, axes = self.outcome_table, self.graph.axes
         rows = axes[0] if axes[0].labels is not None else replace(axes[0], labels=table.index)
+        if len(axes) > 2:
+            return rows, data.flattened("column", axes[1:])
         columns = axes[1] if len(axes) > 1 else Axis("column", 1)
         if columns.labels is None:
             return rows, replace(columns, labels=table.columns)
@@ -260,17 +349,20 @@ class Model:
             return None
         return graph if graph.observed.shape == (rows, *self.graph.observed.shape[1:]) else None
 
-    def at_rows(self, rows: Array, **replaced: Any) -> Graph | None:
-        """The model on these rows, with some arguments replaced; None if it cannot run so."""
+    def arguments_at(self, rows: Array, replaced: Arguments) -> dict[str, Any]:
+        """The arguments for these rows, with some of them replaced."""
         names, counts, _ = self._resizing
-        arguments = self._cut(self.arguments, rows, names, counts) | replaced
+        arguments = self._cut(self.arguments, rows, names, counts) | dict(replaced)
         # pandas aligns on the index, which must then be the same in all the arguments.
-        framed = [
-            n for n in (*replaced, *names) if isinstance(arguments[n], pd.Series | pd.DataFrame)
-        ]
+        along = [n for n in (*replaced, *names) if n in names or n in self.covariates]
+        framed = [n for n in along if isinstance(arguments[n], pd.Series | pd.DataFrame)]
         for name in framed[1:] if replaced else []:
             arguments[name] = arguments[name].set_axis(arguments[framed[0]].index)
-        return self._rebuilt(arguments, len(rows))
+        return arguments
+
+    def at_rows(self, rows: Array, **replaced: Any) -> Graph | None:
+        """The model on these rows, with some arguments replaced; None if it cannot run so."""
+        return self._rebuilt(self.arguments_at(rows, replaced), len(rows))
 
     def subset(self, rows: Array) -> "Model":
         """The model as if the user had passed only these rows."""
@@ -283,72 +375,9 @@ class Model:
         arguments = self._cut(self.original, rows, names, counts)
         return Model(self.fn, arguments, self.graph.outcome, self.covariates)
 
-    def given(self, rows: Array) -> dict[str, Any] | None:
+    def given(self, rows: Array) -> dict[str, Any]:
         """The covariates of these rows, as `decide` takes them."""
-        if not self.covariates:
-            return None
         return {name: args_.take(self.original[name], rows) for name in self.covariates}
-
-    def training_rows(self, rows: Array) -> NewRows | None:
-        """These rows, as if they were new."""
-        return self.read_given(self.given(rows))
-
-    def read_given(self, given: Any) -> NewRows | None:
-        """The rows to decide at; None if all rows are alike."""
-        if given is None and not self.covariates:
-            return None
-        if not isinstance(given, Mapping) or set(given) != set(self.covariates):
-            wanted = ", ".join(f"{name!r}: ..." for name in self.covariates)
-            raise DataError(
-                f"The model has covariates, so decide() needs their new rows: given={{{wanted}}}."
-                if self.covariates
-                else "given= needs covariates=[...] in robust_decision, naming the arguments."
-            )
-        read = {name: self._covariate(name).conform(given[name]) for name in self.covariates}
-        tables = {name: table for name, (_, table) in read.items()}
-        args_.require_aligned(tables)
-        index = next((t.index for t in tables.values() if t.index is not None), None)
-        size = len(next(iter(tables.values())).values)
-        values = {name: value for name, (value, _) in read.items()}
-        return NewRows(values, Axis("case", size, index), self._remarks(tables))
-
-    def _covariate(self, name: str) -> Covariate:
-        table = self.tables[name]
-        if table.columns is None and table.values.ndim == 2:
-            table = replace(table, columns=self.graph.axes_of(name, table.values.shape)[1].labels)
-        return Covariate(name, self.original[name], self.arguments[name], table)
-
-    def _remarks(self, tables: Mapping[str, Table]) -> tuple[Note, ...]:
-        notes = []
-        far = [text for n, new in tables.items() for text in self._covariate(n).extrapolations(new)]
-        if far:
-            notes.append(
-                Note(
-                    Kind.EXTRAPOLATION,
-                    f"given lies far outside the data: {'; '.join(far[:4])}. Check for a typing "
-                    "error or other units; otherwise those decisions rest on the model's form "
-                    "alone.",
-                )
-            )
-        if self.latents and self._were_fitted(tables):
-            notes.append(
-                Note(
-                    Kind.NEW_UNITS,
-                    "These decisions are for new units, although given repeats fitted rows. Each "
-                    f"row has its own {', '.join(self.latents)}, which is drawn afresh from the "
-                    "population: what the data say of the fitted rows' own values is not used.",
-                )
-            )
-        return tuple(notes)
-
-    def _were_fitted(self, tables: Mapping[str, Table]) -> bool:
-        """Whether every new row has the covariates of some training row."""
-
-        def rows(source: Mapping[str, Table]) -> set[tuple[Any, ...]]:
-            parts = [source[n].values.reshape(len(source[n].values), -1) for n in self.covariates]
-            return set(zip(*(column.tolist() for part in parts for column in part.T), strict=True))
-
-        return rows(tables) <= rows(self.tables)
 
     @cached_property
     def latents(self) -> list[str]:

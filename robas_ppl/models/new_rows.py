@@ -11,10 +11,22 @@ import xarray as xr
 from robas_ppl.core import data
 from robas_ppl.core.data import Array, Axis, Table
 from robas_ppl.core.errors import DataError
+from robas_ppl.models.arguments import take
 
 # A new value is far when it lies beyond the training range by more than this many times its width.
 # A trend may be followed for as long again as it was observed; a slipped digit goes further.
 _FAR_WIDTHS = 1.0
+
+
+def _two_unlike(values: Array) -> tuple[int, int]:
+    """Two complete rows that differ in as many entries as any do; for numbers, by the most."""
+    flat = values.reshape(len(values), -1)
+    complete = np.flatnonzero(~pd.isna(flat).any(axis=1))
+    rows = complete if len(complete) else np.arange(len(flat))
+    column = data.read_with_gaps("", flat[rows, 0])
+    if flat.shape[1] == 1 and column.numeric:
+        return int(rows[column.values.argmin()]), int(rows[column.values.argmax()])
+    return int(rows[0]), int(rows[(flat[rows] != flat[rows[0]]).sum(axis=1).argmax()])
 
 
 @dataclass(frozen=True)
@@ -38,10 +50,34 @@ class Covariate:
     def _label(self) -> str:
         return f"given[{self.name!r}]"
 
+    def stand_ins(self, count: int, which: int) -> Any:
+        """Copies of one of two training rows, which differ where any do."""
+        return take(self.passed, np.full(count, _two_unlike(self.table.values)[which]))
+
+    def completed(self, value: Any, stand_in: int) -> tuple[Any, list[Any]]:
+        """A frame with stand-ins in the fitted columns that it lacks, and those columns."""
+        columns = self.table.columns
+        if (
+            columns is None
+            or not hasattr(value, "columns")
+            or not columns.isin(list(value.columns)).any()
+        ):
+            return value, []
+        absent = [column for column in columns if column not in list(value.columns)]
+        if absent and not isinstance(value, pd.DataFrame):
+            value = pd.DataFrame(value.to_dict(as_series=False))
+        for column in absent:
+            trained = self.table.values[:, columns.get_loc(column)]
+            value = value.copy()
+            value[column] = trained[_two_unlike(trained)[stand_in]]
+        return value, absent
+
     def conform(self, value: Any) -> tuple[Any, Table]:
         """New rows as the model takes them, and as a table."""
         value = self._by_label(value)
-        table, shape = data.read(self._label, value), np.shape(self.passed)[1:]
+        table, shape = data.read_with_gaps(self._label, value), np.shape(self.passed)[1:]
+        if not pd.isna(self.table.values).any():
+            data.require_complete(self._label, table)
         values = table.values
         if table.columns is not None and self.table.columns is not None:
             values = values[:, self._positions(table.columns)]
@@ -111,7 +147,7 @@ class Covariate:
             self._require_known(new.to_numpy(), trained.cat.categories)
             return new.astype(trained.dtype)
         if trained.dtype.kind in "biuf":
-            data.require_numbers(self._label, table := data.read(self._label, new))
+            data.require_numbers(self._label, table := data.read_with_gaps(self._label, new))
             values = data.cast_exactly(table.values, trained.to_numpy().dtype)
             return pd.Series(values, new.index, name=trained.name)
         if isinstance(trained.dtype, pd.DatetimeTZDtype) and new.dtype.kind == "M":
@@ -149,12 +185,12 @@ class Covariate:
         trained = self.table.values.reshape(len(self.table.values), -1)
         values, found = new.values.reshape(len(new.values), -1), []
         for i in range(trained.shape[1]):
-            seen, asked = data.read(self.name, trained[:, i]), data.read(self.name, values[:, i])
+            seen, asked = (data.read_with_gaps(self.name, v[:, i]) for v in (trained, values))
             name = self.name
             if trained.shape[1] > 1:
                 name += f"[{i if self.table.columns is None else self.table.columns[i]!r}]"
-            if seen.numeric and asked.numeric:
-                low, high = float(seen.values.min()), float(seen.values.max())
+            if seen.numeric and asked.numeric and not pd.isna(seen.values).all():
+                low, high = float(np.nanmin(seen.values)), float(np.nanmax(seen.values))
                 margin = _FAR_WIDTHS * (high - low)
                 odd = (asked.values < low - margin) | (asked.values > high + margin)
                 fitted = f"ranges from {low:.4g} to {high:.4g}"

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from robas_ppl.core.aliases import Column
 from robas_ppl.core.data import Array, match_labels
 from robas_ppl.plots.common import Panels, make_axes, pick, plain
-from robas_ppl.results.schema import Result, has, read
+from robas_ppl.results.schema import Result, has, read, safe_name
 from robas_ppl.results.summary import entries
 
 if TYPE_CHECKING:
@@ -95,7 +95,14 @@ def _data(result: Result) -> tuple[str, Array | None, Array]:
     if not has(result, "observed_data"):
         return "outcome", None, np.empty(0, bool)
     ((name, values),) = read(result, "observed_data").data_vars.items()
-    flagged = read(result, "diagnostics")["outlier"].values.astype(bool)
+    decided_for, diagnostics = (
+        read(result, "decision").attrs.get("outcome", name),
+        read(result, "diagnostics"),
+    )
+    # Dependent rows and other variables are no sample of what is decided for.
+    if safe_name(decided_for) != name or ("misfit" not in diagnostics and has(result, "posterior")):
+        return str(decided_for), None, np.empty(0, bool)
+    flagged = diagnostics["outlier"].values.astype(bool)
     return str(name), values.values.reshape(len(values), -1), flagged
 
 

@@ -13,9 +13,13 @@ from robas_ppl.models.model import Model
 
 
 class Posterior(ABC):
-    """The base of all posterior methods."""
+    """The base of all posterior methods.
+
+    One that `_takes_any_model` needs no `covariates`: those that matter are found for it.
+    """
 
     _discounts_outliers: ClassVar[bool] = False
+    _takes_any_model: ClassVar[bool] = False
 
     def _source(self, covariates: tuple[str, ...]) -> Source:
         return Source(f"{type(self).__name__}()", has_draws=True, covariates=covariates)

@@ -45,7 +45,9 @@ def from_samples(
             "target_accept, or reparameterise the model."
         )
         notes += (Note(Kind.DIVERGENCES, text),)
-    if unmixed := layout.labels(_unmixed(values)):
+    # NumPyro's `obs_mask` samples a value for every row, and only the missing ones have a density.
+    unmixed = [name for name in layout.labels(_unmixed(values)) if "_unobserved" not in name]
+    if unmixed:
         text = (
             f"The chains have not mixed: r_hat is above {_R_HAT}, or there are under "
             f"{_LEAST_EFFECTIVE} effective draws, for {unmixed[:8]}. Sample for longer, or "

@@ -8,7 +8,7 @@ from robas_ppl.core import checks
 from robas_ppl.core.draws import Draws
 from robas_ppl.core.errors import ModelError
 from robas_ppl.models.model import Model
-from robas_ppl.models.simulation import domain
+from robas_ppl.models.validation import require_valid_data
 from robas_ppl.posteriors.base import Posterior
 from robas_ppl.posteriors.mcmc import from_samples
 
@@ -32,6 +32,8 @@ class NUTS(Posterior):
     chains: int = 4
     target_accept: float = 0.8
 
+    _takes_any_model = True
+
     def __post_init__(self) -> None:
         checks.count("draws", self.draws, 4, 1_000_000)
         checks.count("warmup", self.warmup, 0, 1_000_000)
@@ -39,7 +41,7 @@ class NUTS(Posterior):
         checks.number("target_accept", self.target_accept, 0, 1, strict=True)
 
     def _fit(self, model: Model, rng: np.random.Generator, progress: bool) -> Draws:
-        domain.require_inside(model.simulator)
+        require_valid_data(model)
         seed = int(rng.integers(2**31))
         try:
             samples, stats = model.graph.nuts(

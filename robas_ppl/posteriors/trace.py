@@ -15,7 +15,7 @@ from robas_ppl.core.scenarios import Source
 from robas_ppl.models.model import Model
 from robas_ppl.models.numpyro.graph import read_mcmc
 from robas_ppl.models.simulation import domain
-from robas_ppl.models.simulation.simulator import Simulator
+from robas_ppl.models.validation import require_valid_data
 from robas_ppl.posteriors.base import Posterior
 from robas_ppl.posteriors.mcmc import from_samples
 
@@ -32,6 +32,8 @@ class Trace(Posterior):
     """
 
     trace: Any = field(repr=False)
+
+    _takes_any_model = True
 
     def __post_init__(self) -> None:
         if isinstance(self.trace, xr.DataTree) and not self.trace.children:
@@ -67,17 +69,19 @@ class Trace(Posterior):
         seen = self._group("observed_data").get(model.graph.outcome)
         if seen is None:
             return None
-        ours, theirs = np.sort(model.y, axis=None), np.sort(seen.values, axis=None)
-        return ours.shape == theirs.shape and bool(np.allclose(ours, theirs, atol=0))
+        ours, theirs = np.sort(model.graph.observed, axis=None), np.sort(seen.values, axis=None)
+        return ours.shape == theirs.shape and bool(
+            np.allclose(ours, theirs, atol=0, equal_nan=True)
+        )
 
-    def _read(self, simulator: Simulator) -> tuple[dict[str, Array], dict[str, Array]]:
+    def _read(self, model: Model) -> tuple[dict[str, Array], dict[str, Array]]:
         if hasattr(self.trace, "get_samples"):
             return read_mcmc(self.trace)
         variables = self._group("posterior") or dict(self.trace)
         samples = {}
         for name, value in variables.items():
-            if name in simulator.sites:
-                samples[name] = _by_chain(name, value, simulator.sites[name].axes)
+            if name in model.graph.sites:
+                samples[name] = _by_chain(name, value, model.graph.sites[name].axes)
             elif getattr(value, "dims", ())[:2] == ("chain", "draw"):
                 samples[name] = value.values.copy()
         samples |= {name: np.empty(0) for name in variables if name not in samples}
@@ -91,10 +95,9 @@ class Trace(Posterior):
         return samples, stats
 
     def _fit(self, model: Model, rng: np.random.Generator, progress: bool) -> Draws:
-        simulator = model.simulator
-        domain.require_inside(simulator)
-        samples, stats = self._read(simulator)
-        _require_fit(simulator, samples)
+        require_valid_data(model)
+        samples, stats = self._read(model)
+        samples = _fitting(model, samples)
         notes: tuple[Note, ...] = ()
         strangers = [n for n in samples if n not in model.graph.names and not n.endswith("__")]
         if strangers:
@@ -133,8 +136,14 @@ def _by_chain(name: str, value: Any, axes: tuple[Axis, ...]) -> Array:
     return value[None] if value.ndim == len(axes) + 1 else value
 
 
-def _require_fit(simulator: Simulator, samples: dict[str, Array]) -> None:
-    sites = {n: s for n, s in simulator.sites.items() if n in samples or s.fixed is None}
+def _fitting(model: Model, samples: dict[str, Array]) -> dict[str, Array]:
+    """The samples, if they are this model's. A site that is drawn afresh may have any shape."""
+    optional = model.latents if model.obstacle is None else model.joint.inert
+    sites = {
+        name: site
+        for name, site in model.graph.sites.items()
+        if name not in optional and (name in samples or site.fixed is None)
+    }
     missing = [name for name in sites if name not in samples]
     if missing:
         raise DataError(
@@ -147,10 +156,14 @@ def _require_fit(simulator: Simulator, samples: dict[str, Array]) -> None:
         found = {name: samples[name].shape for name in wrong or sites}
         wanted = {name: ("chain", "draw", *sites[name].shape) for name in found}
         raise DataError(f"The trace does not fit the model: it has shapes {found}, not {wanted}.")
-    reached = simulator.layout.split(domain.wide_values(simulator))
-    negative = [n for n in sites if (reached[n] >= 0).all() and (samples[n] < 0).any()]
-    if negative:
-        raise DataError(
-            f"The trace does not fit the model: it has negative draws of {negative}, which the "
-            "model keeps positive. Pass constrained values."
-        )
+    if model.obstacle is None:
+        reached = model.simulator.layout.split(domain.wide_values(model.simulator))
+        if negative := [n for n in sites if (reached[n] >= 0).all() and (samples[n] < 0).any()]:
+            raise DataError(
+                f"The trace does not fit the model: it has negative draws of {negative}, which the "
+                "model keeps positive. Pass constrained values."
+            )
+    unfit = [
+        n for n in optional if n in samples and samples[n].shape[2:] != model.graph.sites[n].shape
+    ]
+    return {name: values for name, values in samples.items() if name not in unfit}

@@ -39,12 +39,15 @@ class Predictor(ABC):
         Whether the outcome takes whole numbers only.
     cheap
         Whether simulations cost so little that many may be made to remove their noise.
+    most_draws
+        How many draws the scenarios may rest on; None for one to each simulation.
     """
 
     cases: Axis
     columns: Axis
     discrete: bool
     cheap: bool = False
+    most_draws: int | None = None
 
     @abstractmethod
     def simulate(
@@ -73,6 +76,7 @@ class Predictor(ABC):
 def no_density() -> SettingError:
     """The refusal of a set that needs a density."""
     return SettingError(
-        "ExpectedKL needs the density of the outcome, and this model has none (it is a "
-        "simulator, or has per-row latent variables). Use KL, BayesianKL or MMD."
+        "ExpectedKL needs the density of the outcome, and there is none for a simulator, per-row "
+        "latent variables, dependent rows or another variable than the observed one. Use KL, "
+        "BayesianKL or MMD."
     )

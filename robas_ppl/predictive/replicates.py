@@ -13,15 +13,22 @@ _MOST_VALUES, _FEWEST_DRAWS = 1_000_000, 8
 
 def replicate(predictor: Predictor, draws: Draws, shape: tuple[int, ...], seed: int) -> Replicates:
     """Copies of data of this shape, from a predictor at the training rows."""
+    most = max(_FEWEST_DRAWS, _MOST_VALUES // int(np.prod(shape)))
+    return for_each_draw(predictor, draws, shape, most, seed)
+
+
+def for_each_draw(
+    predictor: Predictor, draws: Draws, shape: tuple[int, ...], most: int, seed: int
+) -> Replicates:
+    """Outcomes that fill `shape`, under each of at most `most` draws."""
     # A draw that failed in one chain is left out of them all, so that the array has no holes.
     chains = np.arange(len(draws.usable))
     if not draws.usable.all(axis=0).any():
         chains = draws.usable.sum(axis=1).argmax()[None]
     kept = np.flatnonzero(draws.usable[chains].all(axis=0))
-    most = max(_FEWEST_DRAWS, _MOST_VALUES // int(np.prod(shape))) // len(chains)
-    kept = kept[evenly(len(kept), int(np.clip(most, 1, len(kept))))]
+    kept = kept[evenly(len(kept), int(np.clip(most // len(chains), 1, len(kept))))]
     parameters = draws.at(np.repeat(chains, len(kept)), np.tile(kept, len(chains)))
-    replicates = shape[0] // predictor.cases.size
+    replicates = int(np.prod(shape)) // (predictor.cases.size * predictor.columns.size)
     made = predictor.simulate(parameters, replicates, Stream.REPLICATES.generator(seed))
     values = made.outcomes.reshape(len(chains), len(kept), *shape)
     return Replicates(values.astype(int) if predictor.discrete else values, chains, kept)

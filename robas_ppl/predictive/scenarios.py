@@ -10,10 +10,10 @@ from robas_ppl.predictive.base import Predictor, Stream
 
 # One column is simulated this many times over and thinned by rank, which removes most of the noise.
 _SURPLUS, _CHEAP_SURPLUS = 4, 16
-# The draws behind the scenarios, unless simulations are cheap enough to give each its own.
-_MIXED_DRAWS = 200
 # Draws and replicates of `Scenarios.by_draw`: enough for a 90% quantile over the draws.
 _BY_DRAW, _CHEAP_BY_DRAW = (64, 128), (200, 256)
+# Where each simulation may have a draw of its own, more draws cost nothing.
+_SPREAD_BY_DRAW = 256, 48
 # The log ratio takes as many draws as this many evaluations of the density allow, within limits.
 _DENSITIES, _FEWEST_DENSITY_DRAWS, _MOST_DENSITY_DRAWS = 4e6, 200, 4000
 
@@ -30,7 +30,9 @@ def make_scenarios(
     if Needs.LOG_RATIO in needs:
         log_ratios = _log_ratios(predictor, draws, points)
     if Needs.BY_DRAW in needs:
-        most, replicates = _CHEAP_BY_DRAW if predictor.cheap else _BY_DRAW
+        most, replicates = _BY_DRAW if predictor.most_draws else _SPREAD_BY_DRAW
+        if predictor.cheap:
+            most, replicates = _CHEAP_BY_DRAW
         rng = Stream.BY_DRAW.generator(seed)
         by_draw = predictor.simulate(draws.spaced(most), replicates, rng, common_noise=True)
     limits = predictor.limits() if Needs.LIMITS in needs else None
@@ -52,7 +54,9 @@ def make_scenarios(
 
 def mixed(predictor: Predictor, draws: Draws, size: int, seed: int) -> Array:
     """`size` outcomes of the posterior predictive for each case, `(case, size, column)`."""
-    parameters = draws.spaced(size if predictor.cheap else _MIXED_DRAWS)
+    parameters = draws.spaced(
+        predictor.most_draws or (size if predictor.cheap else _surplus(predictor) * size)
+    )
     replicates = ceil_div(_surplus(predictor) * size, count(parameters))
     predictive = predictor.simulate(parameters, replicates, Stream.SCENARIOS.generator(seed))
     return _thinned(predictive.pooled(), size)

@@ -8,13 +8,15 @@ from robas_ppl.core.data import Array, Axis
 from robas_ppl.core.draws import Parameters
 from robas_ppl.core.errors import ModelError
 from robas_ppl.core.predictive import Predictive
-from robas_ppl.models.model import NewRows
+from robas_ppl.models.query import NewRows
 from robas_ppl.models.simulation import domain
 from robas_ppl.models.simulation.simulator import Simulator
 from robas_ppl.predictive.base import Predictor, no_density
 
 # Two draws give a case the same distribution if this many of its outcomes agree to this accuracy.
 _COMPARED, _AGREEMENT = 8, 1e-6
+# Each run simulates a whole block of rows under one draw, so fewer draws waste less of it.
+_DRAWS_WITH_COVARIATES = 200
 
 
 class SimulatedRows(Predictor):
@@ -24,6 +26,7 @@ class SimulatedRows(Predictor):
         self.simulator, model = simulator, simulator.model
         self.columns, self.discrete = model.columns, model.graph.discrete
         self.cheap = not model.covariates
+        self.most_draws = None if self.cheap else _DRAWS_WITH_COVARIATES
         if given is None:
             self.views = [simulator.view]
             self.cases = Axis("case", len(simulator.view.slots))

@@ -12,6 +12,8 @@ from robas_ppl.results.fit import Method
 _MANY_SHARE, _MANY_ROWS = 0.05, 3
 # One right model in a hundred is said not to match its data.
 _SIGNIFICANT = 0.01
+# The largest of 900 uncensored counts is seldom repeated in more than this share of them.
+_CENSORED_SHARE = 0.02
 _MOST_NAMED = 8
 
 
@@ -25,8 +27,34 @@ class Misfit:
 
     @property
     def needs_a_warning(self) -> bool:
-        many = self.flagged.sum() >= max(_MANY_ROWS, _MANY_SHARE * len(self.flagged))
-        return bool(many or self.p_value < _SIGNIFICANT)
+        return _are_many(self.flagged) or self.p_value < _SIGNIFICANT
+
+
+def _are_many(flagged: Array) -> bool:
+    return bool(flagged.sum() >= max(_MANY_ROWS, _MANY_SHARE * len(flagged)))
+
+
+def discounted(outcome: Table, rows: Array) -> Note | None:
+    """For rows that a posterior left out, where the cost of their coming again is not known."""
+    if not _are_many(rows):
+        return None
+    return Note(
+        Kind.DISCOUNTED_ROWS,
+        f"{rows.sum()} of {len(rows)} rows were left out as errors ({outcome.name_rows(rows)}). If "
+        "they are real and will come again, model them, or use posterior=NUTS().",
+    )
+
+
+def censored(outcome: str, share: float) -> Note | None:
+    """For a predictive with this share of its mass at a limit of the censoring."""
+    if share < _CENSORED_SHARE:
+        return None
+    return Note(
+        Kind.CENSORED_OUTCOME,
+        f"This decision is for {outcome!r} as it is recorded, and up to {share:.0%} of that is cut "
+        "off by the censoring. To decide for the quantity itself, such as the demand behind sales "
+        "that stock limited, pass uncensored=True.",
+    )
 
 
 def undetermined(cases: pd.Index) -> Note:
@@ -38,7 +66,7 @@ def undetermined(cases: pd.Index) -> Note:
         Kind.UNDETERMINED_CASES,
         f"The decisions for rows {named} of given depend on parameters that the "
         "data do not identify, such as the effect of a group with no rows. Do not act on them; "
-        "use posterior=NUTS(), which falls back on the priors.",
+        "use posterior=RobustNUTS(), which falls back on the priors.",
     )
 
 
@@ -65,7 +93,7 @@ def two_readings(
         sentences.append(
             f"The {method.name} posterior does not discount them. If they are errors, expect a "
             f"{measure} of about {if_errors:.4g}, and refit without them or with "
-            "posterior=NPLMMD()."
+            "posterior=RobustNUTS()."
         )
     sentences.append(
         f"If they are real and will come again, expect {if_real:.4g}, "

@@ -57,3 +57,11 @@ def predictive_group(outcome: str, axes: tuple[Axis, ...], replicates: Replicate
     """`posterior_predictive`, under the labels of the draws that it was made from."""
     group = dataset({outcome: _sampled(replicates.values, axes)})
     return group.assign_coords(chain=replicates.chains, draw=replicates.draws)
+
+
+def predictions(
+    name: str, axes: tuple[Axis, ...], replicates: Replicates, rows: int
+) -> xr.DataArray:
+    """For `fit.predict`. The attribute `rows` tells `rp.solve` how much data is behind it."""
+    (variable,) = predictive_group(name, axes, replicates).data_vars.values()
+    return variable.assign_attrs(rows=rows)

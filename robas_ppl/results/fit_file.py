@@ -157,6 +157,8 @@ def _beside_the_groups(draws: Draws) -> dict[str, Any]:
         "kernel": None if draws.kernel is None else (draws.kernel.name, draws.kernel.lengthscale),
         "indistinguishable": draws.indistinguishable and dict(draws.indistinguishable),
         "prior_rows": float(draws.prior_rows),
+        "discounted": draws.discounted,
+        "repaired": draws.repaired,
     }
 
 
@@ -173,4 +175,6 @@ def _draws(held: dict[str, Any], tree: xr.DataTree) -> Draws:
         kernel=held["kernel"] and Kernel(*held["kernel"]),
         indistinguishable=held["indistinguishable"],
         prior_rows=held["prior_rows"],
+        discounted=held.get("discounted"),
+        repaired=held.get("repaired"),
     )

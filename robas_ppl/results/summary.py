@@ -44,8 +44,10 @@ def summary(result: Result) -> pd.DataFrame:
     """A table with a row per decision (case and radius), or per method of a comparison.
 
     For decisions the columns are `x` (or `x[label]` for each entry), `nominal_cost`,
-    `worst_case_cost`, `price_of_robustness`, `radius`, `gap`, `method`, `rows_discounted` and
-    `warning`. For a comparison they are `mean` and `variance` of the held-out cost, `objective`,
+    `worst_case_cost`, `price_of_robustness`, `radius`, `gap`, `method`, `rows_discounted`,
+    `warning` and `posterior_chosen`.
+
+    For a comparison they are `mean` and `variance` of the held-out cost, `objective`,
     the paired `difference` from the first method and its `difference_se`, `coverage`,
     `median_radius`, `fit_seconds`, `decide_seconds`, `failed_splits` and `warned_splits`.
     """
@@ -92,16 +94,27 @@ def _decisions(result: Result) -> pd.DataFrame:
         "method": method,
         "rows_discounted": _discounted(result),
         "warning": notes["warnings"],
+        "posterior_chosen": _choice(result),
     }
     return pd.concat([frame, pd.DataFrame(figures | text, index)], axis=1)
+
+
+def _choice(result: Result) -> str:
+    """The posterior that `posterior=None` took, and why."""
+    attributes = read(result, "posterior").attrs if has(result, "posterior") else {}
+    if "reason" not in attributes:
+        return ""
+    return f"{attributes['method']}, because {attributes['reason']}"
 
 
 def _discounted(result: Result) -> str:
     """The flagged rows, and what the posterior did with them."""
     diagnostics = read(result, "diagnostics")
-    if "misfit" not in diagnostics:
+    if not has(result, "posterior"):
         return ""
-    flags = diagnostics["outlier"]
+    if "outlier" not in diagnostics:
+        return "none; this posterior discounts no row"
+    flags = diagnostics["discounted" if "discounted" in diagnostics else "outlier"]
     rows = flags[flags.dims[0]].to_index()[flags.values.astype(bool)].astype(str)
     if rows.empty:
         return f"none of {flags.size}"
@@ -114,6 +127,8 @@ def _discounted(result: Result) -> str:
             f"none of {flags.size}; {len(rows)} flagged as outliers ({listed}), which the "
             f"{method.name} posterior does not discount"
         )
+    if "discounted" in diagnostics:
+        return f"{len(rows)} of {flags.size} left out of the fit ({listed})"
     counted = migration.outliers_are_real(read(result, "decision"))
     reading = ", but counted as real" if counted else ""
     return f"{len(rows)} of {flags.size} flagged as outliers{reading} ({listed})"

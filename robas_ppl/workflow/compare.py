@@ -20,6 +20,7 @@ from robas_ppl.core.notes import Kind, Note, as_text, warn
 from robas_ppl.core.scenarios import uniform
 from robas_ppl.core.splits import Splitting, make_splits
 from robas_ppl.models.model import Model
+from robas_ppl.models.query import Query
 from robas_ppl.posteriors.base import Posterior
 from robas_ppl.posteriors.empirical import Empirical
 from robas_ppl.posteriors.npl_mmd.posterior import NPLMMD
@@ -32,6 +33,7 @@ from robas_ppl.workflow.decorator import RobustModel
 from robas_ppl.workflow.evidence import ModelEvidence
 from robas_ppl.workflow.fit import SCENARIOS
 from robas_ppl.workflow.fitted import FittedModel
+from robas_ppl.workflow.prediction import predict
 
 METHODS: dict[str, tuple[type[Posterior], type[Ambiguity]]] = {
     "robas": (NPLMMD, MMD),
@@ -135,6 +137,8 @@ def _configure(model: RobustModel, methods: Any) -> dict[str, RobustModel]:
 
 def _refuse_leak(label: str, method: RobustModel, first_training: Model, splits: int) -> None:
     posterior = method._settings.posterior
+    if posterior is None:
+        return
     refits = posterior._source(method._settings.covariates).can_refit
     if not refits and not (splits == 1 and posterior._saw_only(first_training)):
         raise SettingError(
@@ -149,7 +153,8 @@ def _sharing_a_fit(configured: dict[str, RobustModel]) -> list[dict[str, RobustM
     for label, method in configured.items():
         s = method._settings
         values = [
-            v if isinstance(v, int | float | str) else id(v) for v in vars(s.posterior).values()
+            v if isinstance(v, int | float | str) else id(v)
+            for v in (vars(s.posterior) if s.posterior else {}).values()
         ]
         key = id(method._model), type(s.posterior), *values, s.outcome, s.covariates, s.seed
         groups.setdefault(key, {})[label] = method
@@ -174,7 +179,8 @@ class _Task:
         ]
 
     def _blanks(self, label: str) -> list[Score]:
-        swept = self.methods[label]._settings.ambiguity._rule._sweep or [np.nan]
+        ambiguity = self.methods[label]._settings.ambiguity
+        swept = (ambiguity._rule._sweep if ambiguity else None) or [np.nan]
         return [Score(label, r, self.split, np.full(len(self.test), np.nan)) for r in swept]
 
     def run(self) -> list[Score]:
@@ -197,8 +203,8 @@ class _Task:
 
     def _score(self, label: str, fitted: FittedModel, full: Model) -> list[Score]:
         settings, started = self.methods[label]._settings, time.perf_counter()
-        given = fitted.model.read_given(full.given(self.test))
-        ambiguity = _on_training_rows(settings.ambiguity, full, self.train)
+        given = predict(fitted, Query(full.given(self.test)))
+        ambiguity = _on_training_rows(settings.ambiguity or given.default_set, full, self.train)
         evidence = ModelEvidence(fitted, settings.cost, ambiguity, given, SCENARIOS)
         solved, scores = evidence.solve(), []
         seconds = (time.perf_counter() - started) / len(solved.choices[0])

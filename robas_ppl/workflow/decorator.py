@@ -9,7 +9,6 @@ from typing import Any
 import cloudpickle
 
 from robas_ppl.ambiguity.base import Ambiguity
-from robas_ppl.ambiguity.mmd.ball import MMD
 from robas_ppl.core import runtime
 from robas_ppl.core.errors import SettingError
 from robas_ppl.core.notes import warn
@@ -17,7 +16,6 @@ from robas_ppl.core.scenarios import Needs
 from robas_ppl.costs.base import Cost
 from robas_ppl.models.model import Model, as_function, is_pymc_model, named_arguments
 from robas_ppl.posteriors.base import Posterior
-from robas_ppl.posteriors.npl_mmd.posterior import NPLMMD
 from robas_ppl.predictive.base import no_density
 from robas_ppl.results import fit_file
 from robas_ppl.workflow import saving
@@ -51,22 +49,36 @@ class RobustModel:
     def _with_data(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Model:
         arguments = named_arguments(self._model, args, kwargs)
         fn = as_function(self._model, arguments)
-        return Model(fn, arguments, self._settings.outcome, self._settings.covariates)
+        model, posterior = (
+            Model(fn, arguments, self._settings.outcome, self._settings.covariates),
+            self._settings.posterior,
+        )
+        return (
+            model.with_covariates_found()
+            if posterior is None or posterior._takes_any_model
+            else model
+        )
 
     def fit(self, /, *args: Any, **kwargs: Any) -> Fit:
         """Fit the posterior. Takes exactly the model's own arguments."""
         with runtime.modelling():
             model = self._with_data(args, kwargs)
-            # A cost or a set that does not suit the model should fail now, not after the fit.
-            self._settings.cost._bind(model.columns, model.y)
-            if (
-                Needs.LOG_RATIO in self._settings.ambiguity._needs
-                and not model.simulator.has_density
-            ):
-                raise no_density()
+            self._refuse_early(model)
             fitted = FittedModel.fit(model, self._settings)
         warn(fitted.notes)
         return Fit(fitted)
+
+    def _refuse_early(self, model: Model) -> None:
+        """A cost or a set that does not suit the model should fail now, not after the fit."""
+        posterior, ambiguity = self._settings.posterior, self._settings.ambiguity
+        if posterior is not None and not posterior._takes_any_model and (gaps := model.gaps()):
+            raise gaps
+        # With dependent rows, the cost may be meant for a forecast of another shape.
+        if (posterior is not None and not posterior._takes_any_model) or model.obstacle is None:
+            self._settings.cost._bind(model.columns, model.y)
+        needs_density = ambiguity is not None and Needs.LOG_RATIO in ambiguity._needs
+        if needs_density and (model.obstacle or not model.simulator.has_density):
+            raise no_density()
 
     def load(self, path: str | os.PathLike[str], /, **arguments: Any) -> Fit:
         """The fit that `Fit.save` wrote. Nothing is fitted again.
@@ -95,8 +107,8 @@ def robust_decision(
     model: Any = None,
     *,
     cost: Cost,
-    posterior: Posterior = NPLMMD(),  # noqa: B008
-    ambiguity: Ambiguity = MMD(),  # noqa: B008
+    posterior: Posterior | None = None,
+    ambiguity: Ambiguity | None = None,
     outcome: str | None = None,
     covariates: Sequence[str] = (),
     seed: int = 0,
@@ -111,14 +123,16 @@ def robust_decision(
     cost
         What to minimise.
     posterior
-        How the model is fitted.
+        How the model is fitted. None takes `NPLMMD()` where that is sound, and otherwise
+        `RobustNUTS()` or `NUTS()`. The summary says which, and why.
     ambiguity
-        The set of distributions around the predictive to guard against.
+        The set of distributions around the predictive to guard against. None takes `MMD()`
+        for independent rows, and `KL()` for forecasts, fitted or new groups, and dependent rows.
     outcome
         The observed site that the cost depends on, if there are several.
     covariates
         The arguments (or `pm.Data`) that have one row per observation, and are known before the
-        decision is made.
+        decision is made. Only a named `NPLMMD` or `Empirical` needs them; otherwise they are found.
     seed
         The same seed gives the same result.
     progress

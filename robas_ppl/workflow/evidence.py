@@ -9,39 +9,47 @@ import numpy as np
 from robas_ppl.ambiguity.base import Ambiguity
 from robas_ppl.core import kernels
 from robas_ppl.core.data import Array, evenly
+from robas_ppl.core.errors import SettingError
 from robas_ppl.core.scenarios import Needs, Scenarios, require_size, uniform
 from robas_ppl.core.splits import Splitting, make_splits
 from robas_ppl.costs.base import Cost
-from robas_ppl.models.model import NewRows
+from robas_ppl.models.query import Query
 from robas_ppl.predictive.base import Predictor
 from robas_ppl.radius.base import Evidence, Sample
 from robas_ppl.solvers.program import Program
 from robas_ppl.workflow import decision
 from robas_ppl.workflow.fitted import FittedModel
+from robas_ppl.workflow.prediction import Prediction, predict
 
 # With covariates every judged row needs a program of its own, so few are judged, on few scenarios.
 _JUDGED_ROWS, _JUDGED_SCENARIOS = 32, 200
 
 
 class ModelEvidence(Evidence):
-    """A fit, a cost and a set, at the rows of `given`, with `size` scenarios for each."""
+    """A fit, a cost and a set, for a prediction, with `size` scenarios for each of its cases."""
 
     def __init__(
         self,
         fitted: FittedModel,
         cost: Cost,
         ambiguity: Ambiguity,
-        given: NewRows | None,
+        prediction: Prediction,
         size: int,
     ) -> None:
         self.fitted, self.cost, self.ambiguity, self.size = fitted, cost, ambiguity, size
-        self.cases = given.cases if given else None
-        model = fitted.model
-        require_size("scenarios", size, model.columns.size * self.case_count)
-        self.loss = cost._bind(model.columns, model.y)
+        self.prediction, self.predictor, self.cases = (
+            prediction,
+            prediction.predictor,
+            prediction.cases,
+        )
+        columns = (self.predictor or fitted.model).columns
+        require_size("scenarios", size, columns.size * self.case_count)
         self.prior_rows = 0.0 if fitted.draws is None else fitted.draws.prior_rows
-        self.predictor = fitted.predictor(given)
-        self.programs = self._programs(self.predictor, size)
+        cases = self._scenarios(self.predictor, size)
+        self.loss = cost._bind(
+            columns, fitted.model.y if prediction.like_the_data else cases[0].points
+        )
+        self.programs = [ambiguity._program(each, self.loss) for each in cases]
 
     @property
     def case_count(self) -> int:
@@ -50,17 +58,17 @@ class ModelEvidence(Evidence):
     @property
     def _rows_differ(self) -> bool:
         """Whether each training row has a predictive of its own."""
-        return self.predictor is not None and self.fitted.training.cases.size > 1
+        return self.predictor is not None and bool(self.fitted.model.covariates)
 
     def solve(self) -> decision.Solved:
         return decision.solve(self.ambiguity, self, self.case_count)
 
-    def _programs(self, predictor: Predictor | None, size: int) -> list[Program]:
+    def _scenarios(self, predictor: Predictor | None, size: int) -> list[Scenarios]:
         needs = self.ambiguity._needs
         cases = self.fitted.scenarios(predictor, size, needs)
-        if Needs.COVER in needs:
-            cases = [replace(each, cover=self._rows_seen_from(each)) for each in cases]
-        return [self.ambiguity._program(each, self.loss) for each in cases]
+        if Needs.COVER in needs and self.prediction.like_the_data:
+            return [replace(each, cover=self._rows_seen_from(each)) for each in cases]
+        return cases
 
     def _rows_seen_from(self, scenarios: Scenarios) -> Array:
         """The data; with covariates, the extreme residuals moved to this case."""
@@ -93,8 +101,9 @@ class ModelEvidence(Evidence):
         """The program at each of these training rows; none if the rows are all alike."""
         if not self._rows_differ:
             return []
-        predictor = self.fitted.predictor(self.fitted.model.training_rows(rows))
-        return self._programs(predictor, min(self.size, _JUDGED_SCENARIOS))
+        predictor = predict(self.fitted, Query(self.fitted.model.given(rows))).predictor
+        cases = self._scenarios(predictor, min(self.size, _JUDGED_SCENARIOS))
+        return [self.ambiguity._program(each, self.loss) for each in cases]
 
     @cached_property
     def _judged(self) -> tuple[Array, Array]:
@@ -102,21 +111,29 @@ class ModelEvidence(Evidence):
             return self.representatives(np.ones(len(self.fitted.model), bool))
         return self.representatives(~self.discounted)
 
-    def sample(self) -> Sample:
+    def sample(self) -> Sample | None:
+        if not self.prediction.like_the_data:
+            return None
         rows, counts = self._judged
         return Sample(self.fitted.model.y[rows], counts)
 
     def sample_programs(self) -> Sequence[Program]:
-        return self.programs_at(self._judged[0])
+        return self.programs_at(self._judged[0]) if self.prediction.like_the_data else []
 
     def held_out(self, splits: Splitting, offsets: Array) -> Array:
         model, settings, costs = self.fitted.model, self.fitted.settings, []
+        if not self.prediction.like_the_data:
+            raise SettingError(
+                "CrossValidated needs held-out rows like the outcome that is decided for, and "
+                "there are none for dependent rows, fitted effects or another variable. Use "
+                "Credible(), or backtest a sweep of radii with rp.compare."
+            )
         self.fitted.require_unchanged()
         for train, test in make_splits(splits, model.outcome_table, settings.seed, self.loss.label):
             if self._rows_differ:
                 test = test[evenly(len(test), min(len(test), _JUDGED_ROWS))]
             refit = FittedModel.fit(model.subset(train), settings)
-            given = refit.model.read_given(model.given(test))
+            given = predict(refit, Query(model.given(test)))
             programs = ModelEvidence(refit, self.cost, self.ambiguity, given, self.size).programs
             by_radius = [[p.solve(p.floor + offset).x for p in programs] for offset in offsets]
             costs.append([decision.realised(self.loss, xs, model.y[test]) for xs in by_radius])

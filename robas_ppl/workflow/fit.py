@@ -5,17 +5,24 @@ from dataclasses import replace
 from typing import Any
 
 import cloudpickle
+import xarray as xr
 
 from robas_ppl.ambiguity.base import Ambiguity
 from robas_ppl.core import checks, runtime
+from robas_ppl.core.data import Axis
+from robas_ppl.core.errors import SettingError
 from robas_ppl.core.notes import warn
 from robas_ppl.costs.base import Cost
+from robas_ppl.models import query
+from robas_ppl.predictive.replicates import for_each_draw
 from robas_ppl.results import fit_file, schema
 from robas_ppl.results.decision import decision_groups
+from robas_ppl.results.fit import predictions
 from robas_ppl.results.schema import Groups, Result
 from robas_ppl.workflow import decision, saving
 from robas_ppl.workflow.evidence import ModelEvidence
 from robas_ppl.workflow.fitted import FittedModel
+from robas_ppl.workflow.prediction import predict
 from robas_ppl.workflow.review import review
 
 # The number in the RoBAS paper's studies.
@@ -57,6 +64,28 @@ class Fit:
         with runtime.modelling():
             return schema.container(self._groups())
 
+    def predict(
+        self, *, given: Any = None, outcome: str | None = None, uncensored: bool = False
+    ) -> xr.DataArray:
+        """The posterior predictive that `decide` would use, with one sample for each draw.
+
+        It takes `decide`'s arguments of the same names. Its dimensions are `chain` and `draw`, then
+        `case` if there is a decision per row, then the outcome's columns if it has several.
+        """
+        fitted = self._fitted
+        with runtime.modelling():
+            prediction = predict(fitted, query.read(fitted.model, given, outcome, uncensored))
+            if fitted.draws is None or (predictor := prediction.predictor) is None:
+                raise SettingError(
+                    "Empirical() has no draws to predict from. Use another posterior."
+                )
+            axes: tuple[Axis, ...] = (prediction.cases,) if prediction.cases else ()
+            axes += (predictor.columns,) if predictor.columns.size > 1 else ()
+            shape, seed = tuple(axis.size for axis in axes), fitted.settings.seed
+            made = for_each_draw(predictor, fitted.draws, shape, len(fitted.draws), seed)
+        warn(prediction.notes)
+        return predictions(outcome or fitted.model.graph.outcome, axes, made, len(fitted.model))
+
     def decide(
         self,
         *,
@@ -64,6 +93,8 @@ class Fit:
         ambiguity: Ambiguity | None = None,
         given: Any = None,
         scenarios: int = SCENARIOS,
+        outcome: str | None = None,
+        uncensored: bool = False,
     ) -> Result:
         """Make the decision with the least worst-case cost.
 
@@ -72,9 +103,15 @@ class Fit:
         cost, ambiguity
             In place of those given to `robust_decision`.
         given
-            For a model with covariates, `{name: new rows}`. There is one decision per row.
+            New rows of the covariates, as a DataFrame or `{name: rows}`, with one decision per row;
+            new values for any other argument of the model; or `"observed"`, for the fitted rows
+            with their own effects. Without it, the decision is for the next row.
         scenarios
             The number of predictive samples at the centre of the ambiguity set.
+        outcome
+            Any site or deterministic, such as a forecast. Its values are one outcome's columns.
+        uncensored
+            Decide for a censored outcome as it was before the censoring: demand, and not sales.
 
         Returns
         -------
@@ -88,15 +125,15 @@ class Fit:
             ambiguity=fitted.settings.ambiguity if ambiguity is None else ambiguity,
         )
         with runtime.modelling():
-            rows = fitted.model.read_given(given)
-            evidence = ModelEvidence(fitted, settings.cost, settings.ambiguity, rows, scenarios)
+            prediction = predict(fitted, query.read(fitted.model, given, outcome, uncensored))
+            ambiguity = settings.ambiguity or prediction.default_set
+            evidence = ModelEvidence(fitted, settings.cost, ambiguity, prediction, scenarios)
             solved = evidence.solve()
-            notes = solved.notes + review(evidence, solved)
-            if rows is not None and fitted.draws is not None:
-                notes = rows.notes + notes
-            report = decision.report(solved, settings.cost, settings.ambiguity, evidence.cases)
+            notes = prediction.notes + solved.notes + review(evidence, solved)
+            report = decision.report(solved, settings.cost, ambiguity, evidence.cases)
             groups = self._groups()
         decided = decision_groups(report, fitted.notes + notes)
+        decided["decision"].attrs["outcome"] = outcome or fitted.model.graph.outcome
         decided["diagnostics"] = schema.merged(decided["diagnostics"], groups["diagnostics"])
         warn(notes)
         return schema.container(groups | decided)

@@ -16,10 +16,33 @@ from robas_ppl.workflow.evidence import ModelEvidence
 
 def review(evidence: ModelEvidence, solved: Solved) -> tuple[Note, ...]:
     """The warnings that need the data as well as the solution."""
-    notes = [_misfit(evidence, solved), _undetermined(evidence)]
+    like_the_data = evidence.prediction.like_the_data
+    notes = [_misfit(evidence, solved) if like_the_data else _discounted(evidence)]
+    notes += [_undetermined(evidence), _censored(evidence, solved)]
     if evidence.case_count > 1 and evidence.cost._constrained:
         notes.append(advice.constrained_alone(evidence.case_count))
     return tuple(note for note in notes if note is not None)
+
+
+def _discounted(evidence: ModelEvidence) -> Note | None:
+    draws = evidence.fitted.draws
+    if draws is None or draws.discounted is None:
+        return None
+    return advice.discounted(evidence.fitted.model.outcome_table, draws.discounted)
+
+
+def _censored(evidence: ModelEvidence, solved: Solved) -> Note | None:
+    """Censoring that matters leaves an atom at the end of the scenarios."""
+    graph, asked = evidence.fitted.model.graph, evidence.prediction.asked
+    if evidence.predictor is None or asked.uncensored or asked.outcome not in (None, graph.outcome):
+        return None
+    ends = [end for end, censored in zip((np.min, np.max), graph.censored, strict=True) if censored]
+    shares = [
+        (centre.weights @ (centre.points == end(centre.points, axis=0))).max()
+        for centre in (program.scenarios for program in solved.programs)
+        for end in ends
+    ]
+    return advice.censored(graph.outcome, max(shares, default=0.0))
 
 
 def _undetermined(evidence: ModelEvidence) -> Note | None:

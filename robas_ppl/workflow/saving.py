@@ -11,13 +11,14 @@ from robas_ppl.posteriors.base import Posterior
 from robas_ppl.posteriors.empirical import Empirical
 from robas_ppl.posteriors.npl_mmd.posterior import NPLMMD
 from robas_ppl.posteriors.nuts import NUTS
+from robas_ppl.posteriors.robust_nuts.posterior import RobustNUTS
 from robas_ppl.posteriors.trace import Trace
 from robas_ppl.results.fit_file import SavedFit, Stored
 from robas_ppl.workflow.fitted import FittedModel
 from robas_ppl.workflow.settings import Settings
 
 _POSTERIORS: dict[str, type[Posterior]] = {
-    kind.__name__: kind for kind in (Empirical, NPLMMD, NUTS, Trace)
+    kind.__name__: kind for kind in (Empirical, NPLMMD, NUTS, RobustNUTS, Trace)
 }
 
 
@@ -30,7 +31,7 @@ def to_saved(fitted: FittedModel) -> SavedFit:
         settings.covariates,
         settings.seed,
         fitted.method,
-        Stored(settings.posterior._arguments()),
+        Stored(fitted.posterior._arguments()),
         fingerprint(model, fitted.draws),
         fitted.draws,
     )
@@ -47,9 +48,10 @@ def restore(
             f"The file holds all the model's arguments except {list(missing)}, but load() was "
             f"given {list(passed)}. Call load(path{wanted})."
         )
+    posterior = _posterior(saved, settings.posterior)
     settings = replace(
         settings,
-        posterior=_posterior(saved, settings.posterior),
+        posterior=posterior,
         outcome=saved.fingerprint.outcome,
         covariates=saved.covariates,
         seed=saved.seed,
@@ -69,19 +71,19 @@ def restore(
             f"The model is not the same as when this fit was saved: {difference}. Restore the "
             "model, or fit it again."
         )
-    return FittedModel(model, settings, saved.draws)
+    return FittedModel(model, settings, posterior, saved.draws)
 
 
 def _another_model(reason: str) -> ModelError:
     return ModelError(f"This fit is of another model: {reason}. Load it with that model.")
 
 
-def _posterior(saved: SavedFit, own: Posterior) -> Posterior:
+def _posterior(saved: SavedFit, own: Posterior | None) -> Posterior:
     """The saved method, which a refit for cross-validation needs."""
     name, stored = saved.method.name, saved.method_settings
     if name in _POSTERIORS and not stored.missing:
         return _POSTERIORS[name](**stored.values)
-    if type(own).__name__ == name:
+    if own is not None and type(own).__name__ == name:
         return type(own)(**{**own._arguments(), **stored.values})
     raise SettingError(
         f"This fit was made by {saved.method.description}, which a file cannot hold whole. Load it "

@@ -7,13 +7,14 @@ from robas_ppl.core import checks
 from robas_ppl.core.errors import SettingError
 from robas_ppl.costs.base import Cost
 from robas_ppl.posteriors.base import Posterior
+from robas_ppl.posteriors.npl_mmd.posterior import NPLMMD
 
 
 @dataclass(frozen=True)
 class Settings:
     cost: Cost
-    posterior: Posterior
-    ambiguity: Ambiguity
+    posterior: Posterior | None
+    ambiguity: Ambiguity | None
     outcome: str | None
     covariates: tuple[str, ...]
     seed: int
@@ -21,8 +22,10 @@ class Settings:
 
     def __post_init__(self) -> None:
         checks.instance("cost", self.cost, Cost, "Newsvendor(holding=3, backorder=8)")
-        checks.instance("posterior", self.posterior, Posterior, "NPLMMD()")
-        checks.instance("ambiguity", self.ambiguity, Ambiguity, "MMD()")
+        if self.posterior is not None:
+            checks.instance("posterior", self.posterior, Posterior, "NPLMMD()")
+        if self.ambiguity is not None:
+            checks.instance("ambiguity", self.ambiguity, Ambiguity, "MMD()")
         checks.count("seed", self.seed, 0)
         checks.flag("progress", self.progress)
         names = [self.covariates] if isinstance(self.covariates, str) else self.covariates
@@ -31,4 +34,7 @@ class Settings:
         if not isinstance(self.outcome, str | None):
             raise SettingError(f"outcome must be the name of a site, not {self.outcome!r}.")
         object.__setattr__(self, "covariates", tuple(names))
-        self.ambiguity._check(self.posterior._source(self.covariates))
+        # Whatever pairs with some posterior that may be chosen pairs with NPL-MMD.
+        source = (self.posterior or NPLMMD())._source(self.covariates)
+        if self.ambiguity is not None:
+            self.ambiguity._check(source)

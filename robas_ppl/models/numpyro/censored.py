@@ -29,6 +29,15 @@ def censoring_limits(
     return None
 
 
+def as_recorded(fn: dist.Distribution, drawn: jax.Array, data: jax.Array) -> jax.Array:
+    """Draws cut off where their own rows of the data were, so that the two can be compared."""
+    if isinstance(fn, dist.RightCensoredDistribution):
+        return jnp.where(fn.censored, jnp.minimum(drawn, data), drawn)
+    if isinstance(fn, dist.LeftCensoredDistribution):
+        return jnp.where(fn.censored, jnp.maximum(drawn, data), drawn)
+    return drawn
+
+
 class Clipped(dist.Distribution):
     """`base_dist` clipped to fixed limits, with an atom at each."""
 

@@ -4,103 +4,36 @@ import contextlib
 import io
 import sys
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
-from numpyro.distributions import biject_to, constraints
-from numpyro.primitives import Messenger
+from numpyro.distributions import constraints
 
 from robas_ppl.core.data import Array, Axis
 from robas_ppl.core.errors import ModelError
 from robas_ppl.models import graph as base
 from robas_ppl.models.graph import Arguments, Drawn, Graph, ModelFunction, Site, Values, per_row
+from robas_ppl.models.joint import Joint
 from robas_ppl.models.numpyro.censored import Clipped, censoring_limits
+from robas_ppl.models.numpyro.joint import NumPyroJoint
+from robas_ppl.models.numpyro.sites import (
+    OWN_NOISE,
+    AllRows,
+    Message,
+    Trace,
+    at_prior_centre,
+    by_row,
+    core_of,
+    is_free,
+    is_masked,
+    run,
+    shape_of,
+    transform_of,
+)
 from robas_ppl.models.tracing.samplers import typed
-
-Message = dict[str, Any]
-
-
-class _Visit(Messenger):
-    """Shows every site to `visit` after the plates have expanded it, and records it."""
-
-    def __init__(self, visit: Callable[[Message], None]) -> None:
-        super().__init__()
-        self.visit = visit
-        self.trace: dict[str, Message] = {}
-
-    def process_message(self, msg: Message) -> None:
-        if msg["type"] == "control_flow":
-            raise ModelError(f"The model uses scan or cond over sample sites. {base.LAGS}")
-        if msg["type"] == "prng_key":
-            raise ModelError("The model calls numpyro.prng_key. Draw noise with numpyro.sample.")
-        if msg["type"] == "plate" and msg["args"][1] not in (None, msg["args"][0]):
-            raise ModelError(f"The plate {msg['name']!r} subsamples. Remove subsample_size.")
-        if msg["type"] in ("sample", "param", "deterministic"):
-            self.visit(msg)
-            self.trace[msg["name"]] = msg
-
-
-def run(
-    fn: ModelFunction, arguments: Arguments, visit: Callable[[Message], None]
-) -> tuple[Any, dict[str, Message]]:
-    """Call the model; returns its value and its sites."""
-    handler = _Visit(visit)
-    with numpyro.validation_enabled(False), handler:
-        return fn(**arguments), handler.trace
-
-
-def _is_free(msg: Message) -> bool:
-    return msg["type"] != "deterministic" and msg["value"] is None
-
-
-def _transform(msg: Message) -> dist.transforms.Transform:
-    if msg["type"] == "param":
-        return biject_to(msg["kwargs"].get("constraint", constraints.real))
-    return biject_to(msg["fn"].support)
-
-
-def _shape(msg: Message) -> tuple[int, ...]:
-    return tuple(msg["fn"].shape(msg["kwargs"].get("sample_shape", ())))
-
-
-def at_prior_centre(msg: Message) -> None:
-    """Set a free site to its prior mean, or else to the centre of its domain. Nothing is drawn."""
-    if not _is_free(msg):
-        return
-    if msg["type"] == "sample" and msg["fn"].is_discrete:
-        msg["value"], msg["start"] = np.zeros(_shape(msg), int), None
-        return
-    transform = _transform(msg)
-    if msg["type"] == "param":
-        centre = msg["args"][0]
-        msg["value"] = np.asarray(centre(jax.random.key(0)) if callable(centre) else centre, float)
-        msg["start"] = np.asarray(transform.inv(msg["value"]))
-        return
-    try:
-        start = np.asarray(transform.inv(np.broadcast_to(msg["fn"].mean, _shape(msg)) * 1.0))
-    except (NotImplementedError, AttributeError):
-        start = np.zeros(transform.inverse_shape(_shape(msg)))
-    msg["start"] = np.where(np.isfinite(start), start, 0.0)
-    msg["value"] = jnp.asarray(transform(msg["start"]))
-
-
-def _core(fn: dist.Distribution) -> dist.Distribution:
-    while isinstance(fn, dist.ExpandedDistribution | dist.Independent):
-        fn = fn.base_dist
-    return fn
-
-
-def _by_row(fn: dist.Distribution, shape: tuple[int, ...]) -> dist.Distribution:
-    """`fn` with the given shape, and with the rows as a batch dimension."""
-    while fn.event_dim >= len(shape) and isinstance(fn, dist.Independent):
-        fn = fn.base_dist
-    if fn.event_dim >= len(shape):
-        raise ModelError(f"{type(_core(fn)).__name__} draws all rows jointly. {base.LAGS}")
-    return fn.expand(shape[: len(shape) - fn.event_dim])
 
 
 class NumPyroGraph(Graph):
@@ -108,16 +41,16 @@ class NumPyroGraph(Graph):
         self,
         fn: ModelFunction,
         arguments: Arguments,
-        trace: dict[str, Message],
+        trace: Trace,
         outcome: str | None,
         parent: "NumPyroGraph | None" = None,
     ) -> None:
         self.fn, self.arguments, self.trace = fn, arguments, trace
-        self.names = set(trace)
+        self.names = set(trace) - {OWN_NOISE}
         observed = [name for name, msg in trace.items() if msg.get("is_observed")]
         observed = [name for name in observed if trace[name]["type"] == "sample"]
         self.likelihood_terms = [
-            n for n in observed if isinstance(_core(trace[n]["fn"]), dist.Unit)
+            n for n in observed if isinstance(core_of(trace[n]["fn"]), dist.Unit)
         ]
         candidates = [name for name in observed if name not in self.likelihood_terms]
         if not candidates:
@@ -127,38 +60,54 @@ class NumPyroGraph(Graph):
         self.outcome = base.choose_outcome(candidates, outcome)
         self.other_observed = [n for n in observed if n in candidates and n != self.outcome]
         site = trace[self.outcome]
-        self.observed = np.asarray(site["value"] if "fn" in site else arguments[self.outcome])
-        self.axes = self.axes_of(self.outcome, self.observed.shape)
+        data = np.asarray(site["value"] if "fn" in site else arguments[self.outcome])
         likelihood = site["fn"] if "fn" in site else dist.Delta(site["value"])
-        if np.broadcast_shapes(likelihood.shape(), self.observed.shape) != self.observed.shape:
+        if np.broadcast_shapes(likelihood.shape(), data.shape) != data.shape:
             raise ModelError(
-                f"The data of {self.outcome!r} have shape {self.observed.shape}, but its "
+                f"The data of {self.outcome!r} have shape {data.shape}, but its "
                 f"distribution has shape {likelihood.shape()}. Make them match."
             )
+        self.observed = np.atleast_1d(data)
+        self.axes = self.axes_of(self.outcome, self.observed.shape)
         self.discrete = bool(likelihood.support is not None and likelihood.support.is_discrete)
-        self.obstacles = []
-        masked = isinstance(_core(likelihood), dist.MaskedDistribution)
-        if masked or site.get("scale") is not None:
-            self.obstacles.append(
-                "The outcome is masked or scaled. Drop the unwanted rows instead."
-            )
+        self.obstacles = self._obstacles(site, likelihood)
+        self.present = np.ones(len(self.observed), bool)
+        if is_masked(likelihood) and np.ndim(terms := likelihood.log_prob(data)):
+            self.present = per_row(np.asarray(terms) != 0) > 0
         self.limits: tuple[float, float] | None = parent.limits if parent else None
         if parent is None:
-            self.limits = censoring_limits(_core(likelihood), self.observed, self.obstacles)
+            self.limits = censoring_limits(core_of(likelihood), self.observed, self.obstacles)
+        lower, upper = self.limits or (-np.inf, np.inf)
+        self.censored = bool(lower > -np.inf), bool(upper < np.inf)
         self.sites = {name: self._site(msg) for name, msg in trace.items() if "start" in msg}
+
+    def _obstacles(self, site: Message, likelihood: dist.Distribution) -> list[str]:
+        found = []
+        if is_masked(likelihood) or site.get("scale") is not None:
+            found.append(
+                "The outcome is masked or scaled. Drop the unwanted rows, or leave posterior unset."
+            )
+        if any("scan" in msg for msg in self.trace.values()):
+            found.append(f"The model uses scan or cond over sample sites. {base.LAGS}")
+        if OWN_NOISE in self.trace:
+            found.append("The model calls numpyro.prng_key. Draw noise with numpyro.sample.")
+        return found
+
+    def joint(self, data: Array | None = None) -> Joint:
+        return NumPyroJoint(self, data)
 
     def _site(self, msg: Message) -> Site:
         axes = self.axes_of(msg["name"], np.shape(msg["value"]))
         if msg["start"] is None:
             bounded = False
         else:
-            transform = _transform(msg)
+            transform = transform_of(msg)
             bounded = not isinstance(
                 getattr(transform, "base_transform", transform), dist.transforms.IdentityTransform
             )
         fixed = msg["value"] if msg["type"] == "param" else None
         along_rows = bool(axes and self.axes) and axes[0] == self.axes[0]
-        return Site(axes, msg["start"], bounded, along_rows, fixed)
+        return Site(axes, msg["start"], bounded, along_rows, fixed, np.asarray(msg["value"]))
 
     def axes_of(self, name: str, shape: tuple[int, ...]) -> tuple[Axis, ...]:
         msg, names = self.trace.get(name, {}), [f"{name}_dim_{i}" for i in range(len(shape))]
@@ -172,7 +121,7 @@ class NumPyroGraph(Graph):
         trace = run(self.fn, arguments, at_prior_centre)[1]
         return NumPyroGraph(self.fn, arguments, trace, self.outcome, self)
 
-    def _run(self, values: Values, other: Callable[[Message], None]) -> dict[str, Message]:
+    def _run(self, values: Values, other: Callable[[Message], None]) -> Trace:
         def visit(msg: Message) -> None:
             if msg["name"] not in values:
                 other(msg)
@@ -181,7 +130,8 @@ class NumPyroGraph(Graph):
             else:
                 msg["value"] = values[msg["name"]]
 
-        return run(self.fn, self.arguments, visit)[1]
+        scanned = {n: self.trace[n]["value"] for n in self.sites if "scan" in self.trace[n]}
+        return run(self.fn, self.arguments, visit, {**scanned, **values})[1]
 
     def require_traceable(self) -> None:
         """Raise what a sampler would, if the model cannot take these kinds of array under JAX."""
@@ -198,26 +148,26 @@ class NumPyroGraph(Graph):
         for name in values:
             if trace[name]["type"] == "sample":
                 fn = trace[name]["fn"]
-                terms[name] = _core(fn).log_prob(trace[name]["value"])
+                terms[name] = core_of(fn).log_prob(trace[name]["value"])
         return terms
 
     def log_joint(self, values: Mapping[str, Array]) -> dict[str, float]:
         trace, terms = self._run(values, self._placeholder), {}
         for name, msg in trace.items():
             if msg["type"] == "sample":
-                with contextlib.suppress(NotImplementedError):
+                with contextlib.suppress(NotImplementedError), numpyro.validation_enabled(False):
                     scale = 1.0 if msg["scale"] is None else msg["scale"]
                     terms[name] = float(jnp.sum(scale * msg["fn"].log_prob(msg["value"])))
         return terms
 
     def _placeholder(self, msg: Message) -> None:
-        if _is_free(msg):
+        if is_free(msg):
             msg["value"] = jnp.asarray(self.trace[msg["name"]]["value"])
 
     def constrain(self, unconstrained: Values) -> dict[str, jax.Array]:
         def visit(msg: Message) -> None:
             if msg["name"] in unconstrained:
-                msg["value"] = _transform(msg)(unconstrained[msg["name"]])
+                msg["value"] = transform_of(msg)(unconstrained[msg["name"]])
             self._placeholder(msg)
 
         trace = self._run({}, visit)
@@ -231,11 +181,15 @@ class NumPyroGraph(Graph):
 
     def _distribution(self, msg: Message) -> dist.Distribution:
         if msg["name"] != self.outcome:
-            return _by_row(msg["fn"], _shape(msg))
+            return by_row(msg["fn"], shape_of(msg))
         if "fn" not in msg:
-            return _by_row(dist.Delta(msg["value"]), self.observed.shape)
-        fn = msg["fn"] if self.limits is None else Clipped(_core(msg["fn"]).base_dist, *self.limits)
-        return _by_row(fn, self.observed.shape)
+            return by_row(dist.Delta(msg["value"]), self.observed.shape)
+        fn = (
+            msg["fn"]
+            if self.limits is None
+            else Clipped(core_of(msg["fn"]).base_dist, *self.limits)
+        )
+        return by_row(fn, self.observed.shape)
 
     def support(self, values: Values) -> Array | None:
         if self.limits is not None:
@@ -264,14 +218,14 @@ class NumPyroGraph(Graph):
 
     @staticmethod
     def _exact(fn: dist.Distribution) -> bool:
-        return isinstance(_core(fn), dist.Delta)
+        return isinstance(core_of(fn), dist.Delta)
 
     def draw(self, values: Values, key: jax.Array, score: bool | None) -> Drawn:
         drawn: dict[str, jax.Array] = {}
         terms = [jnp.zeros(len(self.observed))]
 
         def visit(msg: Message) -> None:
-            if msg["name"] != self.outcome and not _is_free(msg):
+            if msg["name"] != self.outcome and not is_free(msg):
                 return
             fn = self._distribution(msg)
             value = fn.sample(jax.random.fold_in(typed(key), len(drawn)) if drawn else typed(key))
@@ -302,7 +256,7 @@ class NumPyroGraph(Graph):
         from numpyro import infer
 
         kernel = infer.NUTS(
-            self.fn, target_accept_prob=target_accept, init_strategy=infer.init_to_median
+            AllRows(self.fn), target_accept_prob=target_accept, init_strategy=infer.init_to_median
         )
         fields = ["diverging", "energy", "num_steps", "accept_prob", "potential_energy"]
         discrete = [name for name, site in self.sites.items() if site.start is None]

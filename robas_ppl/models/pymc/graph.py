@@ -15,30 +15,39 @@ import pytensor
 import pytensor.tensor as pt
 from pymc.distributions.shape_utils import change_dist_size
 from pymc.logprob.utils import ParameterValueError
-from pytensor.compile import SharedVariable
-from pytensor.compile.mode import Mode
-from pytensor.graph.basic import Variable
+from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import graph_inputs
-from pytensor.tensor.random.type import RandomType
 
 from robas_ppl.core.data import Array, Axis
 from robas_ppl.core.errors import ModelError
 from robas_ppl.models import graph as base
 from robas_ppl.models.graph import Arguments, Drawn, Graph, ModelFunction, Site, Values, per_row
+from robas_ppl.models.joint import Joint
 from robas_ppl.models.pymc import snapshot, to_jax
+from robas_ppl.models.pymc.joint import PyMCJoint
+from robas_ppl.models.pymc.nodes import INTERPRETED, frozen, on_host
 from robas_ppl.models.pymc.to_jax import Function
 from robas_ppl.models.tracing.host import Host
 from robas_ppl.models.tracing.samplers import typed
 
-# These graphs run once or hold one NumPy call, so compiling them would cost more than it saves.
-_INTERPRETED = Mode(linker="py", optimizer=None)
 _T = TypeVar("_T")
 
 
 def _evaluate(outputs: list[Variable]) -> list[Array]:
-    return pytensor.function([], outputs, mode=_INTERPRETED)()
+    return pytensor.function([], outputs, mode=INTERPRETED)()
+
+
+def _censored_sides(rv: Variable) -> tuple[bool, bool]:
+    if not isinstance(rv.owner.op, pm.distributions.censored.CensoredRV):
+        return False, False
+
+    def is_limit(side: Variable) -> bool:
+        inputs = list(graph_inputs([side]))
+        return not all(isinstance(v, Constant) and np.isinf(v.data).all() for v in inputs)
+
+    return is_limit(rv.owner.inputs[1]), is_limit(rv.owner.inputs[2])
 
 
 class _InterruptWatch:
@@ -73,16 +82,24 @@ class PyMCGraph(Graph):
         self.likelihood_terms = [term.name for term in model.potentials]
         self.other_observed = [rv.name for rv in model.observed_RVs if rv.name != self.outcome]
         self.obstacles = []
-        if f"{self.outcome.removesuffix('_observed')}_unobserved" in model.named_vars:
-            self.obstacles.append("The outcome has missing values. Drop those rows.")
-        (self.observed,) = _evaluate([pt.as_tensor(model.rvs_to_values[self.target])])
+        if any(rv.name.endswith("_unobserved") for rv in model.free_RVs):
+            self.obstacles.append(
+                "The data have missing values. Drop those rows, or leave posterior unset."
+            )
+        self.observed = np.atleast_1d(self.data_of(self.target))
+        self.censored = _censored_sides(self.target)
         if rows is not None:
             batch = self.observed.shape[1 : self.observed.ndim - self.target.owner.op.ndim_supp]
             self.target = change_dist_size(self.target, (rows, *batch))
             self.observed = self.observed[np.arange(rows) % len(self.observed)]
         self.axes = self.axes_of(self.outcome, self.observed.shape)
+        self.present = np.ones(len(self.observed), bool)
         self._functions: dict[Hashable, Any] = {}
         self.sites = self._sites()
+
+    def data_of(self, rv: Variable) -> Array:
+        """The values at which a variable is observed."""
+        return np.asarray(_evaluate([pt.as_tensor(self.model.rvs_to_values[rv])])[0])
 
     def _sites(self) -> dict[str, Site]:
         model, free = self.model, self.model.free_RVs
@@ -100,11 +117,11 @@ class PyMCGraph(Graph):
                 for rv, start in zip(free, starts, strict=True)
             ]
             values = [model.rvs_to_values[rv] for rv in free]
-            self.constrained = self._frozen(
+            self.constrained = frozen(
                 model.replace_rvs_by_values(free),
                 dict(zip(values, self.unconstrained, strict=True)),
             )
-            run = pytensor.function(self.unconstrained, self.constrained, mode=_INTERPRETED)
+            run = pytensor.function(self.unconstrained, self.constrained, mode=INTERPRETED)
             self.centre = dict(zip([rv.name for rv in free], run(*starts), strict=True))
         self.inputs = {
             rv.name: pt.tensor(dtype=rv.dtype, shape=np.shape(self.centre[rv.name])) for rv in free
@@ -117,18 +134,9 @@ class PyMCGraph(Graph):
                 np.nan_to_num(start, posinf=0, neginf=0) if rv.dtype.startswith("float") else None,
                 bounded=model.rvs_to_transforms[rv] is not None,
                 per_row=bool(axes and self.axes) and axes[0].name == self.axes[0].name,
+                possible=self.centre[rv.name],
             )
         return sites
-
-    @staticmethod
-    def _frozen(outputs: list[Variable], replacements: dict[Variable, Variable]) -> list[Variable]:
-        """Apply the replacements, and make `pm.Data` and dimension lengths constants."""
-        constants = {
-            v: pt.constant(v.get_value(), dtype=v.dtype)
-            for v in graph_inputs(outputs)
-            if isinstance(v, SharedVariable) and not isinstance(v.type, RandomType)
-        }
-        return clone_replace(outputs, replacements | constants, rebuild_strict=False)
 
     def _given(
         self, outputs: list[Variable], keep: tuple[str, ...] = (), observed: bool = False
@@ -142,7 +150,7 @@ class PyMCGraph(Graph):
         swaps = {rv: self.inputs[rv.name] for rv in model.free_RVs}
         swaps |= {rv: pt.as_tensor(model.rvs_to_values[rv]) for rv in model.observed_RVs}
         swaps = {rv: new for rv, new in swaps.items() if rv.name not in keep}
-        return self._frozen(clone_replace(outputs, swaps, rebuild_strict=False), {})
+        return frozen(clone_replace(outputs, swaps, rebuild_strict=False), {})
 
     def axes_of(self, name: str, shape: tuple[int, ...]) -> tuple[Axis, ...]:
         dims, axes = tuple(self.model.named_vars_to_dims.get(name, ())), []
@@ -155,6 +163,9 @@ class PyMCGraph(Graph):
 
     def rebuild(self, arguments: Arguments) -> Graph:
         return PyMCGraph(self.fn, self.fn(**arguments), self.outcome)
+
+    def joint(self, data: Array | None = None) -> Joint:
+        return PyMCJoint(self, data)
 
     def resized(self, rows: int) -> Graph | None:
         return PyMCGraph(self.fn, self.model, self.outcome, rows)
@@ -242,7 +253,7 @@ class PyMCGraph(Graph):
             if not to_jax.generators([total]):
                 with suppress(ParameterValueError):
                     found[name] = float(
-                        total.eval(known, mode=_INTERPRETED, on_unused_input="ignore")
+                        total.eval(known, mode=INTERPRETED, on_unused_input="ignore")
                     )
         return found
 
@@ -279,26 +290,10 @@ class PyMCGraph(Graph):
         return known[self.outcome], total, {name: known[name] for name in names[:-1]}
 
     def _host(self, parameters: list[str], resampled: list[str]) -> Host:
-        outputs, generators = to_jax.with_generator_inputs(
-            self._given([self.target], tuple(resampled))
+        (output,) = self._given([self.target], tuple(resampled))
+        return Host(
+            on_host([self.inputs[name] for name in parameters], output), self.observed.shape
         )
-        inputs = [self.inputs[name] for name in parameters]
-        fn = pytensor.function(
-            [*inputs, *(pytensor.In(generator, mutable=True) for generator in generators)],
-            outputs[0],
-            mode=Mode(linker="py", optimizer="fast_run").excluding("fusion", "cxx_only"),
-            on_unused_input="ignore",
-            trust_input=True,
-        )
-        ends = np.cumsum([1, *(int(np.prod(v.type.shape)) for v in inputs)])
-        slots = list(zip(ends[:-1], ends[1:], inputs, strict=True))
-
-        def simulate(flat: Array, key: Array) -> Array:
-            seed = int(key[0]) << 32 | int(key[1])
-            values = [flat[a:b].reshape(v.type.shape).astype(v.dtype) for a, b, v in slots]
-            return fn(*values, *(np.random.default_rng(seed + i) for i in range(len(generators))))
-
-        return Host(simulate, self.observed.shape)
 
     @property
     def failure(self) -> Exception | None:

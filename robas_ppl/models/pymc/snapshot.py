@@ -29,25 +29,43 @@ def as_function(model: pm.Model) -> Callable[..., pm.Model]:
     snapshot, held = _copy(model, {}), data_arguments(model)
 
     def build(**data: Any) -> pm.Model:
+        dims = {
+            name: data.pop(name) for name in list(data) if name not in held and name in model.coords
+        }
+        if unknown := set(data) - set(held):
+            raise TypeError(f"the model has no pm.Data or dimension named {sorted(unknown)}")
         changed = {
             name: cast_exactly(np.asarray(value), held[name].dtype)
             for name, value in data.items()
             if not np.array_equal(value, held[name])
         }
-        if not changed:
+        if not changed and not dims:
             return snapshot
         copy = _copy(snapshot, {n: v for n, v in changed.items() if v.dtype != held[n].dtype})
+        for dim, size_or_labels in dims.items():
+            labels = (
+                list(size_or_labels)
+                if np.ndim(size_or_labels)
+                else _labels(copy, dim, size_or_labels)
+            )
+            copy.set_dim(dim, len(labels), labels)
         for name, value in changed.items():
-            dims = copy.named_vars_to_dims.get(name, ())
+            sizes = zip(copy.named_vars_to_dims.get(name, ()), value.shape, strict=False)
             coords = {
-                dim: np.arange(size)
-                for dim, size in zip(dims, value.shape, strict=False)
+                dim: _labels(copy, dim, size)
+                for dim, size in sizes
                 if copy.coords.get(dim) is not None and len(copy.coords[dim]) != size
             }
             copy.set_data(name, value, coords)
         return copy
 
     return build
+
+
+def _labels(model: pm.Model, dim: str, size: int) -> list[Any]:
+    """A dimension that grows keeps its labels, and numbers the rest. One that shrinks has none."""
+    known = list(model.coords[dim] or ())
+    return known + list(range(len(known), size)) if size > len(known) else list(range(size))
 
 
 def with_all_rows(model: pm.Model) -> pm.Model:

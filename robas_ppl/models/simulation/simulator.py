@@ -64,6 +64,36 @@ class View:
         return np.concatenate(parts)
 
 
+def undefined_rows(given: Table, rows: Array) -> DataError:
+    """The refusal of new rows at which the model has no distribution."""
+    return DataError(
+        f"The model is not defined in {given.name_rows(rows)} of given: its parameters there are "
+        "NaN or out of range, as after the logarithm of a negative number. Correct those rows."
+    )
+
+
+def model_changed() -> ModelError:
+    """The refusal of a model that is no longer the fitted one."""
+    return ModelError(
+        "The model has changed since it was fitted: it reads a global variable, or an object, that "
+        "now has another value. Restore that value, or fit again."
+    )
+
+
+class MissingCovariateError(ModelError):
+    """The rows differ with an argument that is not among the covariates."""
+
+    def __init__(self, outcome: str, argument: str) -> None:
+        super().__init__(outcome, argument)
+        self.outcome, self.argument = outcome, argument
+
+    def __str__(self) -> str:
+        return (
+            f"The rows of {self.outcome!r} depend on {self.argument}. Add {self.argument!r} to "
+            "covariates=[...]."
+        )
+
+
 class Simulator:
     """Refuses a model that it cannot simulate correctly.
 
@@ -77,10 +107,6 @@ class Simulator:
 
     def __init__(self, model: "Model") -> None:
         self.model, graph = model, model.graph
-        if graph.obstacles:
-            raise ModelError(" ".join(graph.obstacles))
-        if len(model) < 2:
-            raise DataError(f"{graph.outcome} has one row. A model needs at least two.")
         self.sites = {name: s for name, s in graph.sites.items() if name not in model.latents}
         starts = {name: s.start for name, s in self.sites.items() if s.start is not None}
         self.layout = Layout({name: site.shape for name, site in self.sites.items()})
@@ -106,19 +132,12 @@ class Simulator:
 
     def _require_indices_in_range(self) -> None:
         if bad := self._bad_index(self.full):
-            raise DataError(
-                f"The model indexes an array of length {bad.size} with {bad.codes[:8]}, in "
-                f"{self.model.outcome_table.name_rows(bad.rows)}. Codes must run from 0 to "
-                f"{bad.size - 1}; pandas gives -1 to a missing or unknown label."
-            )
+            raise bad.in_data(self.model.outcome_table)
 
     def require_unchanged(self) -> None:
         """Refuse to call the model again if it no longer gives the fitted distribution."""
         if self._alike(self.model.rebuilt(), slice(None), slice(None)) is None:
-            raise ModelError(
-                "The model has changed since it was fitted: it reads a global variable, or an "
-                "object, that now has another value. Restore that value, or fit again."
-            )
+            raise model_changed()
 
     def _constrain(self, theta: jax.Array) -> jax.Array:
         named = self.model.graph.constrain(self.free.split(theta))
@@ -178,22 +197,36 @@ class Simulator:
         for name in others:
             shuffled = model.at_rows(every, **{name: arguments.take(model.arguments[name], order)})
             if self._alike(shuffled, every, every) is None:
-                if name in model.sources and (
-                    shuffled is None or not np.array_equal(shuffled.observed, model.graph.observed)
-                ):
+                same_data = shuffled is not None and np.array_equal(
+                    shuffled.observed, model.graph.observed
+                )
+                # A frame may hold the covariates beside the outcome.
+                in_a_frame = model.origin is not None and model.origin.column is not None
+                if name in model.sources and not same_data and not in_a_frame:
                     raise ModelError(
                         f"The distribution of {outcome!r} depends on its own observed values. "
                         f"{base.LAGS}"
                     )
-                raise ModelError(
-                    f"The rows of {outcome!r} depend on {name}. Add {name!r} to covariates=[...]."
-                )
+                raise MissingCovariateError(outcome, name)
+        holds_outcome = model.origin is not None and model.origin.argument in model.covariates
+        if holds_outcome and self._reads_its_outcome(order):
+            raise ModelError(
+                f"The distribution of {outcome!r} depends on its own observed values. {base.LAGS}"
+            )
         if not model.covariates:
             raise ModelError(
                 f"The rows of {outcome!r} differ in distribution, but there are no covariates. "
                 "Pass what makes them differ (a predictor, a group, the time, lagged values) as an "
                 "argument or as pm.Data, and name it in covariates=[...]."
             )
+
+    def _reads_its_outcome(self, order: Array) -> bool:
+        """Whether shuffling the outcome's own column changes the rows' distributions."""
+        arguments_, _ = self.model.repaired(self.model.y[order])
+        shuffled = self.model.at_rows(
+            np.arange(len(order)), **{n: arguments_[n] for n in self.model.covariates}
+        )
+        return self._alike(shuffled, slice(None), slice(None)) is None
 
     @cached_property
     def view(self) -> View:
@@ -211,7 +244,7 @@ class Simulator:
         return View(block, np.arange(block.rows)[None])
 
     @cached_property
-    def _row_wise(self) -> bool:
+    def row_wise(self) -> bool:
         """Whether a row's distribution ignores the other rows; not if the model centres X, say."""
         n = self.full.rows
         # A model that numbers the groups it meets gives a lone group the code 0. Of two rows with
@@ -227,9 +260,7 @@ class Simulator:
         """Views that together hold these new rows, in order."""
         self.require_unchanged()
         views = (
-            self._tiled(given, cases.size)
-            if self._row_wise
-            else [self._appended(given, cases.size)]
+            self._tiled(given, cases.size) if self.row_wise else [self._appended(given, cases.size)]
         )
         start = 0
         for view in views:
@@ -279,11 +310,7 @@ class Simulator:
         """Refuse new rows at which the model picks a parameter that it lacks, or has no density."""
         block, rows, table = view.block, view.slots[:, 0], Table(view.slots, labels)
         if (bad := self._bad_index(block)) and bad.rows[rows].any():
-            raise DataError(
-                f"given holds a group that the fitted model has no parameter for, in "
-                f"{table.name_rows(bad.rows[rows])}: codes run from 0 to {bad.size - 1}, and it "
-                f"has {bad.codes[:8]}. pandas gives -1 to an unknown label."
-            )
+            raise bad.in_given(table, rows)
         values = self.probe.values
         y = block.simulate(values, random_keys(np.random.default_rng(0), len(values)))
         undefined = ~np.isfinite(y).all(axis=2)
@@ -292,11 +319,7 @@ class Simulator:
             undefined |= ~(block.log_density(values, y) > -np.inf)
         always = np.asarray(undefined.all(axis=0))[rows]
         if always.any():
-            raise DataError(
-                f"The model is not defined in {table.name_rows(always)} of "
-                "given: its parameters there are NaN or out of range, as after the logarithm of a "
-                "negative number. Correct those rows."
-            )
+            raise undefined_rows(table, always)
 
     @cached_property
     def gradient(self) -> tuple[str, Staged]:

@@ -16,8 +16,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from robas_ppl.core.data import Array
-from robas_ppl.core.errors import RobasWarning
+from robas_ppl.core.data import Array, Table
+from robas_ppl.core.errors import DataError, RobasWarning
 from robas_ppl.models.tracing import interpreter
 from robas_ppl.models.tracing.interpreter import Rewrite, apply, interpret
 from robas_ppl.models.tracing.staging import PyTree, Staged, stage, traced
@@ -33,6 +33,23 @@ class BadIndex:
     rows: Array
     codes: list[int]
     size: int
+
+    def in_data(self, outcome: Table) -> DataError:
+        """The refusal, for training rows."""
+        return DataError(
+            f"The model indexes an array of length {self.size} with {self.codes[:8]}, in "
+            f"{outcome.name_rows(self.rows)}. Codes must run from 0 to {self.size - 1}; pandas "
+            "gives -1 to a missing or unknown label."
+        )
+
+    def in_given(self, given: Table, positions: Array | slice) -> DataError:
+        """The refusal, for new rows that stand at these positions."""
+        return DataError(
+            "given holds a group that the fitted model has no parameter for, in "
+            f"{given.name_rows(self.rows[positions])}: codes run from 0 to {self.size - 1}, and it "
+            f"has {self.codes[:8]}. pandas gives -1 to an unknown label. For a new group, give it "
+            "the next code, and give the new number of groups too."
+        )
 
 
 def out_of_range(fn: Staged, rows: int, *arguments: PyTree) -> BadIndex | None:
@@ -93,7 +110,7 @@ def _gathers(jaxpr: Jaxpr) -> bool:
 
 
 def _is_per_row(equation: JaxprEqn, inputs: list[jax.Array], rows: int) -> bool:
-    return equation.primitive.name == "gather" and rows in jnp.shape(inputs[1])[:-1]
+    return equation.primitive.name == "gather" and max(jnp.shape(inputs[1])[:-1], default=0) >= rows
 
 
 def _run(fn: Staged, arguments: PyTree, rewrite: Rewrite) -> list[jax.Array]:

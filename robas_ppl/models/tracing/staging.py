@@ -106,7 +106,7 @@ def map_rows(
 
     `keep` picks what is wanted from each chunk, before the next one is made.
     """
-    total, parts = len(arguments[0]), []
+    total, parts = len(jax.tree.leaves(arguments)[0]), []
     for start in range(0, total, chunk):
         rows = np.minimum(np.arange(start, start + chunk), total - 1)
         made = _each(fn, *jax.tree.map(lambda v, rows=rows: v[rows], arguments))

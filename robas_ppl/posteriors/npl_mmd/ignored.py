@@ -12,6 +12,8 @@ from robas_ppl.models.tracing.staging import map_rows, stage
 # A prior matters when it would move a parameter by more than this many posterior deviations. A
 # prior that agrees with the data passes it when it is about 0.8 times as wide as the posterior.
 _MATERIAL_SHIFT = 0.7
+# Beyond this many deviations a prior was written for other data, and no compromise is credible.
+_CONTRADICTION = 6.0
 _DRAWS = 64
 
 
@@ -23,41 +25,54 @@ def notes(simulator: Simulator, draws: Draws) -> tuple[Note, ...]:
             Note(
                 Kind.IGNORED_SITES,
                 f"NPLMMD fits {graph.outcome!r} alone, and ignores what the data of "
-                f"{graph.other_observed} say of the parameters. To use them, set posterior=NUTS().",
+                f"{graph.other_observed} say of the parameters. To use them, set "
+                "posterior=RobustNUTS().",
             )
         )
-    if priors := influential_priors(simulator, simulator.flatten(draws.spaced(_DRAWS))):
-        found.append(
-            Note(
-                Kind.IGNORED_PRIORS,
-                f"NPLMMD ignores priors, and those of {priors[:8]} would have changed the fit: "
-                "they are narrow beside the data, or far from them. If you mean them, set "
-                "posterior=NUTS().",
-            )
+    shifts = prior_shifts(simulator, simulator.flatten(draws.spaced(_DRAWS)))
+    if contradicted := [name for name, (_, apart) in shifts.items() if apart > _CONTRADICTION]:
+        text = (
+            f"NPLMMD ignores priors, and the data are far from those of {contradicted[:8]}. Check "
+            "their units. If you mean them, set posterior=RobustNUTS()."
         )
+        found.append(Note(Kind.CONTRADICTED_PRIORS, text))
+    elif priors := [name for name, (shift, _) in shifts.items() if shift > _MATERIAL_SHIFT]:
+        text = (
+            f"NPLMMD ignores priors, and those of {priors[:8]} would have changed the fit: they "
+            "are narrow beside the data, or far from them. If you mean them, set "
+            "posterior=RobustNUTS()."
+        )
+        found.append(Note(Kind.IGNORED_PRIORS, text))
     return tuple(found)
 
 
-def influential_priors(simulator: Simulator, values: Array) -> list[str]:
-    """The sites whose log prior density varies much across draws that ignored it.
+def prior_shifts(simulator: Simulator, values: Array) -> dict[str, tuple[float, float]]:
+    """For each site: how far its prior would move the draws, and how far it is from them.
 
-    Multiplying a Gaussian posterior of deviation `s` by a prior of log slope `g` moves it by
-    `g s` deviations, and `g s` is also the deviation of the log prior across the draws. For a
-    joint prior on `k` entries that figure is the length of the move, so it is divided by `√k`.
+    Take draws of deviation `s`, at a distance `d` from a Gaussian prior of deviation `t`. The
+    prior's log slope there is `d / t²`, so it would move them by `shift = s d / t²` deviations,
+    which is also the deviation of the log prior across the draws. The log prior is
+    `drop = d² / 2t²` below its peak. So the prior and the draws are
+    `d / √(t² + s²) = 2 drop / √(2 drop + shift²)` deviations apart.
+    For a joint prior on `k` entries both are lengths, and are divided by `√k`.
     """
     graph, layout = simulator.model.graph, simulator.layout
     try:
         log_prior = stage(lambda flat: graph.log_prior(layout.split(flat)), values[0])
     except NotImplementedError:
-        return []  # a prior that can only be simulated
-    found = []
-    for name, terms in map_rows(log_prior, _DRAWS, values).items():
-        terms = terms.reshape(len(values), -1)
+        return {}  # a prior that can only be simulated
+    found, with_centre = {}, np.vstack([simulator.values(simulator.start[None]), values])
+    for name, terms in map_rows(log_prior, _DRAWS + 1, with_centre).items():
+        peak, terms = terms[0].ravel(), terms[1:].reshape(len(values), -1)
         terms = terms[np.isfinite(terms).all(axis=1)]
-        joint = np.prod(layout.shapes[name]) / terms.shape[1]
+        if len(terms) < len(values) / 2:
+            found[name] = np.inf, np.inf
+            continue
         # The quartiles are not swayed by the few draws that fit outliers.
-        if len(terms) < len(values) / 2 or (
-            stats.iqr(terms, axis=0, scale="normal").max() > _MATERIAL_SHIFT * np.sqrt(joint)
-        ):
-            found.append(name)
+        shift = stats.iqr(terms, axis=0, scale="normal")
+        drop = np.maximum(np.nan_to_num(peak - np.median(terms, axis=0), posinf=0), 1e-12)
+        apart = 2 * drop / np.sqrt(2 * drop + shift**2)
+        root = np.sqrt(np.prod(layout.shapes[name]) / terms.shape[1])
+        # The typical entry, since one odd group among many is no sign of other units.
+        found[name] = shift.max() / root, np.median(apart) / root
     return found

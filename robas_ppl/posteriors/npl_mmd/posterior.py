@@ -95,7 +95,7 @@ def _require_fittable(simulator: Simulator) -> None:
     if terms := simulator.model.graph.likelihood_terms:
         raise ModelError(
             f"NPLMMD only simulates, so it would ignore the factors or potentials {terms}. Remove "
-            "them, or use posterior=NUTS()."
+            "them, or use posterior=RobustNUTS()."
         )
     if not 0 < simulator.free.size <= _MOST_PARAMETERS:
         raise ModelError(

@@ -94,7 +94,7 @@ def _notes(usable: Array, converged: Array, unidentified: list[str]) -> tuple[No
             f"The data do not identify {', '.join(unidentified[:_MOST_NAMED])}. Other values of "
             "them fit the rows equally well, and NPL-MMD ignores the priors that would choose, so "
             "their draws are arbitrary and nothing is pooled. To use the priors, pass "
-            "posterior=NUTS()."
+            "posterior=RobustNUTS()."
         )
         notes.append(Note(Kind.UNIDENTIFIED, text))
     return tuple(notes)

@@ -74,6 +74,6 @@ def require_plausible(simulator: Simulator, values: Array) -> None:
             f"NPLMMD could not fit this model: {(worst > _WILD).sum()} of {len(values)} draws "
             f"predict values of {simulator.model.graph.outcome!r} far outside the data, by up to "
             f"{worst.max():.2g} times their range. It ignores the priors, so nothing holds back a "
-            "parameter that the data say little about. Use posterior=NUTS(), or a model with "
+            "parameter that the data say little about. Use posterior=RobustNUTS(), or a model with "
             "fewer parameters."
         )

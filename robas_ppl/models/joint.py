@@ -1,0 +1,66 @@
+"""A whole model as its own language runs it, whatever the dependence between its rows."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import jax
+
+from robas_ppl.models.graph import Values
+
+
+@dataclass(frozen=True)
+class Target:
+    """The variable to simulate.
+
+    Attributes
+    ----------
+    known_rows
+        How many rows of the observed outcome keep their data, the rest being drawn; None for all.
+    uncensored
+        Draw a censored outcome as it was before the censoring.
+    """
+
+    name: str
+    known_rows: int | None = None
+    uncensored: bool = False
+
+
+class Joint(ABC):
+    """Every method can be traced by JAX.
+
+    Attributes
+    ----------
+    has_row_terms
+        Whether the likelihood has a term for each row, given the rows before it.
+    inert
+        The unobserved sites on which no data depend, such as a forecast. They are drawn afresh.
+    """
+
+    has_row_terms: bool
+    inert: set[str]
+
+    @abstractmethod
+    def potential(self, unconstrained: Values, kept: jax.Array) -> jax.Array:
+        """Minus the log posterior density, with the terms of the `kept` rows alone.
+
+        Discrete sites are among `unconstrained`, as they are.
+        """
+
+    @abstractmethod
+    def variables(self, unconstrained: Values) -> dict[str, jax.Array]:
+        """Every site in its own space, and every deterministic."""
+
+    @abstractmethod
+    def rows(self, values: Values, at: jax.Array, key: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Each row's log density at `at`, and a draw of it, given the data of the rows before.
+
+        Raises `NotImplementedError` if the outcome's distribution has no such form.
+        """
+
+    @abstractmethod
+    def forward(self, fitted: Values, key: jax.Array, target: Target) -> tuple[jax.Array, Values]:
+        """The target, and the unobserved sites that it and the outcome depend on.
+
+        A site in `fitted` keeps that value; if it is now longer, it is simulated on from there.
+        Any other is drawn from its distribution.
+        """

@@ -1,0 +1,191 @@
+"""What `given` and `outcome` ask for, in the model's own terms."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from robas_ppl.core import checks, data
+from robas_ppl.core.data import Axis, Table
+from robas_ppl.core.errors import DataError, SettingError
+from robas_ppl.core.notes import Kind, Note
+from robas_ppl.models import arguments
+from robas_ppl.models.model import Model
+from robas_ppl.models.new_rows import Covariate
+
+_MOST_NAMED = 4
+
+
+@dataclass(frozen=True)
+class NewRows:
+    """New rows of some arguments in the form that the model takes, and their dimension.
+
+    `unspecified` names the arguments, and columns of frames, that were filled from a training row.
+    """
+
+    values: dict[str, Any]
+    cases: Axis
+    notes: tuple[Note, ...] = ()
+    unspecified: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Query:
+    """What to predict.
+
+    Attributes
+    ----------
+    rows
+        New rows of some arguments, as the user gave them.
+    changes
+        New values for other arguments.
+    fitted_rows
+        The rows that were fitted, with their own effects.
+    outcome
+        A variable whose values are the columns of one outcome; None for the observed one, by row.
+    """
+
+    rows: Mapping[str, Any] = field(default_factory=dict)
+    changes: Mapping[str, Any] = field(default_factory=dict)
+    fitted_rows: bool = False
+    outcome: str | None = None
+    uncensored: bool = False
+
+
+def read(model: Model, given: Any, outcome: str | None = None, uncensored: bool = False) -> Query:
+    """Sort `given` into new rows and changed arguments."""
+    checks.flag("uncensored", uncensored)
+    if not isinstance(outcome, str | None):
+        raise SettingError(f"outcome must be the name of a variable, not {outcome!r}.")
+    if isinstance(given, str) and given == "observed":
+        return Query(fitted_rows=True, outcome=outcome, uncensored=uncensored)
+    if hasattr(given, "columns"):
+        given = _from_frame(model, given)
+    if not isinstance(given, Mapping | None):
+        raise DataError(
+            'given must be a DataFrame of new rows, a dict of arguments, or "observed", '
+            f"not {given!r}."
+        )
+    rows, changes = {}, {}
+    for name, value in (given or {}).items():
+        if name in row_arguments(model) and not _continues(model, name, value, outcome):
+            rows[name] = value
+        elif data.is_array(value):
+            changes[name] = arguments.in_own_kind(
+                value, data.read_with_gaps(f"given[{name!r}]", value)
+            )
+        else:
+            changes[name] = value
+    if model.covariates and not rows and outcome is None:
+        wanted = ", ".join(f"{name!r}: ..." for name in model.covariates)
+        raise DataError(
+            f"The model has covariates, so decide() needs their new rows: given={{{wanted}}}. For "
+            'the fitted rows, pass given="observed".'
+        )
+    return Query(rows, changes, False, outcome, uncensored)
+
+
+def row_arguments(model: Model) -> list[str]:
+    """The arguments of which new rows may be given."""
+    if model.obstacle is None:
+        return list(model.covariates)
+    origin = model.origin
+    alone = [origin.argument] if origin and origin.column is None else []
+    return [name for name in along_rows(model) if name not in alone]
+
+
+def along_rows(model: Model) -> list[str]:
+    """The arguments that are as long as the outcome, or as the argument that holds its data."""
+    lengths = {len(model), *(len(model.tables[name].values) for name in model.sources)}
+    return [name for name, table in model.tables.items() if len(table.values) in lengths]
+
+
+def _from_frame(model: Model, frame: Any) -> dict[str, Any]:
+    """Each column that names an argument, and the whole frame for an argument that is one."""
+    found, columns = {}, set(frame.columns)
+    for name in row_arguments(model):
+        fitted = _covariate(model, name).table.columns
+        if fitted is not None and columns & set(fitted):
+            found[name] = frame
+        elif name in columns:
+            found[name] = frame[name]
+    if not found:
+        raise DataError(
+            f"given has the columns {list(frame.columns)[:12]}, but the model's covariates are "
+            f"{row_arguments(model)}. Name the columns after them."
+        )
+    return found
+
+
+def _continues(model: Model, name: str, value: Any, outcome: str | None) -> bool:
+    """Whether, for a forecast, `value` is the fitted argument with more on its end."""
+    if outcome is None or model.obstacle is None or not data.is_array(value):
+        return False
+    fitted, values = model.tables[name].values, data.read_with_gaps(name, value).values
+    return len(values) > len(fitted) and np.array_equal(values[: len(fitted)], fitted)
+
+
+def _covariate(model: Model, name: str) -> Covariate:
+    table = model.tables[name]
+    if table.columns is None and table.values.ndim == 2:
+        table = Table(
+            table.values, table.index, model.graph.axes_of(name, table.values.shape)[1].labels
+        )
+    return Covariate(name, model.original[name], model.arguments[name], table)
+
+
+def new_rows(model: Model, given: Mapping[str, Any], stand_in: int = 0) -> NewRows:
+    """Conform the new rows. What they leave out is filled with `stand_in`, which is 0 or 1.
+
+    The two stand-ins differ wherever the data allow, so a prediction that is the same under both
+    does not depend on what was left out.
+    """
+    values, tables, unspecified = {}, {}, []
+    for name, value in given.items():
+        covariate = _covariate(model, name)
+        value, absent = covariate.completed(value, stand_in)
+        values[name], tables[name] = covariate.conform(value)
+        unspecified += [f"{name}[{column!r}]" for column in absent]
+    arguments.require_aligned(tables)
+    index = next((table.index for table in tables.values() if table.index is not None), None)
+    cases = Axis("case", len(next(iter(tables.values())).values) if tables else 1, index)
+    for name in row_arguments(model):
+        if name not in given:
+            values[name] = _covariate(model, name).stand_ins(cases.size, stand_in)
+            unspecified.append(name)
+    return NewRows(values, cases, _remarks(model, tables), tuple(unspecified))
+
+
+def stand_ins(model: Model, name: str, count: int, stand_in: int) -> Any:
+    """Rows that stand for values of this argument which no one knows."""
+    return _covariate(model, name).stand_ins(count, stand_in)
+
+
+def _remarks(model: Model, tables: Mapping[str, Table]) -> tuple[Note, ...]:
+    notes = []
+    far = [text for n, new in tables.items() for text in _covariate(model, n).extrapolations(new)]
+    if far:
+        text = (
+            f"given lies far outside the data: {'; '.join(far[:_MOST_NAMED])}. Check for a typing "
+            "error or other units; otherwise those decisions rest on the model's form alone."
+        )
+        notes.append(Note(Kind.EXTRAPOLATION, text))
+    if tables and model.obstacle is None and model.latents and _were_fitted(model, tables):
+        text = (
+            "These decisions are for new units, although given repeats fitted rows. Each row has "
+            f"its own {', '.join(model.latents)}, which is drawn afresh from the population. For "
+            'the fitted rows with their own values, pass given="observed".'
+        )
+        notes.append(Note(Kind.NEW_UNITS, text))
+    return tuple(notes)
+
+
+def _were_fitted(model: Model, tables: Mapping[str, Table]) -> bool:
+    """Whether every new row has the covariates of some training row."""
+
+    def rows(source: Mapping[str, Table]) -> set[tuple[Any, ...]]:
+        parts = [source[name].values.reshape(len(source[name].values), -1) for name in tables]
+        return set(zip(*(column.tolist() for part in parts for column in part.T), strict=True))
+
+    return rows(tables) <= rows(model.tables)

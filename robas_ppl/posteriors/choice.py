@@ -1,0 +1,131 @@
+"""`posterior=None`: NPL-MMD wherever it is sound, and otherwise MCMC on the whole model."""
+
+from dataclasses import replace
+
+import jax
+import numpy as np
+
+from robas_ppl.core.draws import Draws
+from robas_ppl.core.errors import ModelError
+from robas_ppl.core.notes import Kind
+from robas_ppl.models.model import Model
+from robas_ppl.models.simulation.simulator import Simulator
+from robas_ppl.models.tracing.staging import Staged, map_rows, stage
+from robas_ppl.posteriors.base import Posterior
+from robas_ppl.posteriors.mmd_statistics import with_mmd_statistics
+from robas_ppl.posteriors.npl_mmd.posterior import NPLMMD
+from robas_ppl.posteriors.nuts import NUTS
+from robas_ppl.posteriors.robust_nuts.posterior import NoRowTermsError, RobustNUTS
+
+# The rank of the likelihood is found before a fit for up to this many rows times parameters.
+_MOST_DERIVATIVES = 2e6
+# A singular value under this share of the largest is rounding error.
+_NULL = 1e-10
+
+
+def fit(model: Model, rng: np.random.Generator, progress: bool) -> tuple[Posterior, Draws]:
+    """The method that suits the model, and its draws. Their attribute `reason` says why."""
+    if model.obstacle is None and not model.joint.has_row_terms:
+        return NPLMMD(), _because(NPLMMD()._fit(model, rng, progress), "the model has no density")
+    reason = _reason_for_mcmc(model)
+    if reason is None:
+        try:
+            draws = NPLMMD()._fit(model, rng, progress)
+        except ModelError:
+            reason = "NPL-MMD could not fit the model without its priors"
+        else:
+            kinds = {note.kind for note in draws.notes}
+            if Kind.CONTRADICTED_PRIORS in kinds:
+                return NPLMMD(), _because(draws, "the data are too far from the priors to use them")
+            if not kinds & {Kind.IGNORED_PRIORS, Kind.UNIDENTIFIED}:
+                reason = "the rows are independent, and the priors say little beside them"
+                return NPLMMD(), _because(draws, reason)
+            reason = "the priors matter beside the data"
+    posterior: Posterior = RobustNUTS()
+    try:
+        sampled = RobustNUTS()._fit(model, rng, progress)
+    except NoRowTermsError as error:
+        posterior, sampled = NUTS(), NUTS()._fit(model, rng, progress)
+        reason = f"{error.reason}, so no row could be discounted"
+    if model.obstacle is None:
+        sampled = with_mmd_statistics(model.simulator, sampled, rng)
+    return posterior, _because(sampled, reason)
+
+
+def _because(draws: Draws, reason: str) -> Draws:
+    return replace(draws, attributes={**draws.attributes, "reason": reason})
+
+
+def _reason_for_mcmc(model: Model) -> str | None:
+    """What can be seen, without a fit, that NPL-MMD would ignore or could not do."""
+    graph = model.graph
+    if model.gaps() and model.obstacle is not None:
+        return "some values are missing"
+    if model.obstacle is not None:
+        return "the rows are not independent draws, given the covariates"
+    if graph.likelihood_terms:
+        return "the model has factors or potentials"
+    if graph.other_observed:
+        return "several sites are observed"
+    simulator = model.simulator
+    if any(site.start is None for site in simulator.sites.values()):
+        return "a discrete parameter is shared by all rows"
+    # A discrete variable for each row is a mixture, which pools nothing.
+    if any(graph.sites[name].start is not None for name in model.latents) or _has_hyperpriors(
+        simulator
+    ):
+        return "the model is a hierarchy"
+    if _is_redundant(simulator):
+        return "only the priors can tell some parameters apart, as in a hierarchy"
+    return None
+
+
+def _has_hyperpriors(simulator: Simulator) -> bool:
+    """Whether one site's prior depends on another site."""
+    graph, layout = simulator.model.graph, simulator.layout
+    if len(layout.shapes) < 2:
+        return False
+    first, second = simulator.values(simulator.generic[:2])
+    # The first row, and then that row with each site in turn moved.
+    values = np.tile(first, (len(layout.shapes) + 1, 1))
+    for row, entries in zip(values[1:], layout.slices.values(), strict=True):
+        row[entries] = second[entries]
+    try:
+        log_prior = stage(lambda flat: graph.log_prior(layout.split(flat)), first)
+    except NotImplementedError:
+        return False
+    terms = map_rows(log_prior, len(values), values)
+    return any(
+        not np.allclose(terms[name][0], terms[name][1 + moved], equal_nan=True)
+        for moved, parent in enumerate(layout.shapes)
+        for name in terms
+        if name != parent
+    )
+
+
+@jax.jit
+def _jacobian(density: Staged, constrain: Staged, theta: jax.Array, y: jax.Array) -> jax.Array:
+    return jax.jacfwd(lambda at: jax.vmap(density, (None, 0, None))(constrain(at), y, {}))(theta)
+
+
+def _is_redundant(simulator: Simulator) -> bool:
+    """Whether some change of the parameters leaves every row's density as it is.
+
+    A non-centred hierarchy has no hyperprior to be seen, but its scale and its effects trade off.
+    """
+    model, density, size = simulator.model, simulator.full.density, simulator.free.size
+    arrays = any(np.prod(shape) > 1 for shape in simulator.free.shapes.values())
+    if not (model.covariates and arrays and simulator.has_density):
+        return False
+    if density is None or size * len(model) > _MOST_DERIVATIVES:
+        return False
+    jacobian = np.asarray(
+        _jacobian(density, simulator.constrain, simulator.generic[0], simulator.probe.y)
+    )
+    jacobian = jacobian.reshape(-1, size)
+    if not np.isfinite(jacobian).all():
+        return False
+    # Neither the parameters' units nor a row far out in a tail may decide the rank.
+    for axis in (1, 0):
+        jacobian = jacobian / np.maximum(np.abs(jacobian).max(axis, keepdims=True), 1e-300)
+    return bool(np.linalg.matrix_rank(jacobian, rtol=_NULL) < size)

@@ -1,0 +1,75 @@
+"""A model's posterior density and its rows, as staged functions of flat vectors."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from robas_ppl.core.data import Array
+from robas_ppl.models.graph import Values
+from robas_ppl.models.joint import Target
+from robas_ppl.models.model import Model
+from robas_ppl.models.simulation.block import KEY, Layout
+from robas_ppl.models.tracing.staging import Staged, stage
+
+
+class Position(NamedTuple):
+    """The continuous sites in unconstrained space, and the discrete ones."""
+
+    continuous: jax.Array | Array
+    discrete: jax.Array | Array
+
+
+class Density:
+    """The model, with `repaired` as the data that later rows see.
+
+    Staging takes the data out of the compiled code, so all of a fit's densities share that code.
+
+    Attributes
+    ----------
+    potential
+        `(position, kept) -> minus the log density`, with the `kept` rows alone.
+    rows
+        `(position, key) -> (log density, draw)` of each row of the data as they were recorded.
+    """
+
+    def __init__(self, model: Model, repaired: Array | None = None) -> None:
+        self.model, self.joint = model, model.joint
+        if repaired is not None:
+            arguments, data = model.repaired(repaired)
+            self.joint = model.graph.rebuild(arguments).joint(data)
+        sites = {name: site for name, site in model.graph.sites.items() if site.fixed is None}
+        starts = {name: site.start for name, site in sites.items() if site.start is not None}
+        possible = {
+            name: np.asarray(site.possible) for name, site in sites.items() if site.start is None
+        }
+        self.continuous = Layout({name: start.shape for name, start in starts.items()})
+        self.discrete = Layout({name: value.shape for name, value in possible.items()})
+        self.start = Position(
+            self.continuous.join(starts), self.discrete.join(possible).astype(int)
+        )
+        self.potential = stage(self._potential, self.start, np.ones(len(model), bool))
+        self.rows = stage(self._rows, self.start, KEY)
+
+    def _named(self, position: Position) -> Values:
+        continuous, discrete = map(jnp.asarray, position)
+        return self.continuous.split(continuous) | self.discrete.split(discrete)
+
+    def _potential(self, position: Position, kept: jax.Array) -> jax.Array:
+        return self.joint.potential(self._named(position), kept)
+
+    def _rows(self, position: Position, key: jax.Array) -> tuple[jax.Array, jax.Array]:
+        model, graph = self.model, self.model.graph
+        variables = self.joint.variables(self._named(position))
+        values: Values = {name: value for name, value in variables.items() if name in graph.sites}
+        if model.obstacle is None and model.latents:
+            # A row's own latent variable follows it wherever it is, so it is judged without that.
+            shared = {name: value for name, value in values.items() if name not in model.latents}
+            values = self.joint.forward(shared, ~key, Target(graph.outcome))[1]
+        terms, drawn = self.joint.rows(values, jnp.asarray(graph.observed), key)
+        return terms, drawn.reshape(len(model), -1)
+
+    def variables(self) -> Staged:
+        """`position -> every site and deterministic`."""
+        return stage(lambda position: self.joint.variables(self._named(position)), self.start)

@@ -1,0 +1,140 @@
+"""Find the rows that the rest of the data contradict: trim, then readmit.
+
+Errors hide each other, by widening the fit that judges them. A mixture with a component for errors
+has many modes, in which NUTS sticks. So every fit here is an ordinary one, on some of the rows:
+
+1. Fit them all.
+2. Twice, fit without the least probable quarter, which holds the errors and more.
+3. Readmit every row that is not grossly improbable, and refit, until that changes nothing.
+4. Keep the result only if it explains the data better than the first fit did.
+
+Where later rows depend on earlier ones, a row that is left out is also replaced by its prediction.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from robas_ppl.core.data import Array
+from robas_ppl.models.model import Model
+from robas_ppl.posteriors.robust_nuts import sampler, tails
+from robas_ppl.posteriors.robust_nuts.density import Density, Position
+from robas_ppl.posteriors.robust_nuts.sampler import Chain
+from robas_ppl.posteriors.robust_nuts.tails import Verdicts
+
+# The share that is trimmed, which is the most errors that the method is sure to withstand.
+_TRIMMED_SHARE, _TRIMS = 0.25, 2
+# One good row in a thousand is lost. Trimming narrows the fit, and each readmission undoes most of
+# it.
+_GROSS, _MOST_READMISSIONS = 1e-3, 4
+# With fewer rows, the others cannot outvote one.
+_FEWEST_ROWS = 5
+# The first run must find the posterior. The later ones start inside it, with its tuning.
+_FIRST_WARMUP, _WARMUP, _DRAWS = 300, 125, 200
+MOST_STEPS = _FIRST_WARMUP + _DRAWS + (_TRIMS + _MOST_READMISSIONS) * (_WARMUP + _DRAWS)
+# A row's level is the median of this many around it, which two errors running do not move.
+_NEIGHBOURHOOD = 7
+# Repairs after the last fit. Each carries a good prediction one row further through a run of
+# errors.
+_LAST_REPAIRS = 2
+
+
+@dataclass(frozen=True)
+class Round:
+    """A short fit to the `kept` rows, and its verdicts on them all."""
+
+    density: Density
+    kept: Array
+    repaired: Array | None
+    chain: Chain
+    positions: Position
+    verdicts: Verdicts
+
+
+@dataclass(frozen=True)
+class Trimmer:
+    """The steps of the method, each from one `Round` to the next."""
+
+    model: Model
+    target_accept: float
+    rng: np.random.Generator
+    tick: Callable[[int], object]
+
+    def run(self) -> Round:
+        """The round whose rows are to be kept."""
+        density, every = Density(self.model), np.ones(len(self.model), bool)
+        chain = sampler.first_chain(density.potential, every, density.start, self.rng)
+        first = latest = self._fit(density, every, None, chain, _FIRST_WARMUP)
+        if self.model.graph.present.sum() < _FEWEST_ROWS:
+            return first
+        for _ in range(_TRIMS):
+            latest = self._refit(latest, self._most_probable(latest.verdicts))
+        for _ in range(_MOST_READMISSIONS):
+            kept = (latest.verdicts.tail > _GROSS) | ~self.model.graph.present
+            if kept.all():
+                return first
+            if np.array_equal(kept, latest.kept):
+                break
+            latest = self._refit(latest, kept)
+        if self._log_score(latest) <= self._log_score(first):
+            return first
+        for _ in range(_LAST_REPAIRS if latest.repaired is not None else 0):
+            latest = self._repaired_again(latest)
+        return latest
+
+    def _fit(
+        self, density: Density, kept: Array, repaired: Array | None, chain: Chain, warmup: int
+    ) -> Round:
+        chain, positions, _ = sampler.run(
+            density.potential, kept, chain, warmup, _DRAWS, self.target_accept, self.rng, self.tick
+        )
+        verdicts = tails.judge(density, positions, kept, self.rng)
+        return Round(density, kept, repaired, chain, positions, verdicts)
+
+    def _refit(self, last: Round, kept: Array) -> Round:
+        if self.model.obstacle is None:
+            return self._fit(last.density, kept, None, last.chain, _WARMUP)
+        repaired = self._repair(kept, last.verdicts)
+        return self._fit(Density(self.model, repaired), kept, repaired, last.chain, _WARMUP)
+
+    def _repaired_again(self, last: Round) -> Round:
+        repaired = self._repair(last.kept, last.verdicts)
+        density = Density(self.model, repaired)
+        verdicts = tails.judge(density, last.positions, last.kept, self.rng)
+        return replace(last, density=density, repaired=repaired, verdicts=verdicts)
+
+    def _most_probable(self, verdicts: Verdicts) -> Array:
+        present = np.flatnonzero(self.model.graph.present)
+        least_first = present[np.lexsort((-verdicts.distance[present], verdicts.tail[present]))]
+        kept = np.ones(len(self.model), bool)
+        kept[least_first[: int(_TRIMMED_SHARE * len(present))]] = False
+        return kept
+
+    def _repair(self, kept: Array, verdicts: Verdicts) -> Array:
+        """The data, with predictions in place of the rows that are left out.
+
+        The row after an error looks wrong too, and it is its prediction that is at fault. So a row
+        is replaced only by a prediction that is nearer than itself to the level around it.
+        """
+        y = self.model.graph.observed.reshape(len(kept), -1)
+        around = pd.DataFrame(y).rolling(_NEIGHBOURHOOD, min_periods=1, center=True)
+        level = around.median().to_numpy()
+        better = np.abs(verdicts.median - level) < np.abs(y - level)
+        return np.where(~kept[:, None] & better, verdicts.median, y)
+
+    def _log_score(self, fit: Round) -> float:
+        """How well the fit predicts the data, if the rows left out are errors that fall anywhere.
+
+        Trimming can remove the whole of a rare class, such as the few ones among zeros, and the
+        model then never readmits it. But a fit that knows the class predicts it better than this.
+        """
+        present, y = self.model.graph.present, self.model.y
+        terms, errors = fit.verdicts.log_density[present], (~fit.kept).sum()
+        if errors == 0:
+            return float(terms.sum())
+        share = min(errors, len(terms) - 1) / len(terms)
+        widths = np.ptp(y, axis=0) + self.model.graph.discrete
+        anywhere = np.log(share) - np.log(widths[widths > 0]).sum()
+        return float(np.logaddexp(np.log1p(-share) + terms, anywhere).sum())

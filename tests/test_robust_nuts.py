@@ -1,0 +1,185 @@
+"""`RobustNUTS` is Bayes on the good rows, and `posterior=None` takes it where it is needed."""
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pymc as pm
+import pytest
+from helpers import NEWSVENDOR, contaminated, get, quiet
+from scipy import stats
+from series import ar_data, ar_lagged, ar_pm, ar_scan, shop_data, shops, shops_pm
+from zoo import KINDS, gaussian, gaussian_pm, normal
+
+import robas_ppl as rp
+from robas_ppl.posteriors import choice
+
+SHORT = rp.RobustNUTS(500, 150, 2)
+
+
+def robust(model, posterior=SHORT, **settings):
+    settings = {"ambiguity": rp.Nominal(), "progress": False} | settings
+    return rp.robust_decision(model, cost=NEWSVENDOR, posterior=posterior, **settings)
+
+
+def discounted(result):
+    return np.flatnonzero(get(result, "discounted", "diagnostics")).tolist()
+
+
+@pytest.mark.parametrize("model", [gaussian, gaussian_pm])
+def test_it_is_the_conjugate_posterior_of_the_good_rows(model):
+    y = contaminated()
+    with pytest.warns(rp.RobasWarning, match="4 of 20 rows look like outliers"):
+        result = robust(model).fit(y).decide()
+    precision = 16 / 25 + 1e-4
+    exact = stats.norm(y[:16].sum() / 25 / precision, precision**-0.5)
+    assert stats.kstest(get(result, "mu", "posterior").ravel()[::4], exact.cdf).pvalue > 0.01
+    assert discounted(result) == [16, 17, 18, 19]
+    assert "4 of 20 left out of the fit (16, 17" in rp.summary(result)["rows_discounted"].iloc[0]
+
+
+def test_errors_that_hide_each_other_are_found_and_good_rows_are_kept():
+    for seed in range(5):
+        y = contaminated(seed)
+        assert discounted(robust(normal).fit(y).to_arviz()) == [16, 17, 18, 19]
+        assert len(discounted(robust(normal).fit(y[:16]).to_arviz())) == 0
+
+
+def test_a_rare_class_is_no_error():
+    def model(y):
+        numpyro.sample("y", dist.Bernoulli(logits=numpyro.sample("a", dist.Normal(0, 30))), obs=y)
+
+    result = robust(model).fit(1 * (np.arange(300) < 12)).to_arviz()
+    assert discounted(result) == []
+    assert np.median(get(result, "a", "posterior")) == pytest.approx(np.log(12 / 288), abs=0.1)
+
+
+@pytest.mark.parametrize("model", [shops, shops_pm])
+def test_a_hierarchy_keeps_its_pooling_and_loses_its_errors(model):
+    data = shop_data()
+    good = np.arange(48) % 10 > 0
+    means = np.bincount(data["shop"], data["y"] * good) / np.bincount(data["shop"], good)
+    data["y"][~good] *= 10
+    result = robust(model).fit(**data).to_arviz()
+    assert discounted(result) == [0, 10, 20, 30, 40]
+    levels = get(result, "level", "posterior").mean(axis=(0, 1))
+    assert levels == pytest.approx(means, abs=0.6)
+
+
+@pytest.mark.parametrize("model", [ar_scan, ar_lagged, ar_pm])
+def test_an_error_in_a_series_spoils_neither_later_rows_nor_the_forecast(model):
+    y, errors = ar_data(), [20, 40, 41, 79]
+    rho, level = np.polyfit(y[:-1], y[1:], 1)
+    ahead = level + rho * (level + rho * y[-2])
+    y[errors] *= 10
+    with pytest.warns(rp.RobasWarning, match=r"4 of \d+ rows were left out.*20, 40, 41, 79"):
+        result = robust(model).fit(y).decide(given={"future": 2}, outcome="y_forecast")
+    assert get(result, "rho", "posterior").mean() == pytest.approx(rho, abs=0.1)
+    assert get(result, "x")[0] == pytest.approx(ahead + 2 * 0.6, abs=0.8)
+
+
+def test_a_shared_discrete_parameter_has_its_exact_posterior():
+    def model(y):
+        with pm.Model() as built:
+            switch = pm.DiscreteUniform("switch", 1, len(y) - 1)
+            mean = pm.Normal("mu", 20, 0.01) + 5 * (np.arange(len(y)) >= switch)
+            pm.Normal("y", mean, 4, observed=y)
+        return built
+
+    y = np.random.default_rng(0).normal(20 + 5 * (np.arange(30) >= 12), 4)
+    logs = [stats.norm(20 + 5 * (np.arange(30) >= k), 4).logpdf(y).sum() for k in range(1, 30)]
+    exact = np.exp(logs - np.max(logs)) / np.exp(logs - np.max(logs)).sum()
+    result = robust(model, rp.RobustNUTS(3000, 100, 2)).fit(y).to_arviz()
+    found = np.bincount(get(result, "switch", "posterior").ravel(), minlength=30)[1:] / 6000
+    assert found.cumsum() == pytest.approx(exact.cumsum(), abs=0.08)
+
+
+def masked(y):
+    mu = numpyro.sample("mu", dist.Normal(0, 100))
+    with numpyro.plate("day", len(y)):
+        numpyro.sample("y", dist.Normal(mu, 5), obs=y, obs_mask=~np.isnan(y))
+
+
+@pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
+@pytest.mark.parametrize("model", [masked, gaussian_pm])
+def test_missing_values_that_the_model_imputes_are_no_obstacle(model):
+    y = contaminated()[:17]
+    y[[2, 5]] = np.nan
+    result = robust(model).fit(y).decide()
+    assert get(result, "x") == pytest.approx(np.nanmean(y[:16]) + 0.6046 * 5.18, abs=0.4)
+    assert "(16)" in rp.summary(result)["rows_discounted"].iloc[0]
+
+
+def test_a_saved_series_keeps_its_repairs(tmp_path):
+    y = ar_data()
+    y[-1] *= 10
+    fit = robust(ar_lagged).fit(y)
+    fit.save(tmp_path / "fit.nc")
+    loaded = robust(ar_lagged, None).load(tmp_path / "fit.nc")
+    assert get(loaded.decide(), "x") == get(fit.decide(), "x") < 60
+
+
+def with_prior(y, centre, width):
+    numpyro.sample("y", dist.Normal(numpyro.sample("mu", dist.Normal(centre, width)), 5), obs=y)
+
+
+def non_centred(shop, y, shops):
+    z = numpyro.sample("z", dist.Normal().expand([shops]))
+    level = (
+        numpyro.sample("centre", dist.Normal(50, 50))
+        + numpyro.sample("spread", dist.HalfNormal(30)) * z
+    )
+    numpyro.sample("y", dist.Normal(level[shop], 3), obs=y)
+
+
+def penalised(y):
+    gaussian(y)
+    numpyro.factor("penalty", -(numpyro.sample("slack", dist.Normal()) ** 2))
+
+
+def process(y):
+    steps = np.arange(len(y))
+    covariance = 25 * jnp.exp(
+        -np.abs(steps[:, None] - steps) / numpyro.sample("reach", dist.LogNormal())
+    )
+    numpyro.sample("y", dist.MultivariateNormal(25, covariance), obs=y)
+
+
+Y = contaminated()[:16]
+CHOICES = {
+    "flat": (gaussian, {"y": Y}, "NPLMMD, because the rows are independent"),
+    "far prior": (with_prior, {"y": Y, "centre": 0, "width": 0.5}, "NPLMMD, because.*too far"),
+    "simulator": (KINDS["g_and_k"].numpyro, {"y": Y}, "NPLMMD, because.*no density"),
+    "tight prior": (
+        with_prior,
+        {"y": Y, "centre": 28, "width": 1},
+        "RobustNUTS, because the priors",
+    ),
+    "centred": (shops, shop_data(), "RobustNUTS, because the model is a hierarchy"),
+    "non-centred": (non_centred, shop_data(), "RobustNUTS, because only the priors"),
+    "series": (ar_lagged, {"y": ar_data(30)}, "RobustNUTS, because the rows are not independent"),
+    "factor": (penalised, {"y": Y}, "RobustNUTS, because.*factors"),
+    "process": (process, {"y": Y}, "^NUTS, because.*no term for each row, so no row"),
+}
+
+
+@pytest.mark.parametrize("name", CHOICES)
+def test_the_default_chooses_and_says_why(name, monkeypatch):
+    monkeypatch.setattr(choice, "RobustNUTS", lambda: rp.RobustNUTS(100, 50, 1))
+    monkeypatch.setattr(choice, "NUTS", lambda: rp.NUTS(100, 50, 1))
+    model, data, said = CHOICES[name]
+    with quiet():
+        result = (
+            robust(model, None).fit(**data).decide(given={"shop": [0]} if "shop" in data else None)
+        )
+    assert rp.summary(result)["posterior_chosen"].str.contains(said).all()
+    if name not in ("series", "process"):
+        assert get(result, "converged", "sample_stats").any()
+        assert 0 < np.median(get(result, "mmd", "sample_stats")) < 1.2
+
+
+def test_a_named_posterior_is_never_replaced():
+    with pytest.raises(rp.ModelError, match=r"no term for each row.*Use NUTS\(\)"):
+        robust(process).fit(Y)
+    with pytest.raises(rp.ModelError, match="Leave posterior unset"):
+        robust(ar_lagged, rp.NPLMMD()).fit(Y)
