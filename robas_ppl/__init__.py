@@ -22,6 +22,7 @@ from robas_ppl.costs.differentiable import JaxCost
 from robas_ppl.costs.learning import Hinge, KMeans, LeastSquares, Logistic
 from robas_ppl.costs.newsvendor import Newsvendor
 from robas_ppl.costs.portfolio import Portfolio
+from robas_ppl.costs.total import Total
 from robas_ppl.plots.compare import plot_compare
 from robas_ppl.plots.decision import plot_decision
 from robas_ppl.plots.radius import plot_radius
@@ -74,6 +75,7 @@ __all__ = [
     "SettingError",
     "Sinkhorn",
     "SolverError",
+    "Total",
     "Trace",
     "UnboundedError",
     "Wasserstein",

@@ -1,6 +1,8 @@
 import itertools
 
 import cvxpy as cp
+import jax.numpy as jnp
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -230,3 +232,61 @@ def test_the_linear_solver_is_given_no_false_bounds():
     x = cp.Variable(2, integer=True)
     cost = cp.sum(cp.maximum(3 * (np.eye(2) @ x - 1.5), -8 * (np.eye(2) @ x - 1.5)))
     assert conic.solve(cp.Problem(cp.Minimize(cost))) == pytest.approx(3)
+
+
+DAYS = pd.DataFrame(np.random.default_rng(5).gamma(9, 2, (60, 3)), columns=["Mon", "Tue", "Wed"])
+SUMS = DAYS.sum(axis=1).to_numpy()
+
+
+@pytest.mark.parametrize(
+    "cost",
+    [
+        NEWSVENDOR,
+        rp.Newsvendor(3, 8, integer=True, constraints=lambda x: [x <= 58.5]),
+        rp.CVaR(NEWSVENDOR, 0.8, 0.5),
+        newsvendor_in_cvxpy(1),
+        rp.JaxCost(lambda x, xi: jnp.square(x - xi[:, 0]), [40.0]),
+    ],
+    ids=["orders", "whole", "cvar", "cvxpy", "jax"],
+)
+def test_a_total_under_reweighting_is_the_cost_of_the_sums(cost):
+    found, exact = rp.solve(rp.Total(cost), DAYS, rp.KL(0.1)), rp.solve(cost, SUMS, rp.KL(0.1))
+    for name in ("x", "worst_case_cost", "nominal_cost"):
+        assert get(found, name) == pytest.approx(get(exact, name), rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    "total",
+    [rp.Total(rp.CVaR(NEWSVENDOR, 0.8)), rp.CVaR(rp.Total(NEWSVENDOR), 0.8)],
+    ids=["outside", "inside"],
+)
+@pytest.mark.parametrize("power", [1, 2])
+def test_transport_of_a_total_is_exact(total, power):
+    # Moving three columns a Euclidean distance d moves their sum by at most d times root three.
+    found = rp.solve(total, DAYS, rp.Wasserstein(0.5, power=power, norm=2))
+    ball = rp.Wasserstein(0.5 * 3 ** (power / 2), power=power)
+    exact = rp.solve(rp.CVaR(NEWSVENDOR, 0.8), SUMS, ball)
+    assert get(found, "worst_case_cost") == pytest.approx(get(exact, "worst_case_cost"), rel=1e-4)
+    assert not found["decision"].attrs["approximate"] and found["decision"].attrs["on_total"]
+
+
+def test_a_total_is_shown_as_one_order_against_the_sum():
+    result = rp.solve(rp.Total(NEWSVENDOR), DAYS, rp.Nominal())
+    order = np.quantile(SUMS, 8 / 11, method="inverted_cdf")
+    assert rp.summary(result).loc["decision", "x"] == pytest.approx(order)
+    panel = rp.plot_decision(result)
+    edges = panel.patches[0].get_data().edges
+    assert [edges[0], edges[-1]] == pytest.approx([SUMS.min(), SUMS.max()])
+    assert panel.lines[0].get_xdata()[0] == pytest.approx(order)
+    plt.close("all")
+
+
+def test_a_total_that_means_nothing_is_refused():
+    with pytest.raises(rp.SettingError, match="nothing to choose"):
+        rp.Total(rp.CVaR(rp.Portfolio()))
+    with pytest.raises(rp.SettingError, match="CVaR goes around"):
+        rp.CVaR(rp.Total(rp.CVaR(NEWSVENDOR)))
+    with pytest.raises(rp.SettingError, match=r"Inside Total.*holding has 3 values"):
+        rp.solve(rp.Total(rp.Newsvendor([1, 2, 3], 8)), DAYS)
+    with pytest.raises(rp.DataError, match=r"Inside Total.*feature columns"):
+        rp.solve(rp.Total(rp.LeastSquares()), DAYS)

@@ -66,6 +66,7 @@ COSTS = {
     "Newsvendor": NEWSVENDOR,
     "Portfolio": rp.Portfolio(),
     "CVaR": rp.CVaR(NEWSVENDOR, 0.8),
+    "Total": rp.Total(NEWSVENDOR),
     "ConvexCost": newsvendor_in_cvxpy(2),
     "JaxCost": rp.JaxCost(lambda x, xi: jnp.abs(x - xi).sum(axis=1), [20.0, 20.0]),
 }

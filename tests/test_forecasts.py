@@ -46,6 +46,8 @@ def test_a_forecast_and_its_total_match_the_closed_form(model):
     fit, (mean, covariance) = known(model, **AR).fit(Y), ar_forecast(5)
     query = {"given": {"future": 5}, "outcome": "y_forecast", "scenarios": 20_000}
     assert orders(fit, **query) == pytest.approx(mean + Z * np.diag(covariance) ** 0.5, abs=0.15)
+    total = orders(fit, cost=rp.Total(COST), **query)
+    assert total == pytest.approx(mean.sum() + Z * covariance.sum() ** 0.5, abs=0.4)
 
 
 @pytest.mark.parametrize("model", [ar_scan, ar_lagged, ar_pm])

@@ -25,7 +25,7 @@ class CVaR(Cost):
     Parameters
     ----------
     cost
-        A `Newsvendor`, `Portfolio` or `ConvexCost`.
+        A `Newsvendor`, `Portfolio` or `ConvexCost`, or a `Total` of one.
     level
         CVaR is the mean of the worst `1 - level` of outcomes.
     weight

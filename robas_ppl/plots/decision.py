@@ -37,7 +37,8 @@ def plot_decision(
     """Show the data, the flagged rows, the predictive, the worst case and the decision.
 
     Each column of the outcome has a panel. An order is a line in its product's panel; any other
-    decision, and all the orders when there are many, get a bar chart as the last panel.
+    decision, and all the orders when there are many, get a bar chart as the last panel. Under
+    `Total`, the only column is the sum.
 
     Parameters
     ----------
@@ -58,6 +59,11 @@ def plot_decision(
         pick(read(result, group), case=case, radius=radius)
         for group in ("decision", "worst_case", "scenarios")
     )
+    name, rows, flagged = _data(result)
+    if decision.attrs.get("on_total"):
+        name, centre, worst = f"total of {name}", _summed(centre), _summed(worst)
+        # A forecast of the observed variable may span more rows than one.
+        rows = None if rows is None or rows.shape[1] == 1 else rows.sum(axis=1, keepdims=True)
     index = centre[centre["points"].dims[-1]].to_index()
     labels, x = entries(decision)
     per_column = len(x) == len(index)
@@ -70,7 +76,6 @@ def plot_decision(
     orders = per_column and bool(decision.attrs["in_outcome_units"])
     bars = not orders or (columns is None and len(shown) < len(index))
     axes = make_axes(ax, len(shown) + 1 if bars else len(shown))
-    name, rows, flagged = _data(result)
     source = "samples" if not has(result, "posterior") else "predictive"
     for panel, column in zip(axes, shown, strict=False):
         data = None if rows is None or "case" in decision.coords else rows[:, column]
@@ -84,6 +89,12 @@ def plot_decision(
     if bars:
         _bars(axes[-1], labels, x)
     return axes[0] if len(axes) == 1 else np.array(axes)
+
+
+def _summed(group: xr.Dataset) -> xr.Dataset:
+    """The distribution of the sum of the columns, as an outcome with one column."""
+    total = group["points"].values.sum(axis=-1, keepdims=True)
+    return xr.Dataset({"points": (("point", "total"), total), "weight": group["weight"].variable})
 
 
 def _largest(x: Array, count: int) -> Array:

@@ -11,6 +11,7 @@ from robas_ppl.core.data import Array, Axis
 from robas_ppl.core.errors import UnboundedError
 from robas_ppl.core.notes import Note, one_of_each
 from robas_ppl.costs.base import Cost, Loss
+from robas_ppl.costs.total import is_on_total
 from robas_ppl.radius.base import Choice, Evidence
 from robas_ppl.results.decision import Case, Decision, Distribution, Report
 from robas_ppl.solvers.program import Program
@@ -55,6 +56,8 @@ def report(solved: Solved, cost: Cost, ambiguity: Ambiguity, case_axis: Axis | N
         "outliers_are_real": int(rule._outliers_are_real),
         "in_outcome_units": int(first.loss.in_outcome_units),
     }
+    if is_on_total(cost):
+        attributes["on_total"] = 1
     return Report(
         cases, case_axis, rule._sweep, first.loss.axes, first.scenarios.columns, attributes
     )
