@@ -5,6 +5,7 @@ nav:
   - How to choose: choosing.md
   - How to:
       - Write a model: models.md
+      - Hierarchies and forecasts: forecasts.md
       - State a decision: decisions.md
       - Compare methods: comparing.md
       - Train a robust learner: learning.md

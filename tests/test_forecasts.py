@@ -9,7 +9,7 @@ import pymc as pm
 import pytest
 from helpers import get, quiet
 from numpyro.contrib.control_flow import scan
-from scipy import stats
+from scipy import optimize, stats
 from series import ar_data, ar_lagged, ar_pm, ar_scan, shop_data, shops, shops_pm
 from zoo import KINDS, regression
 
@@ -224,6 +224,22 @@ def test_censored_sales_are_named_and_demand_can_be_ordered_for(language):
     with pytest.warns(rp.RobasWarning, match="3[5-9]% of that is cut off.*uncensored=True"):
         assert orders(fit) == 12
     assert orders(fit, uncensored=True) == pytest.approx(11 + 3 * Z, abs=0.2)
+
+
+def test_joint_rows_share_a_budget():
+    data = KINDS["regression"].simulate(np.random.default_rng(0), 30)
+    week = pd.DataFrame({"x": [1.0, 4.0], "short": [3, 8]}, ["Mon", "Tue"])
+    cost = rp.Newsvendor(1, week["short"][::-1], constraints=lambda x: [x.sum() <= 39])
+    fit = known(regression, a=10, b=4, sigma=2).fit(**data)
+    result = fit.decide(given=week, joint=True, cost=cost, scenarios=8000)
+
+    def exact(price):
+        """Each order where its marginal saving equals the budget's shadow price."""
+        return stats.norm([14, 26], 2).ppf((week["short"] - price) / (week["short"] + 1))
+
+    orders = exact(optimize.brentq(lambda price: exact(price).sum() - 39, 0, 2.99))
+    found = result["decision"]["x"].to_series().to_dict()
+    assert found == pytest.approx(dict(zip(week.index, orders, strict=True)), abs=0.12)
 
 
 def test_the_default_set_is_kl_for_the_new_kinds_of_call():

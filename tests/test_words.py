@@ -129,6 +129,7 @@ def test_a_budget_is_said_to_bind_each_row_alone(cost):
     fit, new = fitted_line(rng.uniform(0, 5, 30), 2 * quantiles(30)), np.array([2.0, 3.0, 4.0])
     result, text = warned(fit, cost=cost, given={"x": new})
     assert "each of the 3 rows of given alone" in text and get(result, "x").sum() > 60
+    assert "joint=True" in text
     assert not fit.decide(cost=cost, given={"x": new[:1]})["decision"].attrs["warnings"]
     assert not fit.decide(given={"x": new})["decision"].attrs["warnings"]
     remedy = rp.solve(cost, rng.normal(10 + 4 * new, 2, (200, 3)), rp.Nominal())

@@ -75,8 +75,7 @@ def constrained_alone(rows: int) -> Note:
     return Note(
         Kind.CONSTRAINED_ALONE,
         f"The constraints hold for each of the {rows} rows of given alone, not for their total. "
-        "If the rows share a limit, such as a budget, make them the columns of one outcome: in "
-        "the model, or in the samples that you pass to rp.solve.",
+        "If the rows share a limit, such as a budget, pass joint=True.",
     )
 
 

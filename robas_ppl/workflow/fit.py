@@ -94,6 +94,7 @@ class Fit:
         given: Any = None,
         scenarios: int = SCENARIOS,
         outcome: str | None = None,
+        joint: bool = False,
         uncensored: bool = False,
     ) -> Result:
         """Make the decision with the least worst-case cost.
@@ -110,6 +111,9 @@ class Fit:
             The number of predictive samples at the centre of the ambiguity set.
         outcome
             Any site or deterministic, such as a forecast. Its values are one outcome's columns.
+        joint
+            Make one decision for all the rows of `given`, as the columns of one outcome, so that
+            constraints and a CVaR apply to them together.
         uncensored
             Decide for a censored outcome as it was before the censoring: demand, and not sales.
 
@@ -118,7 +122,14 @@ class Fit:
         The installed ArviZ's container, read as `result[group][variable]`.
         """
         checks.count("scenarios", scenarios, 1)
+        checks.flag("joint", joint)
         fitted = self._fitted
+        if joint and given is None and outcome is None:
+            raise SettingError(
+                'joint=True needs rows to decide together: pass given=, or "observed".'
+            )
+        if joint and outcome is None:
+            outcome = fitted.model.graph.outcome
         settings = replace(
             fitted.settings,
             cost=fitted.settings.cost if cost is None else cost,
