@@ -16,7 +16,9 @@ warnings.simplefilter("ignore", rp.RobasWarning)
 
 
 def robust(model, cost=NEWSVENDOR, **settings):
-    return rp.robust_decision(model, cost=cost, progress=False, **settings)
+    """With the paper's posterior, unless another is named."""
+    settings = {"posterior": rp.NPLMMD(), "progress": False} | settings
+    return rp.robust_decision(model, cost=cost, **settings)
 
 
 def location(y, sd=5.0):

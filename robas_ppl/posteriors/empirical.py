@@ -17,4 +17,5 @@ class Empirical(Posterior):
         return Source("Empirical()", covariates=covariates)
 
     def _fit(self, model: Model, rng: np.random.Generator, progress: bool) -> None:
-        return None
+        if gaps := model.gaps():
+            raise gaps

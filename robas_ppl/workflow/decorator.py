@@ -71,8 +71,6 @@ class RobustModel:
     def _refuse_early(self, model: Model) -> None:
         """A cost or a set that does not suit the model should fail now, not after the fit."""
         posterior, ambiguity = self._settings.posterior, self._settings.ambiguity
-        if posterior is not None and not posterior._takes_any_model and (gaps := model.gaps()):
-            raise gaps
         # With dependent rows, the cost may be meant for a forecast of another shape.
         if (posterior is not None and not posterior._takes_any_model) or model.obstacle is None:
             self._settings.cost._bind(model.columns, model.y)
