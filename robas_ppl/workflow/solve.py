@@ -1,28 +1,35 @@
 """`solve`: a robust decision from samples that you already have."""
 
-from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from robas_ppl.ambiguity.base import Ambiguity
+from robas_ppl.ambiguity.kl import KL
 from robas_ppl.ambiguity.mmd.ball import MMD
 from robas_ppl.core import checks, runtime
 from robas_ppl.core.data import Array, Axis, Table, read_points, samples_as_rows
 from robas_ppl.core.errors import DataError
-from robas_ppl.core.notes import warn
+from robas_ppl.core.notes import Kind, Note, warn
 from robas_ppl.core.scenarios import Scenarios, Source, require_size, uniform
-from robas_ppl.core.splits import Splitting, make_splits
-from robas_ppl.costs.base import Cost, Loss
+from robas_ppl.costs.base import Cost
 from robas_ppl.models.arguments import require_aligned
-from robas_ppl.radius.base import Evidence, Sample
+from robas_ppl.radius.fixed import Fixed
 from robas_ppl.results import schema
 from robas_ppl.results.decision import decision_groups
 from robas_ppl.results.schema import Result
 from robas_ppl.workflow import decision
+from robas_ppl.workflow import samples as samples_
+from robas_ppl.workflow.samples import SampleEvidence, Samples
 
 
-def solve(cost: Cost, samples: Any, ambiguity: Ambiguity = MMD(), weights: Any = None) -> Result:  # noqa: B008
+def solve(
+    cost: Cost,
+    samples: Any,
+    ambiguity: Ambiguity | None = None,
+    weights: Any = None,
+    *,
+    var: str | None = None,
+    rows: int | None = None,
+) -> Result:
     """Make a robust decision from samples of the outcome, with no model.
 
     Parameters
@@ -30,29 +37,57 @@ def solve(cost: Cost, samples: Any, ambiguity: Ambiguity = MMD(), weights: Any =
     cost
         What to minimise.
     samples
-        Shape `(N,)` or `(N, D)`, or a DataFrame, whose labels carry through.
+        Shape `(N,)` or `(N, D)`, or a DataFrame, whose labels carry through. Or ArviZ samples: a
+        container, whose `predictions` or else `posterior_predictive` is used, or one group or
+        variable. `chain`, `draw` and `sample` count the samples; all other dimensions are columns.
     ambiguity
-        The set of distributions around the samples to guard against.
+        The set of distributions around the samples to guard against. None takes `KL()` for ArviZ
+        samples, and `MMD()` for all others.
     weights
         Non-negative, shape `(N,)`. They need not sum to one.
+    var
+        The variable to decide for, if the ArviZ group has several.
+    rows
+        For samples from a model, the number of data rows that it was fitted to. The radius follows
+        that, and not the number of samples. None reads it from the container's `observed_data`,
+        or else from the attribute that `Fit.predict` sets.
 
     Returns
     -------
     An ArviZ container with the groups `decision`, `worst_case`, `scenarios` and `diagnostics`.
     """
     checks.instance("cost", cost, Cost, "Newsvendor(holding=3, backorder=8)")
+    found = samples_.read(samples, var, rows)
+    if ambiguity is None:
+        ambiguity = KL() if found.from_arviz else MMD()
     checks.instance("ambiguity", ambiguity, Ambiguity, "MMD()")
     ambiguity._check(Source("rp.solve"))
-    table = read_points("samples", samples_as_rows(samples))
+    table = found.table
     require_size("samples", *table.values.shape)
     columns = Axis("column", table.values.shape[1], table.columns)
     scenarios = Scenarios(table.values, _weights(weights, table), columns)
     with runtime.numerics():
         loss = cost._bind(columns, table.values)
-        solved = decision.solve(ambiguity, _SampleEvidence(ambiguity, scenarios, loss))
+        solved = decision.solve(ambiguity, SampleEvidence(ambiguity, scenarios, loss, found.rows))
         report = decision.report(solved, cost, ambiguity, None)
-    warn(solved.notes)
-    return schema.container(decision_groups(report, solved.notes))
+    notes = _unknown_rows(found, ambiguity) + solved.notes
+    groups = decision_groups(report, notes)
+    if found.rows is not None:
+        groups["decision"].attrs["rows"] = int(found.rows)
+    warn(notes)
+    return schema.container(groups)
+
+
+def _unknown_rows(found: Samples, ambiguity: Ambiguity) -> tuple[Note, ...]:
+    if not found.from_arviz or found.rows is not None or isinstance(ambiguity._rule, Fixed):
+        return ()
+    text = (
+        f"The radius was chosen as if these {len(found.table.values):,} draws were rows of data, "
+        "because the samples do not say how many rows the model was fitted to. With fewer rows it "
+        "is too small. Pass that number as rows=, with the radius Credible(); or give the radius "
+        "as a number."
+    )
+    return (Note(Kind.DEGENERATE_RADIUS, text),)
 
 
 def _weights(weights: Any, samples: Table) -> Array:
@@ -67,36 +102,3 @@ def _weights(weights: Any, samples: Table) -> Array:
     if table.values.shape[1] > 1 or not table.values.any():
         raise DataError("weights must be one number per sample, and not all zero.")
     return table.values[:, 0] / table.values.sum()
-
-
-class _SampleEvidence(Evidence):
-    def __init__(self, ambiguity: Ambiguity, scenarios: Scenarios, loss: Loss) -> None:
-        self.ambiguity, self.scenarios, self.loss = ambiguity, scenarios, loss
-        self.programs = [ambiguity._program(scenarios, loss)]
-
-    def sample(self) -> Sample:
-        """Weighted rows count as their effective number of rows."""
-        weights = self.scenarios.weights
-        return Sample(
-            self.scenarios.points[weights > 0], weights[weights > 0] / (weights @ weights)
-        )
-
-    def held_out(self, splits: Splitting, offsets: Array) -> Array:
-        kept = self.scenarios.weights > 0
-        points, weights = self.scenarios.points[kept], self.scenarios.weights[kept]
-        costs, mass = [], []
-        pairs = make_splits(splits, Table(self.scenarios.points), 0, self.loss.label, kept)
-        for train, test in pairs:
-            part = replace(
-                self.scenarios, points=points[train], weights=weights[train] / weights[train].sum()
-            )
-            program = self.ambiguity._program(part, self.loss)
-            costs.append(
-                [
-                    self.loss.realised(program.solve(program.floor + r).x, points[test])
-                    for r in offsets
-                ]
-            )
-            mass.append(weights[test])
-        share = np.concatenate(mass) / np.concatenate(mass).sum()
-        return np.array([self.loss.objective(row, share) for row in np.concatenate(costs, axis=1)])
