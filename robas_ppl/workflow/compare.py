@@ -14,27 +14,33 @@ from robas_ppl.ambiguity.mmd.ball import MMD
 from robas_ppl.ambiguity.nominal import Nominal
 from robas_ppl.ambiguity.transport.wasserstein import Wasserstein
 from robas_ppl.core import runtime
-from robas_ppl.core.data import Array
-from robas_ppl.core.errors import SettingError
+from robas_ppl.core.data import Array, Axis, Table
+from robas_ppl.core.errors import DataError, SettingError
 from robas_ppl.core.notes import Kind, Note, as_text, warn
-from robas_ppl.core.scenarios import uniform
-from robas_ppl.core.splits import Splitting, make_splits
+from robas_ppl.core.scenarios import Scenarios, uniform
+from robas_ppl.core.splits import Pair, Splitting, make_splits
+from robas_ppl.costs.base import Cost, Loss
 from robas_ppl.models.model import Model
-from robas_ppl.models.query import Query
 from robas_ppl.posteriors.base import Posterior
 from robas_ppl.posteriors.empirical import Empirical
 from robas_ppl.posteriors.npl_mmd.posterior import NPLMMD
 from robas_ppl.posteriors.nuts import NUTS
+from robas_ppl.predictive.native import NativePredictor
 from robas_ppl.results import schema
 from robas_ppl.results.comparison import Score, comparison_groups
 from robas_ppl.results.schema import Result
 from robas_ppl.workflow import decision
+from robas_ppl.workflow.decision import Solved
 from robas_ppl.workflow.decorator import RobustModel
 from robas_ppl.workflow.evidence import ModelEvidence
 from robas_ppl.workflow.fit import SCENARIOS
 from robas_ppl.workflow.fitted import FittedModel
-from robas_ppl.workflow.prediction import predict
+from robas_ppl.workflow.holdout import Forecast, Given, Holdout, Split
+from robas_ppl.workflow.prediction import Prediction, predict
+from robas_ppl.workflow.samples import SampleEvidence
 
+# The model as it was decorated.
+DEFAULT = "default"
 METHODS: dict[str, tuple[type[Posterior], type[Ambiguity]]] = {
     "robas": (NPLMMD, MMD),
     "bas_pp": (NUTS, KL),
@@ -55,6 +61,8 @@ def compare(
     executor: Any = None,
     *,
     groups: Any = None,
+    given: Given | None = None,
+    outcome: str | None = None,
 ) -> Result:
     """Fit each method on the same training rows, and score its decisions on the held-out ones.
 
@@ -65,18 +73,25 @@ def compare(
     data
         Its arguments, by name.
     methods
-        Names among `robas`, `bas_pp`, `bas_pe`, `bdro`, `bayes`, `empirical_mmd`, `wasserstein`
-        and `saa`; or a dict from labels to such names or to configured models. A named method
-        keeps the model's own posterior and set where they are of its kind. Differences are taken
-        from the first method.
+        Names among `default`, `robas`, `bas_pp`, `bas_pe`, `bdro`, `bayes`, `empirical_mmd`,
+        `wasserstein` and `saa`; or a dict from labels to such names or to configured models.
+        `default` is the model as it was decorated. Another name keeps the model's own posterior
+        and set where they are of its kind. Differences are taken from the first method.
     splits
         A number of shuffled folds, a scikit-learn style splitter, or a list of `(train, test)`
-        row positions. For data in time order, use one of the last two. A stratified splitter
+        row positions. For data in time order, use one of the last two; if the rows depend on each
+        other, the held-out ones must come straight after the training ones. A stratified splitter
         stratifies by the outcome, or by a classifier's label.
     executor
         Any `concurrent.futures.Executor`, or a Dask client. The numbers are the same without it.
     groups
         A label for each row, such as its shop. A group is held out whole.
+    given
+        For a forecast, as `decide` takes it, such as `{"future": 7}`; or a function that makes
+        that from the held-out rows' positions. None gives the held-out rows' covariates.
+    outcome
+        A variable that forecasts all the held-out rows of a split, in their order. Each split then
+        makes one decision, and has one cost.
 
     Returns
     -------
@@ -87,14 +102,18 @@ def compare(
             "compare takes a model decorated with robust_decision, and a dict of data."
         )
     configured, splitting = _configure(model, methods), Splitting.read(splits, groups)
+    forecast = _forecast(given, outcome)
     with runtime.modelling():
-        full = model._with_data((), dict(data))
-        loss = next(iter(configured.values()))._settings.cost._bind(full.columns, full.y)
-        pairs = make_splits(splitting, full.outcome_table, model._settings.seed, loss.label)
+        holdout = Holdout(model._with_data((), dict(data)), forecast)
+        cost, full = next(iter(configured.values()))._settings.cost, holdout.model
+        # A forecast's cost is for columns that the data do not have.
+        classes = None if forecast else cost._bind(full.columns, full.y).label
+        pairs = make_splits(splitting, holdout.table, model._settings.seed, classes)
+        holdout.check(pairs)
         for label, method in configured.items():
-            _refuse_leak(label, method, full.subset(pairs[0][0]), len(pairs))
+            _refuse_leak(label, method, holdout, pairs)
     tasks = [
-        _Task(group, dict(data), split, *pair)
+        _Task(group, dict(data), split, *pair, forecast)
         for split, pair in enumerate(pairs)
         for group in _sharing_a_fit(configured)
     ]
@@ -108,9 +127,29 @@ def compare(
             f"{first.error}"
         )
         warn([Note(Kind.FAILED_SPLITS, text)])
-    return schema.container(
-        comparison_groups(list(configured), scores, [test for _, test in pairs])
-    )
+    scored = [_scored_rows(test, forecast) for _, test in pairs]
+    return schema.container(comparison_groups(list(configured), scores, scored))
+
+
+def _forecast(given: Given | None, outcome: str | None) -> Forecast | None:
+    if not isinstance(outcome, str | None):
+        raise SettingError(f"outcome must be the name of a variable, not {outcome!r}.")
+    if not (given is None or isinstance(given, Mapping) or callable(given)):
+        raise SettingError(
+            'given must be a dict of arguments, such as {"future": 7}, or a function from the '
+            f"held-out rows' positions to one, not {given!r}."
+        )
+    if outcome is None and given is not None:
+        raise SettingError(
+            "given is for a forecast, so name that with outcome=. To score row by row, leave given "
+            "out: the held-out rows' covariates are taken from data."
+        )
+    return None if outcome is None else Forecast(outcome, given)
+
+
+def _scored_rows(test: Array, forecast: Forecast | None) -> Array:
+    """The rows that have a cost. A forecast has one, which stands at its first row."""
+    return test if forecast is None else test[:1]
 
 
 def _configure(model: RobustModel, methods: Any) -> dict[str, RobustModel]:
@@ -118,7 +157,9 @@ def _configure(model: RobustModel, methods: Any) -> dict[str, RobustModel]:
     labelled = methods if isinstance(methods, Mapping) else {name: name for name in methods}
     configured = {}
     for label, method in labelled.items():
-        if isinstance(method, str) and method in METHODS:
+        if isinstance(method, str) and method == DEFAULT:
+            method = model
+        elif isinstance(method, str) and method in METHODS:
             own, (posterior, ambiguity) = model._settings, METHODS[method]
             method = model.using(
                 posterior=own.posterior if type(own.posterior) is posterior else posterior(),
@@ -126,7 +167,7 @@ def _configure(model: RobustModel, methods: Any) -> dict[str, RobustModel]:
             )
         if not isinstance(method, RobustModel):
             raise SettingError(
-                f"methods takes the names {list(METHODS)}, or a dict of configured models, "
+                f"methods takes the names {[DEFAULT, *METHODS]}, or a dict of configured models, "
                 f"not {method!r}."
             )
         configured[str(label)] = method.using(progress=False)
@@ -135,12 +176,13 @@ def _configure(model: RobustModel, methods: Any) -> dict[str, RobustModel]:
     return configured
 
 
-def _refuse_leak(label: str, method: RobustModel, first_training: Model, splits: int) -> None:
+def _refuse_leak(label: str, method: RobustModel, holdout: Holdout, pairs: list[Pair]) -> None:
     posterior = method._settings.posterior
     if posterior is None:
         return
-    refits = posterior._source(method._settings.covariates).can_refit
-    if not refits and not (splits == 1 and posterior._saw_only(first_training)):
+    if posterior._source(method._settings.covariates).can_refit:
+        return
+    if len(pairs) > 1 or not posterior._saw_only(holdout.split(*pairs[0]).training):
         raise SettingError(
             f"{label!r} reuses a Trace that may have seen the held-out rows, which would leak "
             "data. Use posterior=NUTS(), which refits on each split; or give one split, whose "
@@ -156,9 +198,15 @@ def _sharing_a_fit(configured: dict[str, RobustModel]) -> list[dict[str, RobustM
             v if isinstance(v, int | float | str) else id(v)
             for v in (vars(s.posterior) if s.posterior else {}).values()
         ]
-        key = id(method._model), type(s.posterior), *values, s.outcome, s.covariates, s.seed
+        # A rule that needs the posterior's kernel decides which posterior is chosen.
+        kind = type(s.posterior) if s.posterior else _needs_a_kernel(s.ambiguity)
+        key = id(method._model), kind, *values, s.outcome, s.covariates, s.seed
         groups.setdefault(key, {})[label] = method
     return list(groups.values())
+
+
+def _needs_a_kernel(ambiguity: Ambiguity | None) -> bool:
+    return ambiguity is not None and ambiguity._rule._uses_posterior_kernel
 
 
 @dataclass(frozen=True)
@@ -170,6 +218,7 @@ class _Task:
     split: int
     train: Array
     test: Array
+    forecast: Forecast | None
 
     def failures(self, error: BaseException, labels: Any = None) -> list[Score]:
         return [
@@ -181,44 +230,44 @@ class _Task:
     def _blanks(self, label: str) -> list[Score]:
         ambiguity = self.methods[label]._settings.ambiguity
         swept = (ambiguity._rule._sweep if ambiguity else None) or [np.nan]
-        return [Score(label, r, self.split, np.full(len(self.test), np.nan)) for r in swept]
+        costs = np.full(len(_scored_rows(self.test, self.forecast)), np.nan)
+        return [Score(label, radius, self.split, costs) for radius in swept]
 
     def run(self) -> list[Score]:
         first, started = next(iter(self.methods.values())), time.perf_counter()
         with runtime.modelling():
             try:
-                full = first._with_data((), self.data)
-                fitted = FittedModel.fit(full.subset(self.train), first._settings)
+                holdout = Holdout(first._with_data((), self.data), self.forecast)
+                split, posterior = holdout.split(self.train, self.test), first._settings.posterior
+                if posterior and not posterior._takes_any_model and (gaps := split.training.gaps()):
+                    raise gaps
+                fitted = FittedModel.fit(split.training, first._settings)
             except Exception as error:
                 return self.failures(error)
             seconds, scores = time.perf_counter() - started, []
             for label in self.methods:
                 try:
-                    scores += [
-                        replace(s, fit_seconds=seconds) for s in self._score(label, fitted, full)
-                    ]
+                    scored = self._score(label, fitted, split, holdout.table)
+                    scores += [replace(score, fit_seconds=seconds) for score in scored]
                 except Exception as error:
                     scores += self.failures(error, [label])
         return scores
 
-    def _score(self, label: str, fitted: FittedModel, full: Model) -> list[Score]:
+    def _score(self, label: str, fitted: FittedModel, split: Split, table: Table) -> list[Score]:
         settings, started = self.methods[label]._settings, time.perf_counter()
-        given = predict(fitted, Query(full.given(self.test)))
-        ambiguity = _on_training_rows(settings.ambiguity or given.default_set, full, self.train)
-        evidence = ModelEvidence(fitted, settings.cost, ambiguity, given, SCENARIOS)
-        solved, scores = evidence.solve(), []
+        ambiguity = settings.ambiguity and _on_training_rows(settings.ambiguity, table, self.train)
+        loss, solved = _decide(fitted, split, settings.cost, ambiguity)
+        scores = []
         seconds = (time.perf_counter() - started) / len(solved.choices[0])
         for blank, choices in zip(
             self._blanks(label), zip(*solved.choices, strict=True), strict=True
         ):
-            costs = decision.realised(
-                evidence.loss, [c.solution.x for c in choices], full.y[self.test]
-            )
+            costs = decision.realised(loss, [c.solution.x for c in choices], split.truth)
             scores.append(
                 replace(
                     blank,
                     costs=costs,
-                    objective=evidence.loss.objective(costs, uniform(len(costs))),
+                    objective=loss.objective(costs, uniform(len(costs))),
                     worst_case_cost=float(np.mean([c.solution.worst.value for c in choices])),
                     radius_used=float(np.mean([c.radius for c in choices])),
                     decide_seconds=seconds,
@@ -228,10 +277,60 @@ class _Task:
         return scores
 
 
-def _on_training_rows(ambiguity: Ambiguity, full: Model, train: Array) -> Ambiguity:
+def _decide(
+    fitted: FittedModel, split: Split, cost: Cost, ambiguity: Ambiguity | None
+) -> tuple[Loss, Solved]:
+    asked, width = split.asked, split.truth.shape[1]
+    if fitted.draws is None and asked.outcome is not None:
+        return _from_past_windows(fitted.model, width, cost, ambiguity or KL())
+    if fitted.draws is not None and split.new_groups:
+        # With no covariates declared, new rows are run after the fitted ones. The model then
+        # counts all the groups, and its language draws the new ones from the population.
+        model = fitted.model
+        undeclared = Model(model.fn, model.original, model.graph.outcome, ())
+        native = NativePredictor(undeclared, fitted.draws, asked)
+        prediction = Prediction(asked, native, native.cases, True, MMD())
+    else:
+        prediction = predict(fitted, asked)
+    if prediction.predictor is not None and prediction.predictor.columns.size != width:
+        raise SettingError(
+            f"outcome={asked.outcome!r} has {prediction.predictor.columns.size} values, but the "
+            f"held-out rows have {width}. Hold out as many rows as are forecast, as with "
+            "TimeSeriesSplit(test_size=...)."
+        )
+    evidence = ModelEvidence(
+        fitted, cost, ambiguity or prediction.default_set, prediction, SCENARIOS
+    )
+    return evidence.loss, evidence.solve()
+
+
+def _from_past_windows(
+    training: Model, width: int, cost: Cost, ambiguity: Ambiguity
+) -> tuple[Loss, Solved]:
+    """A forecast with no model: every run of as many training rows is a scenario.
+
+    The runs overlap, so for the radius they count as the number that would fit end to end.
+    """
+    horizon = width // training.columns.size
+    if horizon > len(training):
+        raise DataError(
+            f"Empirical() forecasts {horizon} rows from past runs of that length, but there are "
+            f"only {len(training)} training rows. Start the splits later."
+        )
+    starts = np.arange(len(training) - horizon + 1)
+    windows = training.y[starts[:, None] + np.arange(horizon)].reshape(len(starts), width)
+    scenarios = Scenarios(
+        windows, uniform(len(windows)), Axis("column", width), training.graph.discrete
+    )
+    loss = cost._bind(scenarios.columns, windows)
+    evidence = SampleEvidence(ambiguity, scenarios, loss, len(training) // horizon)
+    return loss, decision.solve(ambiguity, evidence)
+
+
+def _on_training_rows(ambiguity: Ambiguity, outcome: Table, train: Array) -> Ambiguity:
     """The set, with the groups of a cross-validated radius cut to the rows that it will see."""
     rule = ambiguity._rule
-    cut = rule._on_rows(full.outcome_table, train)
+    cut = rule._on_rows(outcome, train)
     return ambiguity if cut is rule else replace(cast(Ball, ambiguity), radius=cut)
 
 
