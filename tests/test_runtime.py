@@ -104,4 +104,4 @@ def test_importing_the_package_loads_no_slow_library():
     program = "import sys, robas_ppl; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert "robas_ppl" in loaded
-    assert not {"cvxpy", "matplotlib", "pymc"} & set(loaded)
+    assert not {"bambi", "cvxpy", "matplotlib", "pymc"} & set(loaded)

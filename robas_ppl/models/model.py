@@ -15,6 +15,7 @@ from robas_ppl.core.errors import DataError, ModelError, RobasError, SettingErro
 from robas_ppl.models import arguments as args_
 from robas_ppl.models import graph as base
 from robas_ppl.models import origin
+from robas_ppl.models.bambi import BambiFunction
 from robas_ppl.models.graph import Arguments, Graph, ModelFunction
 from robas_ppl.models.joint import Joint
 from robas_ppl.models.numpyro import graph as numpyro_graph
@@ -31,6 +32,12 @@ def is_pymc_model(value: object) -> bool:
 
 def named_arguments(model: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
     """A copy of the arguments of `fit`, by name. An existing `pm.Model`'s are its `pm.Data`."""
+    if isinstance(model, BambiFunction):
+        if args or kwargs:
+            raise DataError(
+                "A Bambi model holds its data, so pass none: fit(), compare(model, {})."
+            )
+        return dict(model.arguments)
     if not is_pymc_model(model):
         return args_.snapshot(args_.bind(model, args, kwargs))
     from robas_ppl.models.pymc import snapshot
@@ -86,6 +93,8 @@ class Model:
         outcome: str | None,
         covariates: tuple[str, ...],
     ) -> None:
+        if isinstance(fn, BambiFunction):
+            covariates = fn.covariates
         self.fn, self.original, self.covariates = fn, dict(arguments), covariates
         self.tables = args_.read_arrays(arguments)
         self._check_arguments()

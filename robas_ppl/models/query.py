@@ -11,6 +11,7 @@ from robas_ppl.core.data import Axis, Table
 from robas_ppl.core.errors import DataError, SettingError
 from robas_ppl.core.notes import Kind, Note
 from robas_ppl.models import arguments
+from robas_ppl.models.bambi import BambiFunction
 from robas_ppl.models.model import Model
 from robas_ppl.models.new_rows import Covariate
 
@@ -22,12 +23,14 @@ class NewRows:
     """New rows of some arguments in the form that the model takes, and their dimension.
 
     `unspecified` names the arguments, and columns of frames, that were filled from a training row.
+    `new_groups` is set where the model is known to draw a group that was not fitted.
     """
 
     values: dict[str, Any]
     cases: Axis
     notes: tuple[Note, ...] = ()
     unspecified: tuple[str, ...] = ()
+    new_groups: bool = False
 
 
 @dataclass(frozen=True)
@@ -154,7 +157,13 @@ def new_rows(model: Model, given: Mapping[str, Any], stand_in: int = 0) -> NewRo
         if name not in given:
             values[name] = _covariate(model, name).stand_ins(cases.size, stand_in)
             unspecified.append(name)
-    return NewRows(values, cases, _remarks(model, tables), tuple(unspecified))
+    groups: tuple[Note, ...] = ()
+    if isinstance(model.fn, BambiFunction) and values:
+        groups = model.fn.new_groups(values)
+        tables = {name: table for name, table in tables.items() if name not in model.fn.factors}
+    return NewRows(
+        values, cases, groups + _remarks(model, tables), tuple(unspecified), bool(groups)
+    )
 
 
 def stand_ins(model: Model, name: str, count: int, stand_in: int) -> Any:

@@ -12,6 +12,7 @@ from robas_ppl.core.draws import Draws
 from robas_ppl.core.errors import DataError, SettingError
 from robas_ppl.core.notes import Kind, Note
 from robas_ppl.core.scenarios import Source
+from robas_ppl.models.bambi import BambiFunction
 from robas_ppl.models.model import Model
 from robas_ppl.models.numpyro.graph import read_mcmc
 from robas_ppl.models.simulation import domain
@@ -78,6 +79,8 @@ class Trace(Posterior):
         if hasattr(self.trace, "get_samples"):
             return read_mcmc(self.trace)
         variables = self._group("posterior") or dict(self.trace)
+        if isinstance(model.fn, BambiFunction):
+            variables = model.fn.sampled(variables)
         samples = {}
         for name, value in variables.items():
             if name in model.graph.sites:

@@ -14,6 +14,7 @@ from robas_ppl.core.errors import SettingError
 from robas_ppl.core.notes import warn
 from robas_ppl.core.scenarios import Needs
 from robas_ppl.costs.base import Cost
+from robas_ppl.models.bambi import adapted, is_bambi_model
 from robas_ppl.models.model import Model, as_function, is_pymc_model, named_arguments
 from robas_ppl.posteriors.base import Posterior
 from robas_ppl.predictive.base import no_density
@@ -28,16 +29,16 @@ class RobustModel:
     """A model with a decision attached. It can still be called, sampled and pickled."""
 
     def __init__(self, model: Any, settings: Settings) -> None:
-        if not is_pymc_model(model):
+        if not _holds_its_data(model):
             functools.update_wrapper(self, model, updated=())
         self._model, self._settings = model, settings
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._model if is_pymc_model(self._model) else self._model(*args, **kwargs)
+        return self._model if _holds_its_data(self._model) else self._model(*args, **kwargs)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Pickle finds a function by name, but decorating gave that name to this wrapper.
-        return _unpickled, (cloudpickle.dumps((self._model, self._settings)),)
+        return _unpickled, (cloudpickle.dumps((adapted(self._model), self._settings)),)
 
     def using(self, **settings: Any) -> "RobustModel":
         """A copy with some of `robust_decision`'s settings changed."""
@@ -47,8 +48,9 @@ class RobustModel:
         return RobustModel(self._model, replace(self._settings, **settings))
 
     def _with_data(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Model:
-        arguments = named_arguments(self._model, args, kwargs)
-        fn = as_function(self._model, arguments)
+        user_model = adapted(self._model)
+        arguments = named_arguments(user_model, args, kwargs)
+        fn = as_function(user_model, arguments)
         model, posterior = (
             Model(fn, arguments, self._settings.outcome, self._settings.covariates),
             self._settings.posterior,
@@ -97,6 +99,10 @@ class RobustModel:
         return Fit(fitted)
 
 
+def _holds_its_data(model: object) -> bool:
+    return is_pymc_model(model) or is_bambi_model(model)
+
+
 def _unpickled(payload: bytes) -> RobustModel:
     return RobustModel(*cloudpickle.loads(payload))
 
@@ -117,7 +123,7 @@ def robust_decision(
     Parameters
     ----------
     model
-        A NumPyro model, a function that returns a `pm.Model`, or a `pm.Model`.
+        A NumPyro model, a function that returns a `pm.Model`, a `pm.Model`, or a Bambi model.
     cost
         What to minimise.
     posterior
@@ -144,8 +150,10 @@ def robust_decision(
 
     def decorate(model: Callable[..., Any]) -> RobustModel:
         model = model._model if isinstance(model, RobustModel) else model
-        if not (callable(model) or is_pymc_model(model)):
-            raise SettingError(f"model must be a function or a pm.Model, not {model!r}.")
+        if not (callable(model) or _holds_its_data(model)):
+            raise SettingError(
+                f"model must be a function or a pm.Model or bmb.Model, not {model!r}."
+            )
         return RobustModel(model, settings)
 
     return decorate if model is None else decorate(model)

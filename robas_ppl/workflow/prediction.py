@@ -57,7 +57,7 @@ def predict(fitted: FittedModel, asked: Query) -> Prediction:
         if model.graph.on_host:
             fitted.require_unchanged()  # a NumPy simulator is not traced, and runs again each time
         return Prediction(asked, fitted.training, None, True, MMD())
-    if rows and model.obstacle is None and not rows.unspecified:
+    if rows and model.obstacle is None and not rows.unspecified and not rows.new_groups:
         return Prediction(
             asked, SimulatedRows(model.simulator, rows), cases, True, MMD(), rows.notes
         )

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from robas_ppl.core.errors import DataError, ModelError, SettingError
+from robas_ppl.models.bambi import adapted
 from robas_ppl.models.fingerprint import fingerprint, shapes
 from robas_ppl.models.model import Model, as_function
 from robas_ppl.posteriors.base import Posterior
@@ -58,7 +59,7 @@ def restore(
     )
     arguments = {**saved.arguments.values, **passed}
     try:
-        fn = as_function(user_model, arguments)
+        fn = as_function(adapted(user_model), arguments)
         model = Model(fn, arguments, settings.outcome, settings.covariates)
     except (DataError, ModelError, SettingError) as error:
         raise _another_model(f"this one cannot run on its data ({error})") from error
