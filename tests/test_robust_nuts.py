@@ -66,6 +66,24 @@ def test_a_hierarchy_keeps_its_pooling_and_loses_its_errors(model):
     assert levels == pytest.approx(means, abs=0.6)
 
 
+def test_a_group_that_is_half_errors_keeps_the_half_that_the_others_support():
+    def model(shop, y):
+        centre, shape = (
+            numpyro.sample("centre", dist.Normal(4, 3)),
+            numpyro.sample("shape", dist.LogNormal(2, 2)),
+        )
+        level = numpyro.sample("level", dist.Normal(centre, 1).expand([12]))
+        numpyro.sample("y", dist.Gamma(shape, shape / jnp.exp(level[shop])), obs=y)
+
+    rng, shop = np.random.default_rng(0), np.repeat(np.arange(12), 6)
+    y, errors = (
+        rng.gamma(40, np.exp(np.linspace(3, 5, 12))[shop] / 40),
+        [2, 20, 54, 55, 56, 60, 62, 64],
+    )
+    y[errors] *= 10
+    assert discounted(robust(model).fit(shop, y).to_arviz()) == errors
+
+
 @pytest.mark.parametrize("model", [ar_scan, ar_lagged, ar_pm])
 def test_an_error_in_a_series_spoils_neither_later_rows_nor_the_forecast(model):
     y, errors = ar_data(), [20, 40, 41, 79]

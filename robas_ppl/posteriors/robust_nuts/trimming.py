@@ -6,7 +6,9 @@ has many modes, in which NUTS sticks. So every fit here is an ordinary one, on s
 1. Fit them all.
 2. Twice, fit without the least probable quarter, which holds the errors and more.
 3. Readmit every row that is not grossly improbable, and refit, until that changes nothing.
-4. Keep the result only if it explains the data better than the first fit did.
+4. If any row stays out, do 2 and 3 again from the quarter of least density. In a group that is half
+   errors, the two halves contradict each other equally, and the first search may keep either.
+5. Of these fits and the first, keep the one that explains the data best.
 
 Where later rows depend on earlier ones, a row that is left out is also replaced by its prediction.
 """
@@ -33,7 +35,7 @@ _GROSS, _MOST_READMISSIONS = 1e-3, 4
 _FEWEST_ROWS = 5
 # The first run must find the posterior. The later ones start inside it, with its tuning.
 _FIRST_WARMUP, _WARMUP, _DRAWS = 300, 125, 200
-MOST_STEPS = _FIRST_WARMUP + _DRAWS + (_TRIMS + _MOST_READMISSIONS) * (_WARMUP + _DRAWS)
+MOST_STEPS = _FIRST_WARMUP + _DRAWS + 2 * (_TRIMS + _MOST_READMISSIONS) * (_WARMUP + _DRAWS)
 # A row's level is the median of this many around it, which two errors running do not move.
 _NEIGHBOURHOOD = 7
 # Repairs after the last fit. Each carries a good prediction one row further through a run of
@@ -53,6 +55,11 @@ class Round:
     verdicts: Verdicts
 
 
+def _by_tail(verdicts: Verdicts) -> Array:
+    """The rows, least probable first."""
+    return np.lexsort((-verdicts.distance, verdicts.tail))
+
+
 @dataclass(frozen=True)
 class Trimmer:
     """The steps of the method, each from one `Round` to the next."""
@@ -66,11 +73,23 @@ class Trimmer:
         """The round whose rows are to be kept."""
         density, every = Density(self.model), np.ones(len(self.model), bool)
         chain = sampler.first_chain(density.potential, every, density.start, self.rng)
-        first = latest = self._fit(density, every, None, chain, _FIRST_WARMUP)
+        first = self._fit(density, every, None, chain, _FIRST_WARMUP)
         if self.model.graph.present.sum() < _FEWEST_ROWS:
             return first
+        found = [first, self._search(first, _by_tail(first.verdicts))]
+        if found[-1] is not first:
+            found.append(self._search(first, np.argsort(first.verdicts.log_density)))
+        best = max(found, key=self._log_score)
+        for _ in range(_LAST_REPAIRS if best.repaired is not None else 0):
+            best = self._repaired_again(best)
+        return best
+
+    def _search(self, first: Round, suspects: Array) -> Round:
+        """Trim, starting from the rows in this order, and readmit. `first` if all come back."""
+        latest = first
         for _ in range(_TRIMS):
-            latest = self._refit(latest, self._most_probable(latest.verdicts))
+            latest = self._refit(latest, self._without_the_first(suspects))
+            suspects = _by_tail(latest.verdicts)
         for _ in range(_MOST_READMISSIONS):
             kept = (latest.verdicts.tail > _GROSS) | ~self.model.graph.present
             if kept.all():
@@ -78,10 +97,6 @@ class Trimmer:
             if np.array_equal(kept, latest.kept):
                 break
             latest = self._refit(latest, kept)
-        if self._log_score(latest) <= self._log_score(first):
-            return first
-        for _ in range(_LAST_REPAIRS if latest.repaired is not None else 0):
-            latest = self._repaired_again(latest)
         return latest
 
     def _fit(
@@ -105,11 +120,10 @@ class Trimmer:
         verdicts = tails.judge(density, last.positions, last.kept, self.rng)
         return replace(last, density=density, repaired=repaired, verdicts=verdicts)
 
-    def _most_probable(self, verdicts: Verdicts) -> Array:
-        present = np.flatnonzero(self.model.graph.present)
-        least_first = present[np.lexsort((-verdicts.distance[present], verdicts.tail[present]))]
+    def _without_the_first(self, suspects: Array) -> Array:
+        suspects = suspects[self.model.graph.present[suspects]]
         kept = np.ones(len(self.model), bool)
-        kept[least_first[: int(_TRIMMED_SHARE * len(present))]] = False
+        kept[suspects[: int(_TRIMMED_SHARE * len(suspects))]] = False
         return kept
 
     def _repair(self, kept: Array, verdicts: Verdicts) -> Array:
