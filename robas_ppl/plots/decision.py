@@ -61,9 +61,12 @@ def plot_decision(
     )
     name, rows, flagged = _data(result)
     if decision.attrs.get("on_total"):
+        # A total over several rows of the observed variable is not like the total of one row.
+        if rows is not None and rows.shape[1] == centre["points"].shape[-1]:
+            rows = rows.sum(axis=1, keepdims=True)
+        else:
+            rows = None
         name, centre, worst = f"total of {name}", _summed(centre), _summed(worst)
-        # A forecast of the observed variable may span more rows than one.
-        rows = None if rows is None or rows.shape[1] == 1 else rows.sum(axis=1, keepdims=True)
     index = centre[centre["points"].dims[-1]].to_index()
     labels, x = entries(decision)
     per_column = len(x) == len(index)

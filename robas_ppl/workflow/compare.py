@@ -238,9 +238,7 @@ class _Task:
         with runtime.modelling():
             try:
                 holdout = Holdout(first._with_data((), self.data), self.forecast)
-                split, posterior = holdout.split(self.train, self.test), first._settings.posterior
-                if posterior and not posterior._takes_any_model and (gaps := split.training.gaps()):
-                    raise gaps
+                split = holdout.split(self.train, self.test)
                 fitted = FittedModel.fit(split.training, first._settings)
             except Exception as error:
                 return self.failures(error)
