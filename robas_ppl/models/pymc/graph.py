@@ -69,13 +69,8 @@ class PyMCGraph(Graph):
     def __init__(
         self, fn: ModelFunction, model: pm.Model, outcome: str | None, rows: int | None = None
     ) -> None:
-        model = snapshot.with_all_rows(model)
+        model = snapshot.with_all_rows(snapshot.plain(model))
         self.fn, self.model, self.names = fn, model, set(model.named_vars)
-        if not all(isinstance(rv, pt.TensorVariable) for rv in model.basic_RVs):
-            raise ModelError(
-                "Models written with pymc.dims cannot be simulated yet. Use the distributions in "
-                "pymc itself, with dims=."
-            )
         self.outcome = base.choose_outcome([rv.name for rv in model.observed_RVs], outcome)
         self.target = model[self.outcome]
         self.discrete = not self.target.dtype.startswith("float")

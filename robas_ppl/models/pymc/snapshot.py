@@ -26,7 +26,7 @@ def data_arguments(model: pm.Model) -> dict[str, Array]:
 
 def as_function(model: pm.Model) -> Callable[..., pm.Model]:
     """A snapshot of an existing model, as a function of its `pm.Data`."""
-    snapshot, held = _copy(model, {}), data_arguments(model)
+    snapshot, held = _copy(plain(model), {}), data_arguments(model)
 
     def build(**data: Any) -> pm.Model:
         dims = {
@@ -68,6 +68,16 @@ def _labels(model: pm.Model, dim: str, size: int) -> list[Any]:
     return known + list(range(len(known), size)) if size > len(known) else list(range(size))
 
 
+def plain(model: pm.Model) -> pm.Model:
+    """The model without the labelled tensors of `pymc.dims`, which is imported only if in use."""
+    variables = ancestors([*model.named_vars.values(), *model.rvs_to_values.values()])
+    if not any(hasattr(variable.type, "dims") for variable in variables):
+        return model
+    from robas_ppl.models.pymc import dims
+
+    return dims.lowered(model)
+
+
 def with_all_rows(model: pm.Model) -> pm.Model:
     """The model with each `pm.Minibatch` replaced by the data that it draws from."""
     observed = [model.rvs_to_values[rv] for rv in model.observed_RVs]
@@ -78,11 +88,11 @@ def with_all_rows(model: pm.Model) -> pm.Model:
 def _copy(model: pm.Model, retyped: Mapping[str, Array]) -> pm.Model:
     """A copy on all its rows, in which the `retyped` data have the type of these values."""
     # PyMC refuses to copy a model with initial values, so they are carried over by name.
-    plain = object.__new__(type(model))
-    vars(plain).update(vars(model), rvs_to_initial_values={})
+    bare = object.__new__(type(model))
+    vars(bare).update(vars(model), rvs_to_initial_values={})
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Detected variables likely created by GP objects")
-        graph, _ = fgraph_from_model(plain)
+        graph, _ = fgraph_from_model(bare)
     swaps = {
         variable: pytensor.shared(
             variable.get_value().astype(retyped[variable.name].dtype), variable.name
