@@ -19,6 +19,7 @@ from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.mode import JAX
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.op import Op
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.rewriting.basic import in2out, node_rewriter
 from pytensor.graph.traversal import ancestors, graph_inputs
@@ -26,6 +27,7 @@ from pytensor.link.utils import fgraph_to_python
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
+from scipy import special
 
 _BACKEND = "pytensor.link.jax.dispatch"
 _private_modules: dict[str, ModuleType] = {}
@@ -88,7 +90,32 @@ _SAMPLERS: dict[str, Callable[..., jax.Array]] = {
 }
 
 
+class _Erfcx(Op):
+    """`exp(x**2) erfc(x)`, in a normal's log CDF. PyTensor 2's own has no JAX form without TFP."""
+
+    __props__ = ()
+
+    def make_node(self, x: Variable) -> Apply:
+        return Apply(self, [x], [pt.erfcx(x).type()])
+
+    def perform(self, node: Apply, inputs: list[ArrayLike], outputs: list[list[Any]]) -> None:
+        outputs[0][0] = np.asarray(special.erfcx(inputs[0]), node.outputs[0].dtype)
+
+
+@node_rewriter([pt.erfcx])
+def _own_erfcx(fgraph: FunctionGraph, node: Apply) -> list[Variable]:
+    return [_Erfcx()(*node.inputs)]
+
+
+def _erfcx(x: jax.Array) -> jax.Array:
+    # It overflows below -26. The log CDF discards it there, but its gradient would be NaN.
+    x = jnp.maximum(x, -26.0)
+    return 2 * jnp.exp(x**2 + jax.scipy.special.log_ndtr(-np.sqrt(2) * x))
+
+
 def _convert(op: jax.Array, node: Any = None, **options: Any) -> Any:
+    if isinstance(op, _Erfcx):
+        return _erfcx
     if not (isinstance(op, RandomVariable) and op.name in _SAMPLERS):
         return sys.modules[_BACKEND].jax_funcify(op, node=node, **options)
 
@@ -148,7 +175,7 @@ class Function:
         nodes = [v.owner for v in ancestors(graph.outputs) if v.owner]
         drawn = [node.outputs[1] for node in nodes if isinstance(node.op, RandomVariable)]
         self.discrete = any(not v.dtype.startswith("float") for v in drawn)
-        in2out(_soften_checks).rewrite(graph)
+        in2out(_soften_checks, _own_erfcx).rewrite(graph)
         with _backend(), warnings.catch_warnings(), pytensor.config.change_flags(cxx=""):
             warnings.simplefilter("ignore")
             JAX.optimizer.rewrite(graph)
