@@ -107,6 +107,10 @@ class Graph(ABC):
     def joint(self, data: Array | None = None) -> "Joint":
         """The whole model; with `data` in place of the outcome's first rows, if they are given."""
 
+    def shapes_agree(self) -> bool:
+        """Whether the outcome's parameters fit its rows. Most models cannot be built otherwise."""
+        return True
+
     def resized(self, rows: int) -> "Graph | None":
         """The model with this many rows, if that is possible without new arguments."""
         return None

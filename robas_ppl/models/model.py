@@ -327,7 +327,7 @@ class Model:
                 longer = self._rebuilt(
                     self._cut(self.arguments, np.arange(n + 3) % n, *option), n + 3
                 )
-                if longer is not None:
+                if longer is not None and (set(option[0]) >= set(same) or longer.shapes_agree()):
                     return *option, longer
         return known, [], None
 

@@ -162,6 +162,22 @@ class PyMCGraph(Graph):
     def joint(self, data: Array | None = None) -> Joint:
         return PyMCJoint(self, data)
 
+    def shapes_agree(self) -> bool:
+        """One `pm.Data` can be resized without the others, which shows only when the model runs."""
+        if not self.model.data_vars:
+            return True
+        at = {v: np.asarray(self.centre[name], v.dtype) for name, v in self.inputs.items()}
+        try:
+            with np.errstate(all="ignore"):
+                y = self._variable(self.outcome).eval(
+                    at, mode=INTERPRETED, on_unused_input="ignore"
+                )
+        except NotImplementedError:
+            return True  # it has a density, and no sampler
+        except (AssertionError, IndexError, TypeError, ValueError):
+            return False
+        return np.shape(y) == self.observed.shape
+
     def resized(self, rows: int) -> Graph | None:
         return PyMCGraph(self.fn, self.model, self.outcome, rows)
 
