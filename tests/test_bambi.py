@@ -13,6 +13,7 @@ from scipy import stats
 
 import robas_ppl as rp
 from robas_ppl.models.bambi import BambiFunction
+from robas_ppl.posteriors import choice
 
 COST = rp.Newsvendor(1, 3)
 DRAWS = 1000
@@ -134,6 +135,10 @@ def test_the_density_at_the_fitted_rows_is_bambis_own(hierarchy):
     assert ours.compile_logp(mode="FAST_COMPILE")(renamed) == pytest.approx(
         theirs.compile_logp(mode="FAST_COMPILE")(point)
     )
+
+
+def test_group_specific_terms_send_the_default_to_mcmc(hierarchy):
+    assert choice._reason_for_mcmc(hierarchy[2]._fitted.model) == "the model is a hierarchy"
 
 
 def test_a_decision_is_the_quantile_of_bambis_predictive(hierarchy):

@@ -8,6 +8,7 @@ import numpy as np
 from robas_ppl.core.draws import Draws
 from robas_ppl.core.errors import ModelError
 from robas_ppl.core.notes import Kind
+from robas_ppl.models.bambi import BambiFunction
 from robas_ppl.models.model import Model
 from robas_ppl.models.simulation.simulator import Simulator
 from robas_ppl.models.tracing.staging import Staged, map_rows, stage
@@ -67,6 +68,8 @@ def _reason_for_mcmc(model: Model) -> str | None:
         return "the model has factors or potentials"
     if graph.other_observed:
         return "several sites are observed"
+    if isinstance(model.fn, BambiFunction) and model.fn.grouped:
+        return "the model is a hierarchy"
     simulator = model.simulator
     if any(site.start is None for site in simulator.sites.values()):
         return "a discrete parameter is shared by all rows"
