@@ -6,6 +6,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pandas as pd
+import pymc as pm
 import pytest
 from helpers import NEWSVENDOR, get, quiet
 from zoo import KINDS, groups, regression
@@ -142,3 +143,32 @@ def test_covariates_centred_inside_the_model_are_refused_at_new_rows():
     )
     with pytest.raises(rp.ModelError, match="centred"):
         robust.fit(**data).decide(given={"x": [9.0]})
+
+
+def test_covariates_in_pm_data_are_found():
+    def model(heat, rain, y):
+        with pm.Model() as built:
+            mean = pm.Normal("a") * pm.Data("heat", heat) + pm.Normal("b") * pm.Data("rain", rain)
+            pm.Normal("y", mean, 1, observed=y)
+        return built
+
+    trace = rp.Trace({"a": np.ones((1, 4)), "b": np.ones((1, 4))})
+    heat, rain, noise = np.random.default_rng(0).normal(size=(3, 20))
+    robust = rp.robust_decision(model, cost=NEWSVENDOR, posterior=trace)
+    result = robust.fit(heat, rain, heat + rain + noise).to_arviz()
+    assert set(result["constant_data"].data_vars) == {"heat", "rain"}
+    assert "misfit" in result["diagnostics"]
+
+
+def test_training_rows_are_judged_where_they_stand():
+    """As in an ODE, time must not run back, which it would if they were put after the data."""
+
+    def model(t, y):
+        elapsed = np.cumsum(np.sqrt(np.diff(t, prepend=0)))
+        numpyro.sample("y", dist.Normal(numpyro.sample("rate", dist.Normal()) * elapsed, 1), obs=y)
+
+    t = np.arange(1.0, 21)
+    y = np.random.default_rng(0).normal(2 * t)
+    trace = rp.Trace({"rate": np.full((1, 4), 2.0)})
+    fitted = rp.robust_decision(model, cost=NEWSVENDOR, posterior=trace).fit(t, y)
+    assert get(fitted.decide(given={"t": [24.0]}), "x") == pytest.approx(2 * 22 + 0.6, abs=0.4)

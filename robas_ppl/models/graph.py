@@ -71,7 +71,7 @@ class Graph(ABC):
     outcome, observed, axes
         The name, data and dimensions of the observed site. A single number counts as one row.
     present
-        For each row, false if the model masks it or takes it as missing.
+        For each row, false if the model takes it as missing, or masks it and gives it no factor.
     censored
         Whether simulated outcomes are censored from below, and from above.
     discrete
@@ -82,6 +82,8 @@ class Graph(ABC):
         Names of factors and potentials, which only MCMC can take into account.
     other_observed
         Names of the observed sites besides the outcome, of which the same holds.
+    masked
+        Whether the outcome has a mask.
     on_host
         Whether simulation runs outside JAX.
     """
@@ -97,6 +99,7 @@ class Graph(ABC):
     obstacles: list[str]
     likelihood_terms: list[str]
     other_observed: list[str]
+    masked = False
     on_host = False
 
     @abstractmethod

@@ -10,7 +10,7 @@ from robas_ppl.core.errors import ModelError
 from robas_ppl.core.predictive import Predictive
 from robas_ppl.models.query import NewRows
 from robas_ppl.models.simulation import domain
-from robas_ppl.models.simulation.simulator import Simulator
+from robas_ppl.models.simulation.simulator import Simulator, View
 from robas_ppl.predictive.base import Predictor, no_density
 
 # Two draws give a case the same distribution if this many of its outcomes agree to this accuracy.
@@ -20,16 +20,21 @@ _DRAWS_WITH_COVARIATES = 200
 
 
 class SimulatedRows(Predictor):
-    """At `given`; or else at the training rows, which are one case if they are all alike."""
+    """At `given`; or else at the training rows, which are one case if they are all alike.
 
-    def __init__(self, simulator: Simulator, given: NewRows | None = None) -> None:
+    `among` picks some of the training rows of a model with covariates.
+    """
+
+    def __init__(
+        self, simulator: Simulator, given: NewRows | None = None, among: Array | None = None
+    ) -> None:
         self.simulator, model = simulator, simulator.model
         self.columns, self.discrete = model.columns, model.graph.discrete
         self.cheap = not model.covariates
         self.most_draws = None if self.cheap else _DRAWS_WITH_COVARIATES
         if given is None:
-            self.views = [simulator.view]
-            self.cases = Axis("case", len(simulator.view.slots))
+            view = simulator.view if among is None else View(simulator.full, among[:, None])
+            self.views, self.cases = [view], Axis("case", len(view.slots))
         else:
             self.views, self.cases = simulator.views(given.values, given.cases), given.cases
 

@@ -15,6 +15,7 @@ from robas_ppl.core.splits import Splitting, make_splits
 from robas_ppl.costs.base import Cost
 from robas_ppl.models.query import Query
 from robas_ppl.predictive.base import Predictor
+from robas_ppl.predictive.simulated import SimulatedRows
 from robas_ppl.radius.base import Evidence, Sample
 from robas_ppl.solvers.program import Program
 from robas_ppl.workflow import decision
@@ -101,7 +102,12 @@ class ModelEvidence(Evidence):
         """The program at each of these training rows; none if the rows are all alike."""
         if not self._rows_differ:
             return []
-        predictor = predict(self.fitted, Query(self.fitted.model.given(rows))).predictor
+        model = self.fitted.model
+        if model.simulator.row_wise:
+            predictor = predict(self.fitted, Query(model.given(rows))).predictor
+        else:
+            # Given as new rows they would follow the data, and an ODE would run back in time.
+            predictor = SimulatedRows(model.simulator, among=rows)
         cases = self._scenarios(predictor, min(self.size, _JUDGED_SCENARIOS))
         return [self.ambiguity._program(each, self.loss) for each in cases]
 
