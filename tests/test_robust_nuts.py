@@ -96,6 +96,21 @@ def test_an_error_in_a_series_spoils_neither_later_rows_nor_the_forecast(model):
     assert get(result, "x")[0] == pytest.approx(ahead + 2 * 0.6, abs=0.8)
 
 
+def test_a_latent_series_does_not_bend_to_errors():
+    def model(y):
+        walk = numpyro.sample("walk", dist.GaussianRandomWalk(1.0, len(y)))
+        drift = numpyro.sample("drift", dist.HalfNormal(0.3))
+        level = numpyro.sample("start", dist.Normal(3, 2)) + drift * walk
+        numpyro.sample("y", dist.Poisson(jnp.exp(level)), obs=y)
+
+    rng, errors = np.random.default_rng(3), [4, 13, 14, 29]
+    y = rng.poisson(20 * np.exp(np.cumsum(rng.normal(0, 0.05, 30))))
+    y[errors] *= 10
+    short = robust(model, rp.RobustNUTS(100, 100, 1))
+    with quiet():
+        assert discounted(short.fit(y).to_arviz()) == errors
+
+
 def test_a_shared_discrete_parameter_has_its_exact_posterior():
     def model(y):
         with pm.Model() as built:
@@ -126,6 +141,22 @@ def test_missing_values_that_the_model_imputes_are_no_obstacle(model):
     result = robust(model).fit(y).decide()
     assert get(result, "x") == pytest.approx(np.nanmean(y[:16]) + 0.6046 * 5.18, abs=0.4)
     assert "(16)" in rp.summary(result)["rows_discounted"].iloc[0]
+
+
+def test_a_factor_for_a_censored_row_is_left_out_with_that_row():
+    def model(failed, y):
+        rate = numpyro.sample("rate", dist.Gamma(1, 1))
+        numpyro.sample("y", dist.Exponential(rate).mask(failed), obs=y)
+        numpyro.factor("running", jnp.where(failed, 0.0, -rate * y))
+
+    life = np.random.default_rng(0).exponential(1, 40)
+    failed, y = life < 1.5, np.minimum(life, 1.5)
+    # Two records are absurd. One that was censored at once is unusual, and no error.
+    failed[:3], y[:3] = [False, True, False], [60, 50, 1e-6]
+    result = robust(model).fit(failed, y).to_arviz()
+    assert discounted(result) == [0, 1]
+    exact = (1 + failed[2:].sum()) / (1 + y[2:].sum())
+    assert get(result, "rate", "posterior").mean() == pytest.approx(exact, rel=0.04)
 
 
 def test_a_saved_series_keeps_its_repairs(tmp_path):

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 import jax
+import jax.numpy as jnp
 
 from robas_ppl.models.graph import Values
 
@@ -56,6 +57,10 @@ class Joint(ABC):
 
         Raises `NotImplementedError` if the outcome's distribution has no such form.
         """
+
+    def factors(self, values: Values) -> jax.Array:
+        """For each masked row, the term that a factor gives it instead; zero for any other row."""
+        return jnp.zeros(())
 
     @abstractmethod
     def forward(self, fitted: Values, key: jax.Array, target: Target) -> tuple[jax.Array, Values]:

@@ -62,6 +62,8 @@ def _reason_for_mcmc(model: Model) -> str | None:
     graph = model.graph
     if model.gaps() and model.obstacle is not None:
         return "some values are missing"
+    if graph.masked:
+        return "some rows are masked"
     if model.obstacle is not None:
         return "the rows are not independent draws, given the covariates"
     if graph.likelihood_terms:

@@ -27,6 +27,7 @@ from robas_ppl.models.numpyro.sites import (
     at_prior_centre,
     by_row,
     core_of,
+    factor_terms,
     is_free,
     is_masked,
     run,
@@ -72,14 +73,24 @@ class NumPyroGraph(Graph):
         self.discrete = bool(likelihood.support is not None and likelihood.support.is_discrete)
         self.obstacles = self._obstacles(site, likelihood)
         self.present = np.ones(len(self.observed), bool)
-        if is_masked(likelihood) and np.ndim(terms := likelihood.log_prob(data)):
+        self.masked = is_masked(likelihood)
+        self.row_factors: list[str] = []
+        if self.masked and np.ndim(terms := likelihood.log_prob(data)):
             self.present = per_row(np.asarray(terms) != 0) > 0
+            self.row_factors = [n for n in self.likelihood_terms if self._fills_mask(trace[n])]
+        for name in self.row_factors:
+            self.present = self.present | (np.asarray(factor_terms(trace[name])) != 0)
         self.limits: tuple[float, float] | None = parent.limits if parent else None
         if parent is None:
             self.limits = censoring_limits(core_of(likelihood), self.observed, self.obstacles)
         lower, upper = self.limits or (-np.inf, np.inf)
         self.censored = bool(lower > -np.inf), bool(upper < np.inf)
         self.sites = {name: self._site(msg) for name, msg in trace.items() if "start" in msg}
+
+    def _fills_mask(self, factor: Message) -> bool:
+        """Whether it has terms for masked rows alone, as the survival of censored rows has."""
+        terms = np.asarray(factor_terms(factor))
+        return terms.shape == self.present.shape and not terms[self.present].any()
 
     def _obstacles(self, site: Message, likelihood: dist.Distribution) -> list[str]:
         found = []

@@ -17,7 +17,15 @@ from robas_ppl.models import sequences
 from robas_ppl.models.graph import Values, per_row
 from robas_ppl.models.joint import Joint, Target
 from robas_ppl.models.numpyro.censored import Clipped, as_recorded
-from robas_ppl.models.numpyro.sites import Message, Trace, by_row, core_of, run, shape_of
+from robas_ppl.models.numpyro.sites import (
+    Message,
+    Trace,
+    by_row,
+    core_of,
+    factor_terms,
+    run,
+    shape_of,
+)
 from robas_ppl.models.tracing.samplers import typed
 
 if TYPE_CHECKING:
@@ -95,6 +103,8 @@ class NumPyroJoint(Joint):
             if msg["name"] == self.graph.outcome:
                 steps = self._steps(msg)
                 msg["fn"] = steps.mask(kept.reshape(-1, *[1] * (len(steps.batch_shape) - 1)))
+            elif msg["name"] in self.graph.row_factors:
+                msg["fn"] = msg["fn"].mask(kept)
             elif msg["name"].endswith("_unobserved") and isinstance(
                 msg.get("fn"), dist.MaskedDistribution
             ):
@@ -121,6 +131,12 @@ class NumPyroJoint(Joint):
         steps = self._steps(site)
         drawn = as_recorded(core_of(site["fn"]), steps.sample(typed(key)), at)
         return per_row(steps.log_prob(at.astype(self.graph.observed.dtype))), drawn
+
+    def factors(self, values: Values) -> jax.Array:
+        if not self.graph.row_factors:
+            return super().factors(values)
+        trace = self._run(values, self.graph._placeholder)
+        return jnp.stack([factor_terms(trace[name]) for name in self.graph.row_factors]).sum(axis=0)
 
     def forward(self, fitted: Values, key: jax.Array, target: Target) -> tuple[jax.Array, Values]:
         for_scans, for_sites = jax.random.split(typed(key))

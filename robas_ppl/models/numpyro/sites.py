@@ -147,3 +147,8 @@ def is_masked(fn: dist.Distribution) -> bool:
     while isinstance(fn, dist.ExpandedDistribution | dist.Independent):
         fn = fn.base_dist
     return isinstance(fn, dist.MaskedDistribution)
+
+
+def factor_terms(msg: Message) -> jax.Array:
+    """What a `numpyro.factor` adds to the log density, under any mask."""
+    return msg["fn"].log_prob(msg["value"])

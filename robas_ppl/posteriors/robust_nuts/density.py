@@ -11,6 +11,7 @@ from robas_ppl.models.graph import Values
 from robas_ppl.models.joint import Target
 from robas_ppl.models.model import Model
 from robas_ppl.models.simulation.block import KEY, Layout
+from robas_ppl.models.tracing.samplers import typed
 from robas_ppl.models.tracing.staging import Staged, stage
 
 
@@ -67,8 +68,14 @@ class Density:
             # A row's own latent variable follows it wherever it is, so it is judged without that.
             shared = {name: value for name, value in values.items() if name not in model.latents}
             values = self.joint.forward(shared, ~key, Target(graph.outcome))[1]
+        y = jnp.asarray(graph.observed).reshape(len(model), -1)
         terms, drawn = self.joint.rows(values, jnp.asarray(graph.observed), key)
-        return terms, drawn.reshape(len(model), -1)
+        # A factor in place of a row's density is the log probability of what is known of the row,
+        # such as that it outlived its record. With that probability, a draw ties with the record.
+        factors = jnp.broadcast_to(model.joint.factors(values), len(model))
+        chance = jax.random.uniform(jax.random.fold_in(typed(key), 1), factors.shape)
+        ties = (factors != 0) & (jnp.log(chance) < factors)
+        return terms + factors, jnp.where(ties[:, None], y, drawn.reshape(y.shape))
 
     def variables(self) -> Staged:
         """`position -> every site and deterministic`."""

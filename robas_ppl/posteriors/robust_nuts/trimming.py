@@ -3,7 +3,7 @@
 Errors hide each other, by widening the fit that judges them. A mixture with a component for errors
 has many modes, in which NUTS sticks. So every fit here is an ordinary one, on some of the rows:
 
-1. Fit them all.
+1. Fit them all. If the model can bend to a single row, judge each half by a fit to the other.
 2. Twice, fit without the least probable quarter, which holds the errors and more.
 3. Readmit every row that is not grossly improbable, and refit, until that changes nothing.
 4. If any row stays out, do 2 and 3 again from the quarter of least density. In a group that is half
@@ -14,7 +14,7 @@ Where later rows depend on earlier ones, a row that is left out is also replaced
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -33,9 +33,11 @@ _TRIMMED_SHARE, _TRIMS = 0.25, 2
 _GROSS, _MOST_READMISSIONS = 1e-3, 4
 # With fewer rows, the others cannot outvote one.
 _FEWEST_ROWS = 5
+# With this many parameters for each row, as in a latent series, a fit can follow one row anywhere.
+_FLEXIBLE = 0.5
 # The first run must find the posterior. The later ones start inside it, with its tuning.
 _FIRST_WARMUP, _WARMUP, _DRAWS = 300, 125, 200
-MOST_STEPS = _FIRST_WARMUP + _DRAWS + 2 * (_TRIMS + _MOST_READMISSIONS) * (_WARMUP + _DRAWS)
+MOST_STEPS = _FIRST_WARMUP + _DRAWS + 2 * (1 + _TRIMS + _MOST_READMISSIONS) * (_WARMUP + _DRAWS)
 # A row's level is the median of this many around it, which two errors running do not move.
 _NEIGHBOURHOOD = 7
 # Repairs after the last fit. Each carries a good prediction one row further through a run of
@@ -76,6 +78,8 @@ class Trimmer:
         first = self._fit(density, every, None, chain, _FIRST_WARMUP)
         if self.model.graph.present.sum() < _FEWEST_ROWS:
             return first
+        if self._bends_to_single_rows(first):
+            first = self._judged_by_halves(first)
         found = [first, self._search(first, _by_tail(first.verdicts))]
         if found[-1] is not first:
             found.append(self._search(first, np.argsort(first.verdicts.log_density)))
@@ -107,6 +111,23 @@ class Trimmer:
         )
         verdicts = tails.judge(density, positions, kept, self.rng)
         return Round(density, kept, repaired, chain, positions, verdicts)
+
+    def _bends_to_single_rows(self, fit: Round) -> bool:
+        model = self.model
+        if model.obstacle is None and model.latents:
+            return False  # each row is judged without its own variables already
+        return len(fit.density.start.continuous) >= _FLEXIBLE * len(model)
+
+    def _judged_by_halves(self, fit: Round) -> Round:
+        """No weights can take a row out of draws that all bend to it. So it is really left out."""
+        odd = np.arange(len(self.model)) % 2 == 1
+        of_even, of_odd = (
+            astuple(self._fit(fit.density, kept, None, fit.chain, _WARMUP).verdicts)
+            for kept in (odd, ~odd)
+        )
+        for whole, part in zip(of_even, of_odd, strict=True):
+            whole[odd] = part[odd]
+        return replace(fit, verdicts=Verdicts(*of_even))
 
     def _refit(self, last: Round, kept: Array) -> Round:
         if self.model.obstacle is None:
