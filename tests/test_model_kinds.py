@@ -172,3 +172,20 @@ def test_training_rows_are_judged_where_they_stand():
     trace = rp.Trace({"rate": np.full((1, 4), 2.0)})
     fitted = rp.robust_decision(model, cost=NEWSVENDOR, posterior=trace).fit(t, y)
     assert get(fitted.decide(given={"t": [24.0]}), "x") == pytest.approx(2 * 22 + 0.6, abs=0.4)
+
+
+def test_pm_data_keeps_what_the_model_derived_from_the_training_rows():
+    def model(x, y, also_constant=False):
+        with pm.Model() as built:
+            centred = pm.Data("x", x) - x.mean() + (0 * x if also_constant else 0)
+            pm.Normal("y", pm.Normal("slope") * centred, 1, observed=y)
+        return built
+
+    x = np.linspace(0, 4, 20)
+    y = np.random.default_rng(0).normal(3 * (x - 2))
+    trace = rp.Trace({"slope": np.full((1, 4), 3.0)})
+    robust = rp.robust_decision(model, cost=NEWSVENDOR, posterior=trace, ambiguity=rp.Nominal())
+    new = {"x": [5.0, 7.0]}
+    assert get(robust.fit(x, y).decide(given=new), "x") == pytest.approx([9.6, 15.6], abs=0.2)
+    with pytest.raises(rp.ModelError, match="centred"):
+        robust.fit(x, y, True).decide(given=new)

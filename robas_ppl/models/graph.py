@@ -118,6 +118,13 @@ class Graph(ABC):
         """The model with this many rows, if that is possible without new arguments."""
         return None
 
+    def with_data(self, fitted: Arguments, longer: Arguments, rows: int) -> "Graph | None":
+        """The model as it was built, with `longer` in the containers that hold these arguments.
+
+        What it derived from them while it was built stays as it is. None if it has no containers.
+        """
+        return None
+
     def support(self, values: Values) -> Array | None:
         """The outcome's lower and upper limits, `(2, *shape)`, if the language declares them."""
         return None

@@ -181,6 +181,17 @@ class PyMCGraph(Graph):
     def resized(self, rows: int) -> Graph | None:
         return PyMCGraph(self.fn, self.model, self.outcome, rows)
 
+    def with_data(self, fitted: Arguments, longer: Arguments, rows: int) -> Graph | None:
+        held = snapshot.data_arguments(self.model)
+        if not all(name in held and np.array_equal(held[name], fitted[name]) for name in longer):
+            return None
+        try:
+            model = snapshot.as_function(self.model)(**longer)
+            graph = PyMCGraph(self.fn, model, self.outcome, rows)
+        except (AssertionError, TypeError, ValueError, pm.exceptions.ShapeError):
+            return None  # it also holds one of them as a constant
+        return graph if graph.shapes_agree() else None
+
     def _cached(self, key: Hashable, make: Callable[[], _T]) -> _T:
         if key not in self._functions:
             self._functions[key] = make()

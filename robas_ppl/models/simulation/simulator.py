@@ -283,10 +283,15 @@ class Simulator:
         n, held = self.full.rows, self.model.arguments
         joined = {name: arguments.append(held[name], value) for name, value in given.items()}
         graph = self.model.at_rows(np.arange(n + cases) % n, **joined)
-        if (
-            graph is None
-            or self._alike(self._new_block(graph).graph, slice(n), slice(None)) is None
-        ):
+
+        def keeps_fitted_rows(graph: Graph) -> bool:
+            return self._alike(self._new_block(graph).graph, slice(n), slice(None)) is not None
+
+        if graph is not None and not keeps_fitted_rows(graph):
+            # An HSGP, say, takes its centre from the data as it is built, and must keep that one.
+            graph = self.model.graph.with_data(held, joined, n + cases)
+            graph = graph if graph is not None and keeps_fitted_rows(graph) else None
+        if graph is None:
             raise ModelError(
                 "The model cannot be used at new rows: a row's distribution depends on the other "
                 "rows, as when the covariates are centred or scaled inside the model, or on an "
