@@ -289,3 +289,8 @@ def flattened(name: str, axes: Sequence[Axis]) -> Axis:
         return Axis(name, 1)
     parts = pd.MultiIndex.from_product([axis.index for axis in axes])
     return Axis(name, len(parts), pd.Index([", ".join(map(str, each)) for each in parts]))
+
+
+def is_polars(value: object) -> bool:
+    """Polars is optional, so its objects are known by their module."""
+    return type(value).__module__.startswith("polars")

@@ -35,6 +35,7 @@ class Kind(StrEnum):
     FEW_EFFECTIVE_SCENARIOS = auto()
     UNSETTLED_SUPPORT = auto()
     DEGENERATE_RADIUS = auto()
+    UNKNOWN_ROWS = auto()
     UNREACHED_BOUND = auto()
     VACUOUS_GUARANTEE = auto()
     WIDE_GAP = auto()

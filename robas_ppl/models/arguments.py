@@ -167,7 +167,7 @@ def append(first: Any, second: Any) -> Any:
         return first.append(second)
     if isinstance(first, xr.DataArray):
         return xr.concat([first, second], first.dims[0])
-    if type(first).__module__.startswith("polars"):
+    if data.is_polars(first):
         return sys.modules["polars"].concat([first, second])
     joined = np.concatenate([first, second])
     if isinstance(first, pd.Categorical):

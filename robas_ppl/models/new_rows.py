@@ -136,7 +136,7 @@ class Covariate:
             return xr.DataArray(values, coords, passed.dims)
         if isinstance(passed, jax.Array):
             return jax.device_put(values)
-        if type(passed).__module__.startswith("polars"):
+        if data.is_polars(passed):
             return self._in_polars(values)
         return values
 

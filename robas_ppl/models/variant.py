@@ -52,11 +52,29 @@ def build(model: Model, asked: Query, repaired: Array | None, stand_in: int = 0)
             graph, graph.joint(data), Target(name, 0 if redraw else None, asked.uncensored)
         )
     rows = query.new_rows(model, asked.rows, stand_in)
-    if model.obstacle is None and (not model.covariates or model.simulator.row_wise):
+    if model.obstacle is None and (not model.covariates or _rows_stand_alone(model)):
         return _in_place_of_the_data(model, asked, rows, Target(name, 0, asked.uncensored))
     graph = _after_the_data(model, base | dict(asked.changes), rows, stand_in)
     target = Target(name, len(model), asked.uncensored)
     return Variant(graph, graph.joint(data), target, rows, slice(-rows.cases.size, None))
+
+
+def _rows_stand_alone(model: Model) -> bool:
+    return model.simulator.row_wise and not model.simulator.counts_its_groups
+
+
+def has_new_groups(model: Model, rows: NewRows) -> bool:
+    """Whether a model that counts its groups from its data would count more with these rows."""
+    if not model.simulator.counts_its_groups:
+        return False
+    try:
+        sites = _after_the_data(model, model.arguments, rows, 0).sites
+    except ModelError:
+        return False  # the simulator has its own words for rows that the model cannot take
+    return any(
+        name in sites and sites[name].shape != site.shape
+        for name, site in model.simulator.sites.items()
+    )
 
 
 def _is_one_observation(model: Model, asked: Query) -> bool:

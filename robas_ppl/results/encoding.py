@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from robas_ppl.core.data import Array
+from robas_ppl.core.data import Array, is_polars
 
 Encoded: TypeAlias = bool | int | float | str | list["Encoded"] | None
 
@@ -77,7 +77,7 @@ def _parts(value: Any) -> tuple[Any, ...]:
         case xr.DataArray():
             coords = {name: (each.dims, each.values) for name, each in value.coords.items()}
             return "data array", value.values, coords, value.dims, value.name
-    if type(value).__module__.startswith("polars"):
+    if is_polars(value):
         return _polars_parts(value)
     return _pandas_parts(value)
 

@@ -25,7 +25,6 @@ from robas_ppl.posteriors.base import Posterior
 from robas_ppl.posteriors.empirical import Empirical
 from robas_ppl.posteriors.npl_mmd.posterior import NPLMMD
 from robas_ppl.posteriors.nuts import NUTS
-from robas_ppl.predictive.native import NativePredictor
 from robas_ppl.results import schema
 from robas_ppl.results.comparison import Score, comparison_groups
 from robas_ppl.results.schema import Result
@@ -36,7 +35,7 @@ from robas_ppl.workflow.evidence import ModelEvidence
 from robas_ppl.workflow.fit import SCENARIOS
 from robas_ppl.workflow.fitted import FittedModel
 from robas_ppl.workflow.holdout import Forecast, Given, Holdout, Split
-from robas_ppl.workflow.prediction import Prediction, predict
+from robas_ppl.workflow.prediction import predict
 from robas_ppl.workflow.samples import SampleEvidence
 
 # The model as it was decorated.
@@ -281,15 +280,7 @@ def _decide(
     asked, width = split.asked, split.truth.shape[1]
     if fitted.draws is None and asked.outcome is not None:
         return _from_past_windows(fitted.model, width, cost, ambiguity or KL())
-    if fitted.draws is not None and split.new_groups:
-        # With no covariates declared, new rows are run after the fitted ones. The model then
-        # counts all the groups, and its language draws the new ones from the population.
-        model = fitted.model
-        undeclared = Model(model.fn, model.original, model.graph.outcome, ())
-        native = NativePredictor(undeclared, fitted.draws, asked)
-        prediction = Prediction(asked, native, native.cases, True, MMD())
-    else:
-        prediction = predict(fitted, asked)
+    prediction = predict(fitted, asked)
     if prediction.predictor is not None and prediction.predictor.columns.size != width:
         raise SettingError(
             f"outcome={asked.outcome!r} has {prediction.predictor.columns.size} values, but the "

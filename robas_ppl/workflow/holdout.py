@@ -39,14 +39,11 @@ class Split:
     ----------
     truth
         What came: a row for each decision that is scored.
-    new_groups
-        Whether the model has more parameters at the held-out rows than at the training ones.
     """
 
     training: Model
     asked: Query
     truth: Array
-    new_groups: bool = False
 
 
 class Holdout:
@@ -93,14 +90,13 @@ class Holdout:
     def split(self, train: Array, test: Array) -> Split:
         self.check([(train, test)])
         if self.ordered:
-            training, new_groups = self._fitted_on(train), False
+            training = self._fitted_on(train)
             rows, truth = self._new_rows(training, test), self.table.values[test]
         else:
             whole, training = unseen_groups.subset(self.model, train)
-            new_groups = unseen_groups.are_lacking(training, whole)
             rows, truth = whole.given(test), whole.y[test]
         if self.forecast is None:
-            return Split(training, Query(rows), truth, new_groups)
+            return Split(training, Query(rows), truth)
         asked = _forecast_query(self.forecast, training, rows, test)
         return Split(training, asked, truth.reshape(1, -1))
 

@@ -9,7 +9,9 @@ from robas_ppl.core.data import Axis
 from robas_ppl.core.errors import SettingError
 from robas_ppl.core.notes import Note
 from robas_ppl.models import query
-from robas_ppl.models.query import Query
+from robas_ppl.models.model import Model
+from robas_ppl.models.query import NewRows, Query
+from robas_ppl.models.variant import has_new_groups
 from robas_ppl.predictive.base import Predictor
 from robas_ppl.predictive.native import NativePredictor
 from robas_ppl.predictive.simulated import SimulatedRows
@@ -57,7 +59,7 @@ def predict(fitted: FittedModel, asked: Query) -> Prediction:
         if model.graph.on_host:
             fitted.require_unchanged()  # a NumPy simulator is not traced, and runs again each time
         return Prediction(asked, fitted.training, None, True, MMD())
-    if rows and model.obstacle is None and not rows.unspecified and not rows.new_groups:
+    if rows and _can_simulate(model, rows):
         return Prediction(
             asked, SimulatedRows(model.simulator, rows), cases, True, MMD(), rows.notes
         )
@@ -77,3 +79,10 @@ def _like_the_data(fitted: FittedModel, asked: Query) -> bool:
     if asked.fitted_rows:
         return not model.latents  # the training rows are judged as new units
     return bool(model.covariates) or not asked.changes
+
+
+def _can_simulate(model: Model, rows: NewRows) -> bool:
+    """Whether the fitted parameters are all that the new rows need."""
+    if model.obstacle is not None or rows.unspecified or rows.new_groups:
+        return False
+    return not has_new_groups(model, rows)

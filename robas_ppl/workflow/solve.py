@@ -87,7 +87,7 @@ def _unknown_rows(found: Samples, ambiguity: Ambiguity) -> tuple[Note, ...]:
         "is too small. Pass that number as rows=, with the radius Credible(); or give the radius "
         "as a number."
     )
-    return (Note(Kind.DEGENERATE_RADIUS, text),)
+    return (Note(Kind.UNKNOWN_ROWS, text),)
 
 
 def _weights(weights: Any, samples: Table) -> Array:

@@ -27,12 +27,6 @@ def subset(model: Model, train: Array) -> tuple[Model, Model]:
     return model, training
 
 
-def are_lacking(training: Model, whole: Model) -> bool:
-    """Whether a parameter that the rows share is smaller at the training rows."""
-    shared = training.graph.sites.keys() & whole.graph.sites.keys() - set(whole.latents)
-    return any(training.graph.sites[n].shape != whole.graph.sites[n].shape for n in shared)
-
-
 def _renumbered(model: Model, name: str, train: Array) -> Model:
     """With the training rows' codes first, if `name` holds codes and their order means nothing."""
     codes = model.tables[name].values

@@ -27,7 +27,7 @@ class AllRows(Messenger):
 
     def process_message(self, msg: Message) -> None:
         if msg["type"] == "plate" and msg["args"][1] not in (None, msg["args"][0]):
-            msg["args"], msg["value"] = (msg["args"][0], None), np.arange(msg["args"][0])
+            msg["args"], msg["value"] = (msg["args"][0], None), jnp.arange(msg["args"][0])
 
 
 class _Visit(AllRows):

@@ -244,8 +244,8 @@ class Simulator:
         return View(block, np.arange(block.rows)[None])
 
     @cached_property
-    def row_wise(self) -> bool:
-        """Whether a row's distribution ignores the other rows; not if the model centres X, say."""
+    def _resampled(self) -> list[tuple[Array, Graph | None]]:
+        """The model on other choices of its own rows."""
         n = self.full.rows
         # A model that numbers the groups it meets gives a lone group the code 0. Of two rows with
         # unlike distributions, at least one had another code.
@@ -254,7 +254,21 @@ class Simulator:
             np.random.default_rng(0).integers(n, size=n),
             *(np.full(n, r) for r in ranks[[0, -1]]),
         )
-        return all(self._alike(self.model.at_rows(r), slice(None), r) for r in trials)
+        return [(rows, self.model.at_rows(rows)) for rows in trials]
+
+    @cached_property
+    def row_wise(self) -> bool:
+        """Whether a row's distribution ignores the other rows; not if the model centres X, say."""
+        return all(self._alike(graph, slice(None), rows) for rows, graph in self._resampled)
+
+    @cached_property
+    def counts_its_groups(self) -> bool:
+        """Whether the size of a parameter follows the covariates, as `len(unique(code))` does."""
+        return any(
+            graph is None or name not in graph.sites or graph.sites[name].shape != site.shape
+            for _, graph in self._resampled
+            for name, site in self.sites.items()
+        )
 
     def views(self, given: Arguments, cases: Axis) -> list[View]:
         """Views that together hold these new rows, in order."""
