@@ -170,7 +170,7 @@ def factor(y):
 def subsampled(y):
     mu = _mu()
     with numpyro.plate("day", len(y), subsample_size=5) as rows:
-        numpyro.sample("y", dist.Normal(mu, 1), obs=y[rows])
+        numpyro.sample("y", dist.Normal(mu, 5), obs=y[rows])
 
 
 def not_a_number(y):

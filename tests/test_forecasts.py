@@ -8,6 +8,7 @@ import pandas as pd
 import pymc as pm
 import pytest
 from helpers import get, quiet
+from jax.experimental.ode import odeint
 from numpyro.contrib.control_flow import scan
 from scipy import optimize, stats
 from series import ar_data, ar_lagged, ar_pm, ar_scan, shop_data, shops, shops_pm
@@ -179,6 +180,34 @@ def test_a_new_group_is_drawn_from_the_population(language):
         with pytest.raises(rp.DataError, match="no parameter for, in row 0"):
             fit.decide(given={"shop": [5], "shops": 5})
     assert found == pytest.approx([60 + Z * np.hypot(12, 3), 50 + 3 * Z], abs=0.7)
+
+
+@pytest.mark.parametrize("count", [lambda s: len(np.unique(s)), lambda s: int(s.max()) + 1])
+def test_a_model_that_counts_its_groups_takes_a_new_one(count):
+    def model(shop, y):
+        shops(shop=shop, y=y, shops=count(shop))
+
+    with quiet():
+        found = orders(
+            known(model, **LEVELS).fit(SHOPS["shop"], SHOPS["y"]), given={"shop": [4, 1]}
+        )
+    assert found == pytest.approx([60 + Z * np.hypot(12, 3), 50 + 3 * Z], abs=0.7)
+
+
+def test_the_time_of_an_ode_cannot_run_backwards():
+    def model(t, y):
+        rate = numpyro.sample("rate", dist.LogNormal(-1, 1))
+        stock = odeint(lambda stock, _, rate: -rate * stock, 100.0, t, rate)
+        numpyro.sample("y", dist.Normal(stock, 1), obs=y)
+
+    t = np.arange(8.0)
+    fit = known(model, rate=0.3).fit(t, 100 * np.exp(-0.3 * t) + np.sin(t))
+    with quiet():
+        found = orders(fit, given={"t": [8.0, 9.0]})
+        assert found == pytest.approx(100 * np.exp([-2.4, -2.7]) + Z, abs=0.1)
+        for times in ([2.5], [9.0, 8.0]):
+            with pytest.raises(rp.DataError, match="must rise from the last fitted one, 7"):
+                fit.decide(given={"t": times})
 
 
 def test_new_labels_must_follow_the_fitted_ones():

@@ -54,6 +54,8 @@ def build(model: Model, asked: Query, repaired: Array | None, stand_in: int = 0)
     rows = query.new_rows(model, asked.rows, stand_in)
     if model.obstacle is None and (not model.covariates or _rows_stand_alone(model)):
         return _in_place_of_the_data(model, asked, rows, Target(name, 0, asked.uncensored))
+    if model.obstacle is None:
+        model.simulator.require_later(rows.values)
     graph = _after_the_data(model, base | dict(asked.changes), rows, stand_in)
     target = Target(name, len(model), asked.uncensored)
     return Variant(graph, graph.joint(data), target, rows, slice(-rows.cases.size, None))

@@ -73,6 +73,8 @@ def _reason_for_mcmc(model: Model) -> str | None:
     if isinstance(model.fn, BambiFunction) and model.fn.grouped:
         return "the model is a hierarchy"
     simulator = model.simulator
+    if simulator.clocks:
+        return "each row is computed from the ones before it"
     if any(site.start is None for site in simulator.sites.values()):
         return "a discrete parameter is shared by all rows"
     # A discrete variable for each row is a mixture, which pools nothing.

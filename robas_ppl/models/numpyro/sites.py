@@ -27,7 +27,9 @@ class AllRows(Messenger):
 
     def process_message(self, msg: Message) -> None:
         if msg["type"] == "plate" and msg["args"][1] not in (None, msg["args"][0]):
-            msg["args"], msg["value"] = (msg["args"][0], None), jnp.arange(msg["args"][0])
+            # NumPyro wants a JAX array, and a model may index a NumPy one with it while traced.
+            with jax.ensure_compile_time_eval():
+                msg["args"], msg["value"] = (msg["args"][0], None), jnp.arange(msg["args"][0])
 
 
 class _Visit(AllRows):
@@ -60,6 +62,8 @@ class _Visit(AllRows):
         elif msg["type"] in ("sample", "param", "deterministic"):
             if msg.get("_control_flow_done"):
                 msg["scan"] = self.keys_taken
+            if isinstance(msg["value"], tuple) and msg["type"] == "sample":
+                msg["value"] = np.asarray(msg["value"])  # an argument of ints is kept as a shape
             self.visit(msg)
             self.trace[msg["name"]] = msg
 

@@ -262,6 +262,27 @@ class Simulator:
         return all(self._alike(graph, slice(None), rows) for rows, graph in self._resampled)
 
     @cached_property
+    def clocks(self) -> list[str]:
+        """Covariates that rise along the rows and may not be reversed, as the times of an ODE."""
+        model, backwards = self.model, np.arange(self.full.rows)[::-1]
+        columns = {name: model.tables[name].values for name in model.covariates}
+        rising = [n for n, v in columns.items() if v.ndim == 1 and (v[1:] > v[:-1]).all()]
+        if not rising or self.row_wise:
+            return []
+        return [] if self._alike(model.at_rows(backwards), slice(None), backwards) else rising
+
+    def require_later(self, given: Arguments) -> None:
+        """New rows are run after the fitted ones, and a solver does not notice time going back."""
+        for name in set(self.clocks) & set(given):
+            last = self.model.tables[name].values[-1]
+            if (np.diff(np.ravel(given[name]), prepend=last) < 0).any():
+                raise DataError(
+                    f"The model computes each row from the ones before it, so new values of "
+                    f"{name!r} must rise from the last fitted one, {last:g}. For the fitted rows, "
+                    'pass given="observed". To hold rows out, use rolling origins.'
+                )
+
+    @cached_property
     def counts_its_groups(self) -> bool:
         """Whether the size of a parameter follows the covariates, as `len(unique(code))` does."""
         return any(
@@ -294,6 +315,7 @@ class Simulator:
 
     def _appended(self, given: Arguments, cases: int) -> View:
         """New rows after the training rows, for a model that numbers groups as it meets them."""
+        self.require_later(given)
         n, held = self.full.rows, self.model.arguments
         joined = {name: arguments.append(held[name], value) for name, value in given.items()}
         graph = self.model.at_rows(np.arange(n + cases) % n, **joined)
