@@ -10,6 +10,8 @@ from robas_ppl.models.simulation.simulator import Simulator
 _FAR = 1e3
 # Halvings that narrow that bracket below the digits to which a limit is then rounded.
 _BISECTIONS, _DIGITS = 70, 12
+# The wide values start with this many ordinary ones. An ODE can take minutes at the others.
+_ORDINARY = 3
 
 
 def wide_values(simulator: Simulator) -> Array:
@@ -21,7 +23,7 @@ def wide_values(simulator: Simulator) -> Array:
         bounded, np.array([[1], [1], [-1], [-1]]), np.array([[1], [-1], [1], [-1]])
     )
     wide = signs * np.where(bounded, np.log(1e4 * reach), reach)
-    thetas = np.vstack([simulator.generic[:3], wide, signs[:4] * np.where(bounded, 3, 0)])
+    thetas = np.vstack([simulator.generic[:_ORDINARY], wide, signs[:4] * np.where(bounded, 3, 0)])
     return simulator.values(thetas)
 
 
@@ -35,16 +37,17 @@ def require_inside(simulator: Simulator) -> None:
     block, model = simulator.full, simulator.model
     if block.density is None or block.latents:
         return
-    values = wide_values(simulator)
-    outside = ~_possible(
-        block.log_density(values, np.broadcast_to(model.y, (len(values), *block.shape)))
+    wide = wide_values(simulator)
+    for values in (wide[:_ORDINARY], wide):
+        y = np.broadcast_to(model.y, (len(values), *block.shape))
+        outside = ~_possible(block.log_density(values, y))
+        if not outside.any():
+            return
+    raise DataError(
+        f"{model.graph.outcome} is outside the model's support in "
+        f"{model.outcome_table.name_rows(outside)}, with values such as {model.y[outside][0]}. "
+        "Correct or drop those rows, or use a family that allows them."
     )
-    if outside.any():
-        raise DataError(
-            f"{model.graph.outcome} is outside the model's support in "
-            f"{model.outcome_table.name_rows(outside)}, with values such as {model.y[outside][0]}. "
-            "Correct or drop those rows, or use a family that allows them."
-        )
 
 
 def limits(simulator: Simulator) -> Array:
