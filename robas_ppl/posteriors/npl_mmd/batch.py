@@ -96,8 +96,13 @@ class Batch:
         return np.concatenate(losses)[: self.draws], np.concatenate(gradients)[: self.draws]
 
     def gradients_at(self, theta: Array, keys: Array) -> tuple[Array, Array]:
-        """The same, with every draw at one `theta`."""
-        return self.gradients(np.tile(theta, (self.draws, 1)), keys)
+        """The same, with every draw at one `theta`.
+
+        A shared simulation is made there too. Importance weights on a few simulations are biased
+        far from where those were made, and a line search would follow the bias.
+        """
+        centred = replace(self, centre=replace(self.centre, theta=theta))
+        return centred.gradients(np.tile(theta, (self.draws, 1)), keys)
 
 
 def _chunks(draws: int, numbers_per_draw: int, devices: int) -> list[Array]:
