@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 
 import numpy as np
-from arviz_stats.base import array_stats
 
 from robas_ppl.core.data import Array, evenly
 from robas_ppl.core.draws import Draws
@@ -68,6 +67,8 @@ def _unmixed(values: Array) -> Array:
     values = values[..., moving]
     if chains == 1:
         values = values[:, : draws // 2 * 2].reshape(2, draws // 2, -1)  # r_hat needs two
+    from arviz_stats.base import array_stats  # here, since it imports Matplotlib
+
     with np.errstate(all="ignore"):
         r_hat = array_stats.rhat(values, chain_axis=0, draw_axis=1, method="rank")
         effective = array_stats.ess(values, chain_axis=0, draw_axis=1, method="bulk")
