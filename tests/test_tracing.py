@@ -1,5 +1,7 @@
 """The rewrites of JAX's traces fire, and an unknown JAX gets the same answers without them."""
 
+import re
+
 import jax
 import numpy as np
 import pytest
@@ -49,7 +51,8 @@ def test_the_cheaper_samplers_keep_their_distributions(sample, law):
         (lambda k: jax.random.key_data(jax.random.fold_in(k, 7)), "random_fold_in"),
         (lambda k: jax.random.gamma(k, 2.0, (3,)), "random_gamma"),
         (lambda k: jax.random.loggamma(k, 2.0, (3,)), "random_gamma"),
-        (lambda k: jax.random.poisson(k, 2.0, (3,)), "random_bits"),
+        # A newer JAX has an operation for it, and an older one a loop over random bits.
+        (lambda k: jax.random.poisson(k, 2.0, (3,)), "random_(poisson|bits)"),
     ],
 )
 def test_each_rewrite_fires(sample, operation):
@@ -57,8 +60,8 @@ def test_each_rewrite_fires(sample, operation):
         return sample(samplers.typed(key))
 
     with jax.enable_x64(True):
-        assert operation in str(jax.make_jaxpr(draw)(KEY))
-        assert operation not in str(jax.make_jaxpr(stage(draw, KEY))(KEY))
+        assert re.search(operation, str(jax.make_jaxpr(draw)(KEY)))
+        assert not re.search(operation, str(jax.make_jaxpr(stage(draw, KEY))(KEY)))
 
 
 def test_traces_are_shared_between_data_and_not_between_models():
