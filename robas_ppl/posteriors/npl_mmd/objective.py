@@ -13,7 +13,7 @@ the first expectation is estimated over the `m (m - 1)` unequal pairs, and the s
 Both are unbiased. `models/simulation/gradients.py` picks one of three estimators of the gradient:
 
 - Pathwise, if `Y = g(θ, noise)` is smooth in θ: differentiate the estimate. See `_pathwise_loss`.
-- Score function, for counts and mixtures, where that misses the jumps. See `_score_surrogate`.
+- Score function, for counts and mixtures, where that misses the jumps: `_importance_weighted`.
 - Central differences, for a black box. See `central_differences`.
 
 Far from the data, `k` vanishes and `L` is flat. Where `energy` is true, `k(a, b)` is `-|a - b|`
