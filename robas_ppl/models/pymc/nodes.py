@@ -16,7 +16,7 @@ from pytensor.graph.traversal import graph_inputs
 from pytensor.tensor.random.type import RandomType
 
 from robas_ppl.core.data import Array
-from robas_ppl.models.pymc import to_jax
+from robas_ppl.models.pymc import ode, to_jax
 from robas_ppl.models.tracing.host import Host
 
 # These graphs run once or hold one NumPy call, so compiling them would cost more than it saves.
@@ -37,7 +37,7 @@ def frozen(outputs: list[Variable], replacements: dict[Variable, Variable]) -> l
 
 def on_host(inputs: Sequence[Variable], output: Variable) -> Callable[[Array, Array], Array]:
     """PyTensor's own function of `(values, key)`. The values are laid end to end after a zero."""
-    (output,), generators = to_jax.with_generator_inputs([output])
+    (output,), generators = to_jax.with_generator_inputs([ode.remembering(output)])
     fn = pytensor.function(
         [*inputs, *(pytensor.In(generator, mutable=True) for generator in generators)],
         output,

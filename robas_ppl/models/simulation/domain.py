@@ -71,12 +71,15 @@ def _bisected_limits(simulator: Simulator) -> Array:
     found = np.repeat([[-np.inf], [np.inf]], y.shape[1], axis=1)
     if block.density is None or block.latents:
         return found
-    values, far = wide_values(simulator), _FAR * (np.abs(y).max() + 1)
+    wide, far = wide_values(simulator), _FAR * (np.abs(y).max() + 1)
 
     def possible(column: int, at: float) -> bool:
         row = np.where(np.arange(y.shape[1]) == column, at, y[0])
-        points = np.broadcast_to(row, (len(values), *block.shape))
-        return bool(_possible(block.log_density(values, points)).any())
+        for values in (wide[:_ORDINARY], wide):
+            points = np.broadcast_to(row, (len(values), *block.shape))
+            if _possible(block.log_density(values, points)).any():
+                return True
+        return False
 
     snap = np.round if block.graph.discrete else float
     for side, column in np.ndindex(found.shape):

@@ -80,6 +80,15 @@ def model_changed() -> ModelError:
     )
 
 
+def _could_be_time(column: Table) -> bool:
+    """Whether it rises along the rows. Times may repeat, but a switch from 0 to 1 is no time."""
+    values = column.values
+    if values.ndim != 1 or not column.numeric:
+        return False
+    is_switch = len(values) > 2 and np.isin(values, (0, 1)).all()
+    return bool((values[1:] >= values[:-1]).all() and values[-1] > values[0] and not is_switch)
+
+
 class MissingCovariateError(ModelError):
     """The rows differ with an argument that is not among the covariates."""
 
@@ -264,12 +273,17 @@ class Simulator:
     @cached_property
     def clocks(self) -> list[str]:
         """Covariates that rise along the rows and may not be reversed, as the times of an ODE."""
-        model, backwards = self.model, np.arange(self.full.rows)[::-1]
-        columns = {name: model.tables[name].values for name in model.covariates}
-        rising = [n for n, v in columns.items() if v.ndim == 1 and (v[1:] > v[:-1]).all()]
+        model, forwards = self.model, np.arange(self.full.rows)
+        rising = [name for name in model.covariates if _could_be_time(model.tables[name])]
         if not rising or self.row_wise:
             return []
-        return [] if self._alike(model.at_rows(backwards), slice(None), backwards) else rising
+        # A model that centres its covariates can be reversed. One that numbers sorted groups as it
+        # meets them cannot, but it knows them again after the fitted rows.
+        backwards = forwards[::-1]
+        for rows in (backwards, np.concatenate([forwards, backwards])):
+            if self._alike(model.at_rows(rows), slice(None), rows):
+                return []
+        return rising
 
     def require_later(self, given: Arguments) -> None:
         """New rows are run after the fitted ones, and a solver does not notice time going back."""
