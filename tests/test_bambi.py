@@ -7,6 +7,7 @@ import arviz as az
 import bambi as bmb
 import numpy as np
 import pandas as pd
+import pytensor
 import pytest
 import xarray as xr
 from scipy import stats
@@ -39,6 +40,8 @@ def shops(rows=48):
         y=rng.gamma(20, (2 + frame.x) / 20),
         k=rng.binomial(frame.n, 0.3),
         sold=rng.choice(["no", "yes"], rows),
+        grade=pd.Categorical(rng.choice(["a", "b", "c"], rows), ordered=True),
+        status=np.resize(["none", "right", "none", "none", "left"], rows),
     )
 
 
@@ -65,10 +68,18 @@ def made_up_trace(model):
         coords = {dim: list(built.coords[dim]) for dim in dims}
         shape = [len(labels) for labels in coords.values()]
         values = rng.normal(0, 0.3, shape) + rng.normal(0, 0.02, (1, DRAWS, *shape))
-        if built.rvs_to_transforms[rv] is not None:
+        if name == "threshold":
+            values = np.sort(values) + np.arange(shape[0])
+        elif built.rvs_to_transforms[rv] is not None:
             values = np.exp(values) * (8 if name in ("alpha", "nu") else 0.3)
         coords = {"chain": [0], "draw": np.arange(DRAWS)} | coords
         variables[name] = xr.DataArray(values, coords, list(coords))
+    for weights in (v for v in built.deterministics if v.name.endswith("_weights")):
+        parents = [rv for rv in built.free_RVs if rv.name.startswith("hsgp")]
+        of_parents = pytensor.function(parents, weights, mode="FAST_COMPILE")
+        draws = zip(*(variables[rv.name].values[0] for rv in parents), strict=True)
+        raw = variables[f"{weights.name}_raw"]
+        variables[weights.name] = raw.copy(data=[[of_parents(*draw) for draw in draws]])
     tree = xr.DataTree.from_dict({"posterior": xr.Dataset(variables)})
     return az.from_datatree(tree) if az.__version__.startswith("0.") else tree
 
@@ -105,8 +116,12 @@ def assert_alike(ours, theirs):
         ("p(k, n) ~ x + (1|floor)", "binomial"),
         ("y ~ np.log(x)", "gamma"),
         (("y ~ x", "sigma ~ z + (1|shop)"), "gaussian"),
+        ("y ~ z + hsgp(x, m=5, c=2)", "gaussian"),
+        ("grade ~ x + day", "categorical"),
+        ("grade ~ 0 + x + z", "cumulative"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:The intercept is omitted")
 def test_new_rows_are_predicted_as_bambi_predicts_them(formula, family):
     formula = bmb.Formula(*formula) if isinstance(formula, tuple) else formula
     model = bmb.Model(formula, shops(), family, link="log" if family == "gamma" else None)
@@ -117,7 +132,36 @@ def test_new_rows_are_predicted_as_bambi_predicts_them(formula, family):
     assert list(ours["case"].values) == list(NEW.index)
     assert_alike(ours.values[0], by_bambi(model, trace, NEW))
     means = fit.predict(given=NEW, outcome=model.family.likelihood.parent)
-    np.testing.assert_allclose(means.values[0], by_bambi(model, trace, NEW, "response_params"))
+    theirs = by_bambi(model, trace, NEW, "response_params")
+    if family == "cumulative":  # Bambi's model holds the probabilities up to each threshold
+        theirs = theirs.cumsum(axis=-1)[..., :-1]
+    np.testing.assert_allclose(means.values[0], theirs.reshape(DRAWS, -1))
+
+
+def test_rows_beyond_the_boundary_of_a_gaussian_process_are_refused():
+    model = bmb.Model("y ~ hsgp(x, m=5, c=2)", shops())
+    with pytest.raises(rp.DataError, match="beyond the boundary of hsgp"):
+        fitted(model, made_up_trace(model)).decide(given=NEW.assign(x=9.0))
+
+
+def test_a_censored_response_keeps_its_likelihood_and_is_predicted_uncensored():
+    frame = shops()
+    model = bmb.Model("censored(y, status) ~ x", frame, center_predictors=False)
+    function, point = BambiFunction(model), {"Intercept": 2.0, "x": 0.9, "sigma_log__": 0.0}
+    built = function(**function.arguments)
+    density = built.compile_logp(built.observed_RVs, mode="FAST_COMPILE")(point)
+    errors = frame.y - 2 - 0.9 * frame.x
+    terms = {"none": stats.norm.logpdf, "right": stats.norm.logsf, "left": stats.norm.logcdf}
+    assert density == pytest.approx(
+        sum(term(errors[frame.status == status]).sum() for status, term in terms.items())
+    )
+
+    trace = made_up_trace(model)
+    fit, drawn = fitted(model, trace), trace["posterior"].isel(chain=0)
+    means = drawn["Intercept"].values[:, None] + np.outer(drawn["x"], NEW.x)
+    for rows in (NEW, NEW.assign(status="right")):
+        errors = (fit.predict(given=rows).values[0] - means) / drawn["sigma"].values[:, None]
+        assert stats.kstest(errors.ravel(), "norm").pvalue > 1e-3
 
 
 @pytest.fixture(scope="module")
@@ -239,7 +283,11 @@ def test_compare_holds_out_rows():
 
 @pytest.mark.parametrize(
     ("formula", "message"),
-    [("weighted(y, n) ~ x", "weights"), ("y ~ hsgp(x, m=5, c=2)", "basis of hsgp")],
+    [
+        ("weighted(y, n) ~ x", "weights"),
+        ("truncated(y, lb=0, ub=99) ~ x", "limits"),
+        ("y ~ hsgp(x, m=5, c=2, by=day)", "basis of hsgp"),
+    ],
 )
 def test_what_has_no_meaning_at_new_rows_is_refused(formula, message):
     with pytest.raises(rp.ModelError, match=message):

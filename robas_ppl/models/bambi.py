@@ -23,14 +23,17 @@ if TYPE_CHECKING:
     import bambi as bmb
     import pymc as pm
     from bambi.model_components import DistributionalComponent
-    from bambi.terms import CommonTerm, GroupSpecificTerm, ResponseTerm
+    from bambi.terms import CommonTerm, GroupSpecificTerm, HSGPTerm, ResponseTerm
     from formulae.terms import Call, Term, Variable
+    from formulae.terms.call_resolver import LazyCall, LazyVariable
 
 _T = TypeVar("_T")
 
 # Bambi's name for the dimension of the rows.
 _ROWS = "__obs__"
 _MOST_NAMED = 8
+# Bambi's codes for the status in `censored(y, status)`.
+_CENSORING = {"left": -1, "none": 0, "right": 1}
 
 
 def is_bambi_model(value: object) -> bool:
@@ -65,6 +68,8 @@ class BambiFunction:
         read = set().union(*(term.term.var_names for term in terms))
         if self.response.term.kind == "proportion":
             read |= {getattr(self.response.term.components[0].call.args[1], "name", None)}
+        if self.response.is_censored:
+            read |= {getattr(_status(self.response), "name", None)}
         # The design has the rows that are left after `dropna=True`.
         frame = self.predictors[0].design.data
         if any(len(part.design.data) != len(frame) for part in self.predictors):
@@ -119,6 +124,8 @@ class BambiFunction:
         fitted = np.asarray(self.response.data)
         if self.response.term.kind == "proportion":
             observed = np.column_stack([observed, self.response.term.eval_new_data(frame)])
+        elif self.response.is_censored:
+            observed = np.column_stack([observed, _censoring_codes(self.response, frame)])
         elif self.response.is_constrained:
             observed = np.column_stack([observed, np.tile(fitted[0, 1:], (len(frame), 1))])
         return _with(self.response, data=observed)
@@ -131,6 +138,8 @@ class BambiFunction:
             terms[id(term)] = _with(term, data=matrix - term.data.mean(0) if centred else matrix)
         for term in part.offset_terms.values():
             terms[id(term)] = _with(term, data=_evaluated(term.term, frame, term.data))
+        for term in part.hsgp_terms.values():
+            terms[id(term)] = _process_at(term, frame)
         for term in part.group_specific_terms.values():
             index, new = _group_index(term, frame)
             terms[id(term)] = _with(
@@ -170,6 +179,15 @@ class BambiFunction:
         model.coords[_ROWS] = None
         return model
 
+    def without_censoring(self, given: Mapping[str, Any]) -> Mapping[str, Any]:
+        """New rows as not censored: in Bambi a row's limit is its outcome, which is not known."""
+        if not self.response.is_censored or not given:
+            return given
+        name = _status(self.response).name
+        first = next(iter(given.values()))
+        status = pd.Series(first).map(lambda _: "none")
+        return {**given, name: status if isinstance(first, pd.Series) else status.to_numpy()}
+
     def new_groups(self, columns: Mapping[str, Any]) -> tuple[Note, ...]:
         """A note on the groups that were not fitted. Any other level that is new is refused."""
         frame = self._frame(columns)
@@ -178,6 +196,8 @@ class BambiFunction:
                 _require_known_levels(term.term, frame)
             for term in part.group_specific_terms.values():
                 _require_known_levels(term.term.expr, frame)
+            for term in part.hsgp_terms.values():
+                _require_inside_boundary(term, frame)
         found = {term.term.factor.name: _group_index(term, frame)[1] for term in self.grouped}
         named = [f"{name} {new[:_MOST_NAMED]}" for name, new in found.items() if new]
         if not named:
@@ -238,15 +258,57 @@ def _require_supported(
     response: "ResponseTerm", predictors: list["DistributionalComponent"]
 ) -> None:
     several_columns = np.squeeze(response.data).ndim > 1
-    if several_columns and response.term.kind != "proportion" and not response.is_constrained:
+    understood = response.term.kind == "proportion" or response.is_constrained
+    if response.is_censored:
+        # An interval has a third column, and a status that is computed has no name to be given by.
+        understood = response.data.shape[1] == 2 and hasattr(_status(response), "name")
+    if several_columns and not understood:
         raise ModelError(
             f"The response {response.name} carries limits, weights or totals that a new row does "
             "not have. Write the model in PyMC; or predict with Bambi, and use rp.solve."
         )
-    if processes := [name for part in predictors for name in part.hsgp_terms]:
+    processes = [term for part in predictors for term in part.hsgp_terms.values()]
+    if grouped := [term.name for term in processes if term.by_levels is not None]:
         raise ModelError(
-            f"Bambi builds the basis of {processes[0]} afresh for other rows. Use bs() in its "
-            "place, or write the model in PyMC; or predict with Bambi, and use rp.solve."
+            f"Bambi builds each group's basis of {grouped[0]} afresh for other rows. Leave out "
+            "by=, or write the model in PyMC; or predict with Bambi, and use rp.solve."
+        )
+
+
+def _status(response: "ResponseTerm") -> "LazyVariable | LazyCall":
+    """The last argument of `censored(y, status)`."""
+    return response.term.components[0].call.args[-1]
+
+
+def _censoring_codes(response: "ResponseTerm", frame: pd.DataFrame) -> Array:
+    return np.array([_CENSORING[status] for status in frame[_status(response).name]])
+
+
+def _process_inputs(term: "HSGPTerm", columns: Array) -> Array:
+    """The columns as Bambi passes them to PyMC's `HSGP`."""
+    return (columns - term.mean) / (term.maximum_distance if term.scale_predictors else 1)
+
+
+def _process_at(term: "HSGPTerm", frame: pd.DataFrame) -> "HSGPTerm":
+    """A Gaussian process at these rows, with the boundary and the centre of the fitted basis."""
+
+    def centre_on_fitted_rows(changed: "HSGPTerm", process: "pm.gp.HSGP") -> None:
+        # Bambi stores the process just before it uses it, and PyMC centres it on its first inputs.
+        process.prior_linearized(_process_inputs(term, term.data))
+        changed.centred_process = process
+
+    process = property(lambda changed: changed.centred_process, centre_on_fitted_rows)
+    return _with(term, data=_evaluated(term.term, frame, term.data), L=term.L, hsgp=process)
+
+
+def _require_inside_boundary(term: "HSGPTerm", frame: pd.DataFrame) -> None:
+    """Beyond its boundary the basis gives a mirror image of the function."""
+    fitted = _process_inputs(term, term.data)
+    new = _process_inputs(term, _evaluated(term.term, frame, term.data))
+    if (np.abs(new - (fitted.min(0) + fitted.max(0)) / 2) > term.L[0]).any():
+        raise DataError(
+            f"given holds rows beyond the boundary of {term.name}, where its basis does not "
+            "approximate the process. Fit again with a larger c or L."
         )
 
 

@@ -145,6 +145,8 @@ def new_rows(model: Model, given: Mapping[str, Any], stand_in: int = 0) -> NewRo
     does not depend on what was left out.
     """
     values, tables, unspecified = {}, {}, []
+    if isinstance(model.fn, BambiFunction):
+        given = model.fn.without_censoring(given)
     for name, value in given.items():
         covariate = _covariate(model, name)
         value, absent = covariate.completed(value, stand_in)
