@@ -25,10 +25,15 @@ from pytensor.graph.rewriting.basic import in2out, node_rewriter
 from pytensor.graph.traversal import ancestors, graph_inputs
 from pytensor.link.utils import fgraph_to_python
 from pytensor.raise_op import CheckAndRaise
+from pytensor.scalar.basic import Clip
+from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 from scipy import special
 
+# Rounding, as a share of the largest squared distance. It allows for inputs far from their origin,
+# such as years, whose squares are thousands of times the distances between them.
+_ROUNDING = 1e-9
 _BACKEND = "pytensor.link.jax.dispatch"
 _private_modules: dict[str, ModuleType] = {}
 
@@ -113,9 +118,59 @@ def _erfcx(x: jax.Array) -> jax.Array:
     return 2 * jnp.exp(x**2 + jax.scipy.special.log_ndtr(-np.sqrt(2) * x))
 
 
+class _NonNegative(Op):
+    """`clip(x, 0, inf)` of a matrix, which is how a Gaussian process ends its squared distances."""
+
+    __props__ = ()
+
+    def make_node(self, x: Variable) -> Apply:
+        return Apply(self, [x], [x.type()])
+
+    def perform(self, node: Apply, inputs: list[ArrayLike], outputs: list[list[Any]]) -> None:
+        outputs[0][0] = np.maximum(inputs[0], 0)
+
+    def infer_shape(self, *arguments: Any) -> Any:
+        return arguments[-1]  # the inputs' shapes, in either generation's signature
+
+
+@node_rewriter([Elemwise])
+def _own_clip(fgraph: FunctionGraph, node: Apply) -> list[Variable] | None:
+    if not isinstance(node.op.scalar_op, Clip):
+        return None
+    x, *limits = node.inputs
+    if x.type != node.outputs[0].type or x.ndim != 2:
+        return None
+    values = [pt.get_underlying_scalar_constant_value(v, raise_not_constant=False) for v in limits]
+    if any(isinstance(value, Variable) for value in values) or values != [0, np.inf]:
+        return None
+    return [_NonNegative()(x)]
+
+
+@jax.custom_jvp
+def _non_negative(x: jax.Array) -> jax.Array:
+    return jnp.maximum(x, 0)
+
+
+@_non_negative.defjvp
+def _non_negative_jvp(
+    primals: tuple[jax.Array], tangents: tuple[jax.Array]
+) -> tuple[jax.Array, jax.Array]:
+    """An entry that is zero but for rounding has no derivative, as a distance of zero has none.
+
+    The diagonal of `a² + b² - 2ab` is such an entry. XLA may compute it once for each term's
+    derivative, with different rounding. If some terms are then clipped and some not, they no longer
+    cancel, and a lengthscale's gradient is wrong by orders of magnitude.
+    """
+    (x,), (change,) = primals, tangents
+    largest = jnp.max(x, initial=0, where=jnp.isfinite(x))
+    return _non_negative(x), jnp.where(x > _ROUNDING * largest, change, 0)
+
+
 def _convert(op: jax.Array, node: Any = None, **options: Any) -> Any:
     if isinstance(op, _Erfcx):
         return _erfcx
+    if isinstance(op, _NonNegative):
+        return _non_negative
     if not (isinstance(op, RandomVariable) and op.name in _SAMPLERS):
         return sys.modules[_BACKEND].jax_funcify(op, node=node, **options)
 
@@ -175,7 +230,7 @@ class Function:
         nodes = [v.owner for v in ancestors(graph.outputs) if v.owner]
         drawn = [node.outputs[1] for node in nodes if isinstance(node.op, RandomVariable)]
         self.discrete = any(not v.dtype.startswith("float") for v in drawn)
-        in2out(_soften_checks, _own_erfcx).rewrite(graph)
+        in2out(_soften_checks, _own_erfcx, _own_clip).rewrite(graph)
         with _backend(), warnings.catch_warnings(), pytensor.config.change_flags(cxx=""):
             warnings.simplefilter("ignore")
             JAX.optimizer.rewrite(graph)

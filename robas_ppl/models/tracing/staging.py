@@ -30,6 +30,8 @@ PyTree: TypeAlias = Any
 _JUMPS = re.compile(
     r"= (lt|le|gt|ge|eq|ne|floor|ceil|round|sign|argm..|while|stop_gradient)\b|int64\b"
 )
+# The operations that LAPACK carries out on a CPU.
+_LAPACK = re.compile(r"= (cholesky|triangular_solve|lu|qr|eigh?|svd)\b")
 
 
 class _Code:
@@ -96,6 +98,11 @@ def random_keys(rng: np.random.Generator, *shape: int) -> Array:
 
 @jax.jit
 def _each(fn: Staged, *arguments: PyTree) -> PyTree:
+    """LAPACK shares a batch among XLA's threads and waits for them. If each thread does that at
+    once, none is left to work, and the process hangs. So such a function is not batched."""
+    example = jax.tree.map(lambda rows: rows[0], arguments)
+    if _LAPACK.search(str(traced(fn, *example)[0])):
+        return jax.lax.map(lambda row: fn(*row), arguments)
     return jax.vmap(fn)(*arguments)
 
 

@@ -28,9 +28,11 @@ from robas_ppl.posteriors.robust_nuts.tails import Verdicts
 
 # The share that is trimmed, which is the most errors that the method is sure to withstand.
 _TRIMMED_SHARE, _TRIMS = 0.25, 2
-# One good row in a thousand is lost. Trimming narrows the fit, and each readmission undoes most of
-# it.
-_GROSS, _MOST_READMISSIONS = 1e-3, 4
+# A row is gross if its tail probability is under this, and so small that only this share of good
+# data sets would hold such a row: among a hundred rows, one in a thousand is no surprise.
+_GROSS, _FALSE_ALARMS = 1e-3, 0.02
+# Trimming narrows the fit, and each readmission undoes most of that.
+_MOST_READMISSIONS = 4
 # With fewer rows, the others cannot outvote one.
 _FEWEST_ROWS = 5
 # With this many parameters for each row, as in a latent series, a fit can follow one row anywhere.
@@ -94,8 +96,9 @@ class Trimmer:
         for _ in range(_TRIMS):
             latest = self._refit(latest, self._without_the_first(suspects))
             suspects = _by_tail(latest.verdicts)
+        gross = min(_GROSS, _FALSE_ALARMS / self.model.graph.present.sum())
         for _ in range(_MOST_READMISSIONS):
-            kept = (latest.verdicts.tail > _GROSS) | ~self.model.graph.present
+            kept = (latest.verdicts.tail > gross) | ~self.model.graph.present
             if kept.all():
                 return first
             if np.array_equal(kept, latest.kept):
