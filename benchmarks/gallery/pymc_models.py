@@ -11,9 +11,9 @@ from benchmarks.gallery.example import Example, ten_deviations, times_ten_up_to
 WARMUP, DRAWS = 400, 2000
 
 
-def posterior(model):
+def posterior(model, sampler="numpyro"):
     """PyMC's NumPyro sampler needs no C compiler, but it cannot move a discrete variable."""
-    options = {"nuts_sampler": "pymc" if model.discrete_value_vars else "numpyro"}
+    options = {"nuts_sampler": "pymc" if model.discrete_value_vars else sampler}
     options |= {"progressbar": False, "compute_convergence_checks": False, "random_seed": 0}
     return pm.sample(DRAWS, tune=WARMUP, chains=1, target_accept=0.9, model=model, **options)
 
@@ -37,9 +37,13 @@ def with_new_data(function, name="y", coords=None, **new):
     return reference
 
 
-def with_more(function, name, **more):
+def with_more(function, name, sampler="numpyro", **more):
     """The other usual one: build the model again, with the variables that predict."""
-    return lambda data: predictive(posterior(function(**data)), function(**data, **more), name)
+
+    def reference(data):
+        return predictive(posterior(function(**data), sampler), function(**data, **more), name)
+
+    return reference
 
 
 # Eight schools, centred, but with thirty clinics. The question is each one's next result.
@@ -346,7 +350,8 @@ EXAMPLES = [
     _example(
         latent_gp,
         counts_data,
-        with_more(latent_gp, "y_new", x_new=PLACES),
+        # Through JAX 0.10, PyMC gets the gradient of the lengthscale wrong.
+        with_more(latent_gp, "y_new", "pymc", x_new=PLACES),
         {"given": {"x": PLACES}},
     ),
     _example(hsgp, curve_data, with_new_data(hsgp, x=PLACES), {"given": {"x": PLACES}}),

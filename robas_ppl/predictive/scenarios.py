@@ -3,13 +3,20 @@
 import numpy as np
 from scipy.special import logsumexp
 
-from robas_ppl.core.data import Array, ceil_div, evenly
+from robas_ppl.core.data import Array, ceil_div
 from robas_ppl.core.draws import Draws, count
 from robas_ppl.core.scenarios import Needs, Scenarios, uniform
 from robas_ppl.predictive.base import Predictor, Stream
+from robas_ppl.predictive.thinning import thinned
 
-# One column is simulated this many times over and thinned by rank, which removes most of the noise.
-_SURPLUS, _CHEAP_SURPLUS = 4, 16
+# The pool is this many times the scenarios. Thinning it removes most of their noise. A run of the
+# whole model costs more than a row from our simulator, and so does thinning several columns.
+_SURPLUS, _SURPLUS_OF_COLUMNS, _SURPLUS_OF_RUNS = 16, 8, 4
+# The surplus shrinks to keep the pool to this many values, though for one column not below this.
+_POOL_VALUES, _LEAST_SURPLUS = 500_000, 4
+# The pool grows to hold this many of a rare event, whose share is then known to 2%. It grows by at
+# most this factor, and to at most this many values.
+_EVENTS, _MOST_GROWTH, _MOST_VALUES = 2500, 8, 4_000_000
 # Draws and replicates of `Scenarios.by_draw`: enough for a 90% quantile over the draws.
 _BY_DRAW, _CHEAP_BY_DRAW = (64, 128), (200, 256)
 # Where each simulation may have a draw of its own, more draws cost nothing.
@@ -54,35 +61,47 @@ def make_scenarios(
 
 def mixed(predictor: Predictor, draws: Draws, size: int, seed: int) -> Array:
     """`size` outcomes of the posterior predictive for each case, `(case, size, column)`."""
-    parameters = draws.spaced(
-        predictor.most_draws or (size if predictor.cheap else _surplus(predictor) * size)
-    )
-    replicates = ceil_div(_surplus(predictor) * size, count(parameters))
-    predictive = predictor.simulate(parameters, replicates, Stream.SCENARIOS.generator(seed))
-    return _thinned(predictive.pooled(), size)
+    return thinned(_pool(predictor, draws, size, seed), size)
+
+
+def _pool(predictor: Predictor, draws: Draws, size: int, seed: int) -> Array:
+    """Simulations to choose `size` scenarios from, `(case, sample, column)`, draw by draw."""
+    wanted, rng = _surplus(predictor, size) * size, Stream.SCENARIOS.generator(seed)
+    parameters = draws.spaced(predictor.most_draws or (size if predictor.cheap else wanted))
+    replicates = ceil_div(wanted, count(parameters))
+    pool = predictor.simulate(parameters, replicates, rng).pooled()
+    if predictor.discrete and (growth := _growth_for_rare_events(pool)) > 1:
+        return predictor.simulate(parameters, growth * replicates, rng).pooled()
+    return pool
+
+
+def _growth_for_rare_events(pool: Array) -> int:
+    """An event is any outcome but a column's median, which is the usual one where others are rare."""
+    events = (pool != np.quantile(pool, 0.5, axis=1, keepdims=True, method="nearest")).sum(axis=1)
+    rare = events[(events > 0) & (events < pool.shape[1] / 4)]
+    if not len(rare):
+        return 1
+    growth = 2 ** np.ceil(np.log2(_EVENTS / rare.min()))
+    return int(min(growth, _MOST_GROWTH, _MOST_VALUES // pool.size))
 
 
 def _grouped(predictor: Predictor, draws: Draws, size: int, seed: int) -> tuple[Array, Array]:
     """About `√size` outcomes under each of `√size` draws, and the draw of each."""
     parameters = draws.spaced(max(1, round(size**0.5)))
     each, rng = size // count(parameters), Stream.SCENARIOS.generator(seed)
-    outcomes = predictor.simulate(parameters, _surplus(predictor) * each, rng).outcomes
-    points = _thinned(outcomes.transpose(2, 0, 1, 3), each)
+    outcomes = predictor.simulate(parameters, _surplus(predictor, size) * each, rng).outcomes
+    points = thinned(outcomes.transpose(2, 0, 1, 3), each)
     points = points.reshape(predictor.cases.size, -1, predictor.columns.size)
     return points, np.repeat(np.arange(count(parameters)), each)
 
 
-def _surplus(predictor: Predictor) -> int:
-    if predictor.columns.size > 1:
-        return 1
-    return _CHEAP_SURPLUS if predictor.cheap else _SURPLUS
-
-
-def _thinned(pool: Array, size: int) -> Array:
-    """`size` of the samples `(..., sample, column)`; of one column, evenly spaced quantiles."""
-    if pool.shape[-1] == 1:
-        pool = np.sort(pool, axis=-2)
-    return pool[..., evenly(pool.shape[-2], size), :]
+def _surplus(predictor: Predictor, size: int) -> int:
+    columns = predictor.columns.size
+    most = _SURPLUS if columns == 1 else _SURPLUS_OF_COLUMNS
+    if not (predictor.cheap or predictor.most_draws):
+        most = _SURPLUS_OF_RUNS
+    affordable = _POOL_VALUES // (predictor.cases.size * columns * size)
+    return int(np.clip(affordable, _LEAST_SURPLUS if columns == 1 else 1, most))
 
 
 def _log_ratios(predictor: Predictor, draws: Draws, points: Array) -> Array:

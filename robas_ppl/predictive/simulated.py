@@ -16,7 +16,7 @@ from robas_ppl.predictive.base import Predictor, no_density
 # Two draws give a case the same distribution if this many of its outcomes agree to this accuracy.
 _COMPARED, _AGREEMENT = 8, 1e-6
 # Each run simulates a whole block of rows under one draw, so fewer draws waste less of it.
-_DRAWS_WITH_COVARIATES = 200
+_DRAWS_WITH_COVARIATES = 900
 
 
 class SimulatedRows(Predictor):

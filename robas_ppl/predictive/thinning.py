@@ -1,0 +1,45 @@
+"""Choose the scenarios from a larger pool of simulations, so that they have the pool's noise."""
+
+import numpy as np
+
+from robas_ppl.core.data import Array, evenly
+
+
+def thinned(pool: Array, size: int) -> Array:
+    """`size` of the samples `(..., sample, column)`. Of one column, evenly spaced quantiles."""
+    if pool.shape[-1] == 1:
+        return np.sort(pool, axis=-2)[..., evenly(pool.shape[-2], size), :]
+    halvings = int(np.log2(pool.shape[-2] // size))
+    pool = pool[..., evenly(pool.shape[-2], size * 2**halvings), :]
+    for _ in range(halvings):
+        pool = _halved(pool)
+    return pool
+
+
+def _halved(pool: Array) -> Array:
+    """One of each pair of samples, such that the half kept has the moments of the half dropped.
+
+    Each choice is the one that shortens the running difference between the two halves' features: a
+    greedy form of the walk in Dwivedi and Mackey (2024), "Kernel thinning". That difference then
+    stays about as long as one step, where a random choice lets it grow as the root of their number.
+    The rule is symmetric in a pair, so it favours no outcome.
+    """
+    features = _features(pool)
+    steps = np.moveaxis(features[..., ::2, :] - features[..., 1::2, :], -2, 0)
+    difference, signs = np.zeros_like(steps[0]), np.empty((*steps.shape[:-1], 1))
+    for step, sign in zip(steps, signs, strict=True):
+        sign[...] = np.copysign(1, -(difference * step).sum(axis=-1, keepdims=True))
+        difference += sign * step
+    return np.where(np.moveaxis(signs, 0, -2) > 0, pool[..., ::2, :], pool[..., 1::2, :])
+
+
+def _features(pool: Array) -> Array:
+    """The standard score of each column and of their sum, and the size of each score."""
+    scores = _standardised(pool)
+    scores = np.concatenate([scores, _standardised(scores.sum(axis=-1, keepdims=True))], axis=-1)
+    return np.concatenate([scores, np.abs(scores)], axis=-1)
+
+
+def _standardised(values: Array) -> Array:
+    deviations = values.std(axis=-2, keepdims=True)
+    return (values - values.mean(axis=-2, keepdims=True)) / np.where(deviations > 0, deviations, 1)
