@@ -8,7 +8,7 @@ from sklearn.model_selection import GroupKFold, KFold, RepeatedKFold, ShuffleSpl
 from zoo import gaussian, regression
 
 import robas_ppl as rp
-from robas_ppl.results.summary import _standard_error
+from robas_ppl.results.comparison_table import _standard_error
 
 SAMPLE = rp.robust_decision(gaussian, cost=NEWSVENDOR, posterior=rp.Empirical())
 SHOPS = np.tile(list("abcdef"), 5)
