@@ -43,8 +43,9 @@ class Series:
 
     @property
     def scale(self) -> np.ndarray:
-        """The unit of the priors. It is an array, so that all series share compiled code."""
-        return np.array(self.load()[0].mean())
+        """The unit of the priors. JAX writes a scalar into the compiled code, even one of
+        shape `()`. This has shape `(1,)`, so that all series share that code."""
+        return self.load()[0].mean(keepdims=True)
 
     def load(self) -> tuple[np.ndarray, np.ndarray]:
         """The outcome, and two standardised covariates with at most six distinct rows."""
@@ -70,7 +71,7 @@ def bin_means(values: np.ndarray, bins: int) -> np.ndarray:
 
 
 def _weekend(dates: pd.Series) -> pd.Series:
-    return pd.to_datetime(dates).dt.dayofweek >= 5
+    return pd.to_datetime(dates).dt.day_of_week >= 5
 
 
 def _midyear(years: pd.Series) -> pd.Series:
@@ -103,7 +104,7 @@ def _nitrogen_oxides(table: pd.DataFrame) -> tuple:
 
 def _bank_calls(table: pd.DataFrame) -> tuple:
     times = pd.to_datetime(table.DateTime).dt
-    return table.Calls, times.hour, times.dayofweek == 0
+    return table.Calls, times.hour, times.day_of_week == 0
 
 
 def _half_hourly_load(table: pd.DataFrame) -> tuple:
@@ -279,6 +280,7 @@ def sample(
 
 
 def gaussian(y, scale, X=None):
+    scale = jnp.squeeze(scale)
     mean = numpyro.sample("intercept", dist.Normal(scale, 5 * scale))
     sd = numpyro.sample("sd", dist.LogNormal(jnp.log(scale / 2), 2))
     if X is not None:
@@ -288,6 +290,7 @@ def gaussian(y, scale, X=None):
 
 
 def negative_binomial(y, scale, X=None):
+    scale = jnp.squeeze(scale)
     log_mean = numpyro.sample("intercept", dist.Normal(jnp.log(scale), 3))
     shape = numpyro.sample("shape", dist.LogNormal(2, 3))
     if X is not None:
