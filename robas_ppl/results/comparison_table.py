@@ -5,7 +5,8 @@ import pandas as pd
 import xarray as xr
 
 from robas_ppl.core.data import Array
-from robas_ppl.results.comparison import PER_SPLIT
+from robas_ppl.results import migration
+from robas_ppl.results.objective import Objective
 
 _ROUNDING = 1e-9
 
@@ -32,27 +33,85 @@ def _standard_error(differences: Array, rows: Array, splits: Array) -> float:
     return float(np.sqrt(variance * (weights**2).sum()))
 
 
+def _objective_figures(comparison: xr.Dataset) -> list[tuple[float, float, float, float]]:
+    """For each entry: its objective, the difference from the first's, and their standard errors.
+
+    The objective is that of all the held-out rows together, since a split may be too small to
+    have a tail. A difference takes the rows that both have, and judges both by the same objective.
+    """
+    objectives = migration.objectives_of(comparison)
+    if objectives is None:
+        by_split = comparison["objective"].values
+        return [
+            (*_over_splits(own, comparison), *_over_splits(own - by_split[0], comparison))
+            for own in by_split
+        ]
+    costs, figures = comparison["cost"].values, []
+    for objective, own in zip(objectives, costs, strict=True):
+        scored, paired = ~np.isnan(own), ~np.isnan(own - costs[0])
+        differences = objective.terms(own[paired]) - objective.terms(costs[0, paired])
+        figures.append(
+            (
+                *_over_rows(objective.terms(own[scored]), scored, objective, comparison),
+                *_over_rows(differences, paired, objective, comparison),
+            )
+        )
+    return figures
+
+
+def _over_rows(
+    terms: Array, kept: Array, objective: Objective, comparison: xr.Dataset
+) -> tuple[float, float]:
+    """The mean of the kept rows' terms, and its standard error."""
+    rows, splits = comparison["row"].values[kept], comparison["row_split"].values[kept]
+    known = objective.has_spread(len(np.unique(rows)))
+    return pd.Series(terms).mean(), _standard_error(terms, rows, splits) if known else np.nan
+
+
+def _over_splits(figures: Array, comparison: xr.Dataset) -> tuple[float, float]:
+    """The mean of the splits' figures, and its standard error."""
+    rows, splits = comparison["row"].values, comparison["row_split"].values
+    known = np.isfinite(figures).sum() > 1
+    error = _standard_error(figures[splits], rows, splits) if known else np.nan
+    return pd.Series(figures).mean(), error
+
+
+def _coverage(comparison: xr.Dataset, name: str) -> Array:
+    """The share of splits whose objective was at most this figure, among those that have it."""
+    if name not in comparison:
+        return np.full(comparison.sizes["entry"], np.nan)
+    objective, figure = comparison["objective"], comparison[name]
+    held = (figure >= objective).where(figure.notnull() & objective.notnull())
+    return pd.DataFrame(held.values.T).mean().to_numpy()
+
+
 def method_table(comparison: xr.Dataset) -> pd.DataFrame:
     """The held-out figures of each method, indexed by its name and, in a sweep, its radius."""
     costs = pd.DataFrame(comparison["cost"].values.T)
     differences = costs.sub(costs[0], axis=0)
     held_out = comparison["row"].values, comparison["row_split"].values
-    objective, worst, radius, fit, decide, errors, warnings = (
-        pd.DataFrame(comparison[name].values.T) for name in PER_SPLIT
-    )
+    objective, objective_se, change, change_se = np.transpose(_objective_figures(comparison))
+
+    def by_split(name: str) -> pd.DataFrame:
+        return pd.DataFrame(comparison[name].values.T)
+
     frame = pd.DataFrame(
         {
             "mean": costs.mean(),
             "variance": costs.var(),
-            "objective": objective.mean(),
+            "objective": objective,
+            "objective_se": objective_se,
+            "objective_difference": change,
+            "objective_difference_se": change_se,
             "difference": differences.mean(),
             "difference_se": [_standard_error(differences[c].values, *held_out) for c in costs],
-            "coverage": (worst >= objective).where(objective.notna()).astype(float).mean(),
-            "median_radius": radius.median(),
-            "fit_seconds": fit.mean(),
-            "decide_seconds": decide.mean(),
-            "failed_splits": (errors != "").sum(),
-            "warned_splits": (warnings != "").sum(),
+            "coverage": _coverage(comparison, "worst_case_cost"),
+            "bound_coverage": _coverage(comparison, "cost_bound"),
+            "median_radius": by_split("radius_used").median(),
+            "fit_seconds": by_split("fit_seconds").mean(),
+            "decide_seconds": by_split("decide_seconds").mean(),
+            "failed_splits": (by_split("error") != "").sum(),
+            "warned_splits": (by_split("warnings") != "").sum(),
         }
     )
     index = pd.MultiIndex.from_arrays(

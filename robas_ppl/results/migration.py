@@ -6,6 +6,7 @@ The first release recorded these facts only inside the text that describes a set
 import xarray as xr
 
 from robas_ppl.results.fit import Method
+from robas_ppl.results.objective import Objective
 
 
 def method_of(posterior: xr.Dataset) -> Method:
@@ -23,3 +24,11 @@ def outliers_are_real(decision: xr.Dataset) -> bool:
     if "outliers_are_real" in decision.attrs:
         return bool(decision.attrs["outliers_are_real"])
     return "outliers='real'" in decision.attrs["radius_rule"]
+
+
+def objectives_of(comparison: xr.Dataset) -> list[Objective] | None:
+    """From the `comparison` group: what each entry minimised, or None if that was not recorded."""
+    if "cvar_weight" not in comparison:
+        return None
+    pairs = zip(comparison["cvar_level"].values, comparison["cvar_weight"].values, strict=True)
+    return [Objective(float(level), float(weight)) for level, weight in pairs]

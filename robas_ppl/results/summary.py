@@ -46,9 +46,11 @@ def summary(result: Result) -> pd.DataFrame:
     `worst_case_cost`, `price_of_robustness`, `radius`, `gap`, `method`, `rows_discounted`,
     `warning` and `posterior_chosen`.
 
-    For a comparison they are `mean` and `variance` of the held-out cost, `objective`,
-    the paired `difference` from the first method and its `difference_se`, `coverage`,
-    `median_radius`, `fit_seconds`, `decide_seconds`, `failed_splits` and `warned_splits`.
+    For a comparison they are `mean` and `variance` of the held-out cost; the `objective` that
+    was minimised and its paired `objective_difference` from the first method; the paired
+    `difference` in mean; a standard error for each of those three, as in `objective_se`;
+    `coverage`, `bound_coverage`, `median_radius`, `fit_seconds`, `decide_seconds`,
+    `failed_splits` and `warned_splits`.
     """
     if has(result, "comparison"):
         return Summary(method_table(read(result, "comparison")))

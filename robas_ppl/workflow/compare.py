@@ -1,42 +1,32 @@
 """`compare`: several methods on the same held-out rows."""
 
-import time
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, cast
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
 
-import cloudpickle
-import numpy as np
-
-from robas_ppl.ambiguity.base import Ambiguity, Ball
+from robas_ppl.ambiguity.base import Ambiguity
 from robas_ppl.ambiguity.kl import KL, BayesianKL, ExpectedKL
 from robas_ppl.ambiguity.mmd.ball import MMD
 from robas_ppl.ambiguity.nominal import Nominal
 from robas_ppl.ambiguity.transport.wasserstein import Wasserstein
 from robas_ppl.core import runtime
-from robas_ppl.core.data import Array, Axis, Table
-from robas_ppl.core.errors import DataError, SettingError
-from robas_ppl.core.notes import Kind, Note, as_text, warn
-from robas_ppl.core.scenarios import Scenarios, uniform
+from robas_ppl.core.errors import SettingError
+from robas_ppl.core.notes import Kind, Note, warn
 from robas_ppl.core.splits import Pair, Splitting, make_splits
-from robas_ppl.costs.base import Cost, Loss
-from robas_ppl.models.model import Model
+from robas_ppl.costs.base import Cost
+from robas_ppl.costs.cvar import CVaR
+from robas_ppl.costs.total import Total
 from robas_ppl.posteriors.base import Posterior
 from robas_ppl.posteriors.empirical import Empirical
 from robas_ppl.posteriors.npl_mmd.posterior import NPLMMD
 from robas_ppl.posteriors.nuts import NUTS
 from robas_ppl.results import schema
-from robas_ppl.results.comparison import Score, comparison_groups
+from robas_ppl.results.comparison import comparison_groups
+from robas_ppl.results.objective import Objective
 from robas_ppl.results.schema import Result
-from robas_ppl.workflow import decision
-from robas_ppl.workflow.decision import Solved
 from robas_ppl.workflow.decorator import RobustModel
-from robas_ppl.workflow.evidence import ModelEvidence
-from robas_ppl.workflow.fit import SCENARIOS
-from robas_ppl.workflow.fitted import FittedModel
-from robas_ppl.workflow.holdout import Forecast, Given, Holdout, Split
-from robas_ppl.workflow.prediction import predict
-from robas_ppl.workflow.samples import SampleEvidence
+from robas_ppl.workflow.holdout import Forecast, Given, Holdout
+from robas_ppl.workflow.rival import Rival
+from robas_ppl.workflow.scoring import Fold, ModelTask, RivalTask, Task, execute, scored_rows
 
 # The model as it was decorated.
 DEFAULT = "default"
@@ -50,12 +40,14 @@ METHODS: dict[str, tuple[type[Posterior], type[Ambiguity]]] = {
     "wasserstein": (Empirical, Wasserstein),
     "saa": (Empirical, Nominal),
 }
+# A name, a configured model, or a plain function from training data to a decision.
+Method: TypeAlias = str | RobustModel | Callable[..., object]
 
 
 def compare(
     model: RobustModel,
     data: Mapping[str, Any],
-    methods: Sequence[str] | Mapping[str, RobustModel | str] = ("robas", "bas_pp", "bayes", "saa"),
+    methods: Sequence[Method] | Mapping[str, Method] = ("robas", "bas_pp", "bayes", "saa"),
     splits: Any = 5,
     executor: Any = None,
     *,
@@ -76,6 +68,9 @@ def compare(
         `wasserstein` and `saa`; or a dict from labels to such names or to configured models.
         `default` is the model as it was decorated. Another name keeps the model's own posterior
         and set where they are of its kind. Differences are taken from the first method.
+        A plain function is a rival. It gets those of the training arguments that it names, and the
+        held-out covariates as a dict if it takes `given`. It returns the decision, or one for each
+        held-out row, and is scored by the model's cost.
     splits
         A number of shuffled folds, a scikit-learn style splitter, or a list of `(train, test)`
         row positions. For data in time order, use one of the last two; if the rows depend on each
@@ -94,7 +89,8 @@ def compare(
 
     Returns
     -------
-    An ArviZ container for `summary` and `plot_compare`. A failed split is recorded in it.
+    An ArviZ container for `summary` and `plot_compare`. Its group `comparison` has the costs and
+    any failed splits, and `decisions` has what each method decided.
     """
     if not isinstance(model, RobustModel) or not isinstance(data, Mapping):
         raise SettingError(
@@ -102,21 +98,23 @@ def compare(
         )
     configured, splitting = _configure(model, methods), Splitting.read(splits, groups)
     forecast = _forecast(given, outcome)
+    models = {label: m for label, m in configured.items() if isinstance(m, RobustModel)}
+    rivals = [m for m in configured.values() if isinstance(m, Rival)]
+    costs = {label: models.get(label, model)._settings.cost for label in configured}
     with runtime.modelling():
         holdout = Holdout(model._with_data((), dict(data)), forecast)
-        cost, full = next(iter(configured.values()))._settings.cost, holdout.model
+        cost, full = next(iter(costs.values())), holdout.model
         # A forecast's cost is for columns that the data do not have.
         classes = None if forecast else cost._bind(full.columns, full.y).label
         pairs = make_splits(splitting, holdout.table, model._settings.seed, classes)
         holdout.check(pairs)
-        for label, method in configured.items():
+        for label, method in models.items():
             _refuse_leak(label, method, holdout, pairs)
-    tasks = [
-        _Task(group, dict(data), split, *pair, forecast)
-        for split, pair in enumerate(pairs)
-        for group in _sharing_a_fit(configured)
-    ]
-    scores = [score for done in _execute(tasks, executor) for score in done]
+    folds = [Fold(dict(data), number, *pair, forecast) for number, pair in enumerate(pairs)]
+    # Rivals go first, so that a mistake in one shows before the fits have taken their time.
+    tasks: list[Task] = [RivalTask(rival, model, fold) for rival in rivals for fold in folds]
+    tasks += [ModelTask(group, fold) for fold in folds for group in _sharing_a_fit(models)]
+    scores = [score for done in execute(tasks, executor) for score in done]
     failed = [score for score in scores if score.error]
     if failed:
         first = failed[0]
@@ -126,8 +124,17 @@ def compare(
             f"{first.error}"
         )
         warn([Note(Kind.FAILED_SPLITS, text)])
-    scored = [_scored_rows(test, forecast) for _, test in pairs]
-    return schema.container(comparison_groups(list(configured), scores, scored))
+    scored = [scored_rows(test, forecast) for _, test in pairs]
+    objectives = {label: _objective(cost) for label, cost in costs.items()}
+    return schema.container(comparison_groups(objectives, scores, scored, holdout.table.index))
+
+
+def _objective(cost: Cost) -> Objective:
+    if isinstance(cost, Total):
+        return _objective(cost.cost)
+    return (
+        Objective(float(cost.level), float(cost.weight)) if isinstance(cost, CVaR) else Objective()
+    )
 
 
 def _forecast(given: Given | None, outcome: str | None) -> Forecast | None:
@@ -146,16 +153,9 @@ def _forecast(given: Given | None, outcome: str | None) -> Forecast | None:
     return None if outcome is None else Forecast(outcome, given)
 
 
-def _scored_rows(test: Array, forecast: Forecast | None) -> Array:
-    """The rows that have a cost. A forecast has one, which stands at its first row."""
-    return test if forecast is None else test[:1]
-
-
-def _configure(model: RobustModel, methods: Any) -> dict[str, RobustModel]:
-    methods = [methods] if isinstance(methods, str) else methods
-    labelled = methods if isinstance(methods, Mapping) else {name: name for name in methods}
-    configured = {}
-    for label, method in labelled.items():
+def _configure(model: RobustModel, methods: Any) -> dict[str, RobustModel | Rival]:
+    configured: dict[str, RobustModel | Rival] = {}
+    for label, method in _labelled(methods).items():
         if isinstance(method, str) and method == DEFAULT:
             method = model
         elif isinstance(method, str) and method in METHODS:
@@ -164,15 +164,30 @@ def _configure(model: RobustModel, methods: Any) -> dict[str, RobustModel]:
                 posterior=own.posterior if type(own.posterior) is posterior else posterior(),
                 ambiguity=own.ambiguity if type(own.ambiguity) is ambiguity else ambiguity(),
             )
-        if not isinstance(method, RobustModel):
+        if isinstance(method, RobustModel):
+            configured[label] = method.using(progress=False)
+        elif callable(method):
+            configured[label] = Rival(label, method)
+        else:
             raise SettingError(
-                f"methods takes the names {[DEFAULT, *METHODS]}, or a dict of configured models, "
-                f"not {method!r}."
+                f"methods takes the names {[DEFAULT, *METHODS]}, or a dict of configured models "
+                f"and plain functions, not {method!r}."
             )
-        configured[str(label)] = method.using(progress=False)
     if not configured:
         raise SettingError("methods is empty. Name at least one.")
     return configured
+
+
+def _labelled(methods: Any) -> dict[str, Method]:
+    """In a list, a function or a model goes by its own name."""
+    if isinstance(methods, Mapping):
+        return {str(label): method for label, method in methods.items()}
+    labelled: dict[str, Method] = {}
+    for method in [methods] if isinstance(methods, str) or callable(methods) else methods:
+        label = getattr(method, "__name__", str(method))
+        if labelled.setdefault(label, method) != method:
+            raise SettingError(f"Two methods are called {label!r}. Label them in a dict.")
+    return labelled
 
 
 def _refuse_leak(label: str, method: RobustModel, holdout: Holdout, pairs: list[Pair]) -> None:
@@ -206,146 +221,3 @@ def _sharing_a_fit(configured: dict[str, RobustModel]) -> list[dict[str, RobustM
 
 def _needs_a_kernel(ambiguity: Ambiguity | None) -> bool:
     return ambiguity is not None and ambiguity._rule._uses_posterior_kernel
-
-
-@dataclass(frozen=True)
-class _Task:
-    """One posterior fit on one split, and every method that uses it."""
-
-    methods: dict[str, RobustModel]
-    data: dict[str, Any]
-    split: int
-    train: Array
-    test: Array
-    forecast: Forecast | None
-
-    def failures(self, error: BaseException, labels: Any = None) -> list[Score]:
-        return [
-            replace(blank, error=f"{type(error).__name__}: {error}")
-            for label in labels or self.methods
-            for blank in self._blanks(label)
-        ]
-
-    def _blanks(self, label: str) -> list[Score]:
-        ambiguity = self.methods[label]._settings.ambiguity
-        swept = (ambiguity._rule._sweep if ambiguity else None) or [np.nan]
-        costs = np.full(len(_scored_rows(self.test, self.forecast)), np.nan)
-        return [Score(label, radius, self.split, costs) for radius in swept]
-
-    def run(self) -> list[Score]:
-        first, started = next(iter(self.methods.values())), time.perf_counter()
-        with runtime.modelling():
-            try:
-                holdout = Holdout(first._with_data((), self.data), self.forecast)
-                split = holdout.split(self.train, self.test)
-                fitted = FittedModel.fit(split.training, first._settings)
-            except Exception as error:
-                return self.failures(error)
-            seconds, scores = time.perf_counter() - started, []
-            for label in self.methods:
-                try:
-                    scored = self._score(label, fitted, split, holdout.table)
-                    scores += [replace(score, fit_seconds=seconds) for score in scored]
-                except Exception as error:
-                    scores += self.failures(error, [label])
-        return scores
-
-    def _score(self, label: str, fitted: FittedModel, split: Split, table: Table) -> list[Score]:
-        settings, started = self.methods[label]._settings, time.perf_counter()
-        ambiguity = settings.ambiguity and _on_training_rows(settings.ambiguity, table, self.train)
-        loss, solved = _decide(fitted, split, settings.cost, ambiguity)
-        scores = []
-        seconds = (time.perf_counter() - started) / len(solved.choices[0])
-        for blank, choices in zip(
-            self._blanks(label), zip(*solved.choices, strict=True), strict=True
-        ):
-            costs = decision.realised(loss, [c.solution.x for c in choices], split.truth)
-            scores.append(
-                replace(
-                    blank,
-                    costs=costs,
-                    objective=loss.objective(costs, uniform(len(costs))),
-                    worst_case_cost=float(np.mean([c.solution.worst.value for c in choices])),
-                    radius_used=float(np.mean([c.radius for c in choices])),
-                    decide_seconds=seconds,
-                    warnings=as_text(fitted.notes + solved.notes),
-                )
-            )
-        return scores
-
-
-def _decide(
-    fitted: FittedModel, split: Split, cost: Cost, ambiguity: Ambiguity | None
-) -> tuple[Loss, Solved]:
-    asked, width = split.asked, split.truth.shape[1]
-    if fitted.draws is None and asked.outcome is not None:
-        return _from_past_windows(fitted.model, width, cost, ambiguity or KL())
-    prediction = predict(fitted, asked)
-    if prediction.predictor is not None and prediction.predictor.columns.size != width:
-        raise SettingError(
-            f"outcome={asked.outcome!r} has {prediction.predictor.columns.size} values, but the "
-            f"held-out rows have {width}. Hold out as many rows as are forecast, as with "
-            "TimeSeriesSplit(test_size=...)."
-        )
-    evidence = ModelEvidence(
-        fitted, cost, ambiguity or prediction.default_set, prediction, SCENARIOS
-    )
-    return evidence.loss, evidence.solve()
-
-
-def _from_past_windows(
-    training: Model, width: int, cost: Cost, ambiguity: Ambiguity
-) -> tuple[Loss, Solved]:
-    """A forecast with no model: every run of as many training rows is a scenario.
-
-    The runs overlap, so for the radius they count as the number that would fit end to end.
-    """
-    horizon = width // training.columns.size
-    if horizon > len(training):
-        raise DataError(
-            f"Empirical() forecasts {horizon} rows from past runs of that length, but there are "
-            f"only {len(training)} training rows. Start the splits later."
-        )
-    starts = np.arange(len(training) - horizon + 1)
-    windows = training.y[starts[:, None] + np.arange(horizon)].reshape(len(starts), width)
-    scenarios = Scenarios(
-        windows, uniform(len(windows)), Axis("column", width), training.graph.discrete
-    )
-    loss = cost._bind(scenarios.columns, windows)
-    evidence = SampleEvidence(ambiguity, scenarios, loss, len(training) // horizon)
-    return loss, decision.solve(ambiguity, evidence)
-
-
-def _on_training_rows(ambiguity: Ambiguity, outcome: Table, train: Array) -> Ambiguity:
-    """The set, with the groups of a cross-validated radius cut to the rows that it will see."""
-    rule = ambiguity._rule
-    cut = rule._on_rows(outcome, train)
-    return ambiguity if cut is rule else replace(cast(Ball, ambiguity), radius=cut)
-
-
-def _run_pickled(payload: bytes) -> list[Score]:
-    return cloudpickle.loads(payload).run()
-
-
-def _execute(tasks: list[_Task], executor: Any) -> list[list[Score]]:
-    if executor is None:
-        return [task.run() for task in tasks]
-    context = getattr(executor, "_mp_context", None)
-    if context is not None and context.get_start_method() == "fork":
-        raise SettingError(
-            "This process pool forks, and JAX deadlocks in a forked process. Create it with "
-            'mp_context=multiprocessing.get_context("spawn").'
-        )
-    # Cloudpickle carries lambdas and models defined in a notebook, which plain pickle cannot.
-    futures = [executor.submit(_run_pickled, cloudpickle.dumps(task)) for task in tasks]
-    done = []
-    try:
-        for task, future in zip(tasks, futures, strict=True):
-            try:
-                done.append(future.result())
-            except Exception as error:
-                done.append(task.failures(error))
-    finally:
-        for future in futures:
-            future.cancel()
-    return done

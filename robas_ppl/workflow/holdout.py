@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
+import pandas as pd
 
 from robas_ppl.core.data import Array, Table
 from robas_ppl.core.errors import DataError, ModelError, SettingError
@@ -100,6 +101,22 @@ class Holdout:
         asked = _forecast_query(self.forecast, training, rows, test)
         return Split(training, asked, truth.reshape(1, -1))
 
+    def for_a_rival(
+        self, split: Split, train: Array, test: Array
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The training arguments, and what is known of the held-out rows, in the user's terms."""
+        data, rows = dict(split.training.original), dict(split.asked.rows)
+        if not self.ordered:
+            # The split may have numbered the groups anew.
+            data |= self.model.given(train)
+            if self.forecast is None or self.forecast.given is None:
+                rows = self.model.given(test)
+        origin = self.model.origin
+        if origin and origin.column is not None and origin.argument in rows:
+            labels = self.model.tables[origin.argument].columns
+            rows[origin.argument] = _without_column(rows[origin.argument], origin.column, labels)
+        return data, {**split.asked.changes, **rows}
+
     def _entries(self, positions: Array, *, opening: bool) -> dict[int, Array]:
         """For each length that an argument along the rows may have, its entries at `positions`.
 
@@ -154,6 +171,17 @@ class Holdout:
                     "rows would see earlier ones. Pass it as a DataFrame, or as two arguments."
                 )
         return rows
+
+
+def _without_column(rows: Any, position: int, labels: pd.Index | None) -> Any:
+    """A table without the outcome's column. An array keeps its shape, and has NaN there."""
+    if labels is not None and isinstance(rows, Mapping):
+        return {label: column for label, column in rows.items() if label != labels[position]}
+    if labels is not None and hasattr(rows, "columns"):
+        return rows[[label for label in rows.columns if label != labels[position]]]
+    hidden = np.array(rows, float)
+    hidden[:, position] = np.nan
+    return hidden
 
 
 def _covariates(model: Model) -> list[str]:
