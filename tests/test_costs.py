@@ -275,9 +275,9 @@ def test_a_total_is_shown_as_one_order_against_the_sum():
     order = np.quantile(SUMS, 8 / 11, method="inverted_cdf")
     assert rp.summary(result).loc["decision", "x"] == pytest.approx(order)
     panel = rp.plot_decision(result)
-    edges = panel.patches[0].get_data().edges
-    assert [edges[0], edges[-1]] == pytest.approx([SUMS.min(), SUMS.max()])
-    assert panel.lines[0].get_xdata()[0] == pytest.approx(order)
+    lines = {line.get_label(): line.get_xdata() for line in panel.lines}
+    assert lines["samples"][1:-1] == pytest.approx(np.unique(SUMS))
+    assert lines["decision"][0] == pytest.approx(order)
     plt.close("all")
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 import xarray as xr
 
+from robas_ppl.core.data import Array
 from robas_ppl.core.errors import SettingError
 
 if TYPE_CHECKING:
@@ -23,7 +24,9 @@ _SINGLE_SIZE = (7.5, 4.2)
 _PANEL_WIDTH, _PANEL_HEIGHT, _MARGIN = 4.6, 3.2, 0.6
 
 
-def make_axes(ax: Panels | None, count: int, across: int = 3) -> list[Axes]:
+def make_axes(
+    ax: Panels | None, count: int, across: int = 3, size: tuple[float, float] | None = None
+) -> list[Axes]:
     """The user's axes, or a new grid in the current style."""
     if ax is not None:
         axes = list(np.asarray(ax).flat)
@@ -34,7 +37,9 @@ def make_axes(ax: Panels | None, count: int, across: int = 3) -> list[Axes]:
 
     across = min(across, count)
     down = math.ceil(count / across)
-    size = _SINGLE_SIZE if count == 1 else (_PANEL_WIDTH * across, _PANEL_HEIGHT * down + _MARGIN)
+    if size is None:
+        grid_size = _PANEL_WIDTH * across, _PANEL_HEIGHT * down + _MARGIN
+        size = _SINGLE_SIZE if count == 1 else grid_size
     _, grid = plt.subplots(down, across, figsize=size, squeeze=False, layout="constrained")
     for spare in grid.flat[count:]:
         spare.remove()
@@ -60,6 +65,14 @@ def legend(ax: Axes, *, outside: bool = False) -> None:
         loc="center left" if outside else None,
         bbox_to_anchor=(1, 0.5) if outside else None,
     )
+
+
+def scale_for_radii(ax: Axes, radii: Array) -> None:
+    """A logarithmic axis for these sorted radii, with room for a radius of zero."""
+    if radii[0] > 0:
+        ax.set_xscale("log")
+    elif len(radii) > 1:
+        ax.set_xscale("symlog", linthresh=radii[1])
 
 
 def pick(group: xr.Dataset, **positions: int) -> xr.Dataset:

@@ -1,8 +1,9 @@
-"""One decision against the data, the predictive and the worst case."""
+"""One decision against the data, and the cumulative curves of the forecast and the worst case."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -18,11 +19,16 @@ from robas_ppl.results.summary import entries
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-# What stays legible: two rows of three panels, and the bins and bars of one panel.
-_MOST_PANELS, _BINS, _MOST_BARS = 6, 36, 15
-# A point of the worst case with less weight than this does not widen the histogram.
-_LEAST_VISIBLE_WEIGHT = 1e-3
-# A flagged row this many histogram widths outside it is pointed to, and not drawn.
+# What stays legible: two rows of three panels, and the bars of one panel.
+_MOST_PANELS, _MOST_BARS = 6, 15
+# Each end of a curve may run off the panel by this much chance. A worst case may send a speck of
+# mass very far, which would squash everything else.
+_UNSEEN_TAIL = 2e-3
+# A point this near an order, as a share of its size, is at the order but for the solver's error.
+_AT_THE_ORDER = 1e-6
+# The height of the row of data, below the curves.
+_RUG = -0.05
+# A flagged row this many widths of the curves outside them is pointed to, and not drawn.
 _FAR = 1.5
 
 
@@ -34,11 +40,13 @@ def plot_decision(
     radius: int = -1,
     ax: Panels | None = None,
 ) -> Axes | NDArray[np.object_]:
-    """Show the data, the flagged rows, the predictive, the worst case and the decision.
+    """Show the decision against the forecast and the worst case, as cumulative curves.
 
-    Each column of the outcome has a panel. An order is a line in its product's panel; any other
+    Each column of the outcome has a panel, with the data and the flagged rows along its foot. An
+    order is a line in its product's panel, whose title says how often it is enough. Any other
     decision, and all the orders when there are many, get a bar chart as the last panel. Under
-    `Total`, the only column is the sum.
+    `Total` the only column is the sum, and for a `Portfolio` it is the portfolio's return. The
+    heading names the case and the radius, where the result has several, and gives both costs.
 
     Parameters
     ----------
@@ -60,15 +68,17 @@ def plot_decision(
         for group in ("decision", "worst_case", "scenarios")
     )
     name, rows, flagged = _data(result)
-    if decision.attrs.get("on_total"):
-        # A total over several rows of the observed variable is not like the total of one row.
-        if rows is not None and rows.shape[1] == centre["points"].shape[-1]:
-            rows = rows.sum(axis=1, keepdims=True)
-        else:
-            rows = None
-        name, centre, worst = f"total of {name}", _summed(centre), _summed(worst)
-    index = centre[centre["points"].dims[-1]].to_index()
     labels, x = entries(decision)
+    width = centre["points"].shape[-1]
+    weights = len(x) == width > 1 and _are_weights(decision, x)
+    portfolio = weights and columns is None
+    if portfolio or decision.attrs.get("on_total"):
+        shares = x if portfolio else np.ones(width)
+        # A total over several rows of the observed variable is not like the total of one row.
+        rows = rows @ shares[:, None] if rows is not None and rows.shape[1] == width else None
+        name = "return of the portfolio" if portfolio else f"total of {name}"
+        centre, worst = _summed(centre, shares), _summed(worst, shares)
+    index = centre[centre["points"].dims[-1]].to_index()
     per_column = len(x) == len(index)
     if columns is not None:
         shown = match_labels("The outcome", index, columns)
@@ -79,24 +89,60 @@ def plot_decision(
     orders = per_column and bool(decision.attrs["in_outcome_units"])
     bars = not orders or (columns is None and len(shown) < len(index))
     axes = make_axes(ax, len(shown) + 1 if bars else len(shown))
-    source = "samples" if not has(result, "posterior") else "predictive"
+    source = "forecast" if has(result, "posterior") else "samples"
     for panel, column in zip(axes, shown, strict=False):
         data = None if rows is None or "case" in decision.coords else rows[:, column]
-        _distributions(panel, column, centre, source, worst, data, flagged)
-        if orders:
-            panel.axvline(x[column], color="black", linewidth=2, label="decision")
-            panel.set_title(f"decision: {x[column]:.4g}", fontsize="medium")
-        named = (labels[0] or name) if len(index) == 1 else index[column]
-        panel.set_xlabel(plain(named if isinstance(named, str) else f"{name}[{named}]"))
-    axes[0].legend(frameon=False, fontsize="small")
+        nominal, adverse = _Curve.of(centre, column), _Curve.of(worst, column)
+        order = x[column] if orders else None
+        _curves(panel, nominal, adverse, source, order, data, flagged)
+        if order is not None:
+            _mark_order(panel, order, nominal, adverse)
+        if len(index) == 1:
+            named = labels[0] if orders and labels[0] else name
+        else:
+            named = index[column] if isinstance(index[column], str) else f"{name}[{index[column]}]"
+        panel.set_xlabel(plain(named))
+    axes[0].legend(frameon=False, fontsize="small", loc="best")
     if bars:
-        _bars(axes[-1], labels, x)
+        _bars(axes[-1], labels, x, "weight" if weights else "decision")
+    heading = _heading(decision, source)
+    if ax is None and len(axes) > 1:
+        axes[0].figure.suptitle(heading)
+    else:
+        axes[0].set_title(f"{heading}\n{axes[0].get_title()}".strip(), fontsize="medium")
     return axes[0] if len(axes) == 1 else np.array(axes)
 
 
-def _summed(group: xr.Dataset) -> xr.Dataset:
-    """The distribution of the sum of the columns, as an outcome with one column."""
-    total = group["points"].values.sum(axis=-1, keepdims=True)
+def _are_weights(decision: xr.Dataset, x: Array) -> bool:
+    """Whether `x` is a portfolio. A result does not name the cost inside a CVaR."""
+    if decision.attrs["in_outcome_units"]:
+        return False
+    named = decision.attrs["cost"].startswith(("Portfolio(", "CVaR("))
+    return named and bool(np.isclose(x.sum(), 1))
+
+
+def _heading(decision: xr.Dataset, source: str) -> str:
+    """Which decision this is, and what it costs."""
+    which = []
+    if "case" in decision.coords:
+        which.append(f"case {decision['case'].expand_dims('case').to_index().astype(str)[0]}")
+    if "radius" in decision.coords:
+        which.append(f"radius {decision['radius'].item():g}")
+    costs = (
+        f"cost {_figure(decision['nominal_cost'].item())} on the {source}, "
+        f"{_figure(decision['worst_case_cost'].item())} in the worst case"
+    )
+    return f"{plain(', '.join(which))}: {costs}" if which else costs
+
+
+def _figure(value: float) -> str:
+    """Four significant digits, but a large amount in full."""
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+
+
+def _summed(group: xr.Dataset, shares: Array) -> xr.Dataset:
+    """The distribution of a weighted sum of the columns, as an outcome with one column."""
+    total = group["points"].values @ shares[:, None]
     return xr.Dataset({"points": (("point", "total"), total), "weight": group["weight"].variable})
 
 
@@ -120,35 +166,68 @@ def _data(result: Result) -> tuple[str, Array | None, Array]:
     return str(name), values.values.reshape(len(values), -1), flagged
 
 
-def _distributions(
+@dataclass(frozen=True)
+class _Curve:
+    """A cumulative distribution: sorted values, and the chance of each or less."""
+
+    values: Array
+    chances: Array
+
+    @classmethod
+    def of(cls, group: xr.Dataset, column: int) -> _Curve:
+        values, position = np.unique(group["points"].values[:, column], return_inverse=True)
+        mass = np.bincount(position, group["weight"].values)
+        return cls(values, np.cumsum(mass) / mass.sum())
+
+    def at(self, values: Array | float) -> Array:
+        return np.r_[0.0, self.chances][np.searchsorted(self.values, values, side="right")]
+
+    @property
+    def ends(self) -> Array:
+        return self.values[np.searchsorted(self.chances, [_UNSEEN_TAIL, 1 - _UNSEEN_TAIL])]
+
+
+def _curves(
     panel: Axes,
-    column: int,
-    centre: xr.Dataset,
+    nominal: _Curve,
+    worst: _Curve,
     source: str,
-    worst: xr.Dataset,
+    order: float | None,
     data: Array | None,
     flagged: Array,
 ) -> None:
-    points, weights = worst["points"].values[:, column], worst["weight"].values
-    own = centre["points"].values[:, column]
-    # A worst case may send a speck of mass very far, which would squash everything else.
-    seen = np.concatenate([own, points[weights > _LEAST_VISIBLE_WEIGHT]])
-    low, high = seen.min(), seen.max()
-    if (own % 1 == 0).all():
-        width = np.ceil((high - low + 1) / _BINS)
-        edges = np.arange(low - 0.5, high + width, width)
-    else:
-        edges = np.histogram_bin_edges(seen, _BINS)
-    mass = np.histogram(own, edges, weights=centre["weight"].values)[0]
-    panel.stairs(mass, edges, fill=True, color="C0", alpha=0.45, label=source)
-    mass = np.histogram(np.clip(points, low, high), edges, weights=weights)[0]
-    panel.stairs(mass, edges, color="C1", linewidth=1.6, label="worst case")
-    top = panel.get_ylim()[1]
+    from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+    seen = np.r_[nominal.ends, worst.ends, [] if order is None else order]
+    counts = bool((nominal.values % 1 == 0).all())
+    margin = max(0.04 * np.ptp(seen), 0.5 if counts else 0.0) or 0.04 * abs(seen[0])
+    low, high = seen.min() - margin, seen.max() + margin
+    steps = np.unique(np.clip(np.r_[low, nominal.values, worst.values, high], low, high))
+    expected, adverse = nominal.at(steps), worst.at(steps)
+    panel.fill_between(steps, expected, adverse, step="post", color="C1", alpha=0.15, linewidth=0)
+    panel.step(steps, expected, where="post", color="C0", linewidth=2.4, label=source)
+    panel.step(steps, adverse, where="post", color="C1", linewidth=1.4, label="worst case")
     if data is not None:
-        _rug(panel, data, flagged, edges[0], edges[-1], -0.04 * top)
-    panel.locator_params(axis="x", nbins=6)
-    panel.set_ylim(-0.09 * top, 1.15 * top)
-    panel.set_ylabel("probability")
+        _rug(panel, data, flagged, low, high, _RUG)
+    panel.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=counts))
+    panel.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    panel.set(ylim=(2 * _RUG, 1.03), yticks=np.linspace(0, 1, 5))
+    panel.set_ylabel("chance of this much or less")
+
+
+def _mark_order(panel: Axes, order: float, nominal: _Curve, worst: _Curve) -> None:
+    expected, adverse = (c.at(order + _AT_THE_ORDER * abs(order)) for c in (nominal, worst))
+    panel.axvline(order, color="black", linewidth=1.5, label="decision")
+    panel.set_title(
+        f"order {_figure(order)}: enough {_percent(expected)} of the time, "
+        f"{_percent(adverse)} in the worst case",
+        fontsize="small",
+    )
+
+
+def _percent(chance: Array) -> str:
+    """With a decimal near certainty, where rounding would hide the whole risk."""
+    return f"{chance:.1%}" if 0.98 < chance < 1 else f"{chance:.0%}"
 
 
 def _rug(panel: Axes, data: Array, flagged: Array, low: float, high: float, height: float) -> None:
@@ -174,10 +253,8 @@ def _rug(panel: Axes, data: Array, flagged: Array, low: float, high: float, heig
             panel.text(edge, -height / 2, text, color="C3", fontsize="small", ha=side)
 
 
-def _bars(panel: Axes, labels: list[str], x: Array) -> None:
+def _bars(panel: Axes, labels: list[str], x: Array, name: str) -> None:
     shown = _largest(x, _MOST_BARS)[::-1]
     panel.barh(np.arange(len(shown)), x[shown], color="0.3")
     panel.set_yticks(np.arange(len(shown)), [plain(labels[i]) for i in shown], fontsize="small")
-    panel.set_xlabel(
-        "decision" if len(x) <= _MOST_BARS else f"decision (largest {_MOST_BARS} of {len(x)})"
-    )
+    panel.set_xlabel(name if len(x) <= _MOST_BARS else f"{name} (largest {_MOST_BARS} of {len(x)})")

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robas_ppl.core.errors import SettingError
-from robas_ppl.plots.common import Panels, legend, make_axes, pick, plain
+from robas_ppl.plots.common import Panels, legend, make_axes, pick, plain, scale_for_radii
 from robas_ppl.results.schema import Result, read
 from robas_ppl.results.summary import entries
 
@@ -52,8 +52,5 @@ def plot_radius(result: Result, *, case: int = 0, ax: Panels | None = None) -> N
     legend(right)
     for panel, name in zip(axes, ("decision", "cost"), strict=True):
         panel.set(xlabel=f"{decision.attrs['ambiguity']} radius", ylabel=name)
-        if radii[0] > 0:
-            panel.set_xscale("log")
-        elif len(radii) > 1:
-            panel.set_xscale("symlog", linthresh=radii[1])
+        scale_for_radii(panel, radii)
     return np.array(axes)
