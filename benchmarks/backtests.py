@@ -18,7 +18,7 @@ import robas_ppl as rp
 from benchmarks.common import covariance, robust, timed
 
 RISK = rp.CVaR(rp.Portfolio(), level=0.95, weight=0.5)
-COLUMNS = ["mean", "objective", "difference", "difference_se", "coverage", "failed_splits"]
+COLUMNS = ["objective", "objective_difference_se", "bound_coverage", "failed_splits"]
 
 
 def daily_rides(cnt):
@@ -79,12 +79,12 @@ def bikes(folder):
     columns = [warmth, warmth**2, days["workingday"], days["weathersit"] == 2]
     columns += [days["weathersit"] >= 3, days["hum"] - 0.6, days["instant"] / 365 - 1]
     _backtest(
-        robust(rides_by_weather, covariates=["X"]),
+        robust(rides_by_weather, covariates=["X"], posterior=None),
         {"X": np.column_stack(columns).astype(float), "cnt": days["cnt"].to_numpy()},
         "cnt",
         (365, 30, 12),
         lambda counts, rng: 5 * counts,
-        ["robas", "bayes", "saa"],
+        ["default", "bayes", "saa"],
     )
 
 
@@ -94,9 +94,8 @@ def stocks(folder):
     model, size = robust(covariance, RISK), returns.shape[1]
     equal = rp.CVaR(rp.Portfolio(constraints=lambda x: [x == 1 / size]), level=0.95, weight=0.5)
     methods = {
-        "robas": "robas",
-        "NPL-MMD, KL": model.using(ambiguity=rp.KL()),
-        "NPL-MMD, Wasserstein": model.using(ambiguity=rp.Wasserstein()),
+        "default": model.using(posterior=None),
+        "NPL-MMD, KL": model.using(ambiguity=rp.KL(rp.Credible())),
         "bayes": model.using(posterior=rp.NUTS(300, 300, chains=1), ambiguity=rp.Nominal()),
         "saa": "saa",
         "equal weights": model.using(cost=equal, posterior=rp.Empirical(), ambiguity=rp.Nominal()),

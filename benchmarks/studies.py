@@ -21,7 +21,7 @@ METHODS = ("RoBAS", "empirical MMD", "BAS_PP", "BAS_PE", "BDRO")
 
 
 def replicate(name, seed):
-    """A record for each method and radius. The radius -1 stands for RoBAS's default."""
+    """A record for each method and radius. The radius -1 stands for RoBAS at `Credible()`."""
     study, rng, started = STUDIES[name], np.random.default_rng([seed, *name.encode()]), time.time()
     y, test, records = study.training(rng), study.clean(rng, TEST_ROWS), []
     model = robust(study.model, study.cost, seed=seed)
@@ -48,7 +48,7 @@ def replicate(name, seed):
         return rp.MMD(MMD_RADII, support=rng.uniform(lower, upper, (200, np.size(lower))))
 
     fit = model.fit(y)
-    default = fit.decide()
+    default = fit.decide(ambiguity=rp.MMD(rp.Credible()))
     record(
         "RoBAS",
         -1,
@@ -143,7 +143,7 @@ def draw(table, folder):
                 default["mean"],
                 "k*",
                 markersize=11,
-                label="RoBAS, default radius",
+                label="RoBAS, Credible()",
             )
             # The widest radii are far off, and would hide the rest.
             starts = table.loc[name].query("radius >= 0").groupby("method").first()

@@ -4,10 +4,10 @@ from helpers import DEMAND, NEWSVENDOR, contaminated, gaussian_cost, get, newsve
 from zoo import gaussian, normal
 
 import robas_ppl as rp
+from robas_ppl.core.bootstrap import dirichlet_quantile
 from robas_ppl.core.data import Axis
 from robas_ppl.core.scenarios import Scenarios, uniform
 from robas_ppl.radius.base import Evidence
-from robas_ppl.radius.credible import dirichlet_quantile
 from robas_ppl.radius.guarantee import theorem_constant
 
 ROBUST = rp.robust_decision(gaussian, cost=NEWSVENDOR)
@@ -50,7 +50,7 @@ class NoRows(Evidence):
         scenarios = Scenarios(points, uniform(len(points)), columns, by_draw=by_draw)
         self.programs = [ball._program(scenarios, NEWSVENDOR._bind(columns, points))]
 
-    def sample(self):
+    def sample(self, case):
         return None
 
     def held_out(self, splits, offsets):

@@ -198,6 +198,14 @@ def test_each_coverage_reads_its_own_figure():
     assert table[["coverage", "bound_coverage"]].values[0] == pytest.approx([1 / 4, 2 / 3])
 
 
+def test_each_split_keeps_the_bound_that_its_decision_reports():
+    model = ROBUST.using(ambiguity=rp.KL([0.01, 1]))
+    comparison = rp.compare(model, {"y": Y}, "default", [(range(40), range(40, 60))])
+    bounds = get(model.fit(Y[:40]).decide(), "cost_bound")
+    assert get(comparison, "cost_bound", "comparison")[:, 0] == pytest.approx(bounds)
+    assert rp.summary(comparison)["bound_coverage"].notna().all()
+
+
 def test_a_comparison_of_the_first_release_still_opens():
     saved = az.from_netcdf(Path(__file__).parent / "data" / "comparison_format_1.nc")
     table, by_split = rp.summary(saved), get(saved, "objective", "comparison")

@@ -105,14 +105,15 @@ def test_the_model_and_the_rows_are_compared_in_one_measure(cost, weight, name):
     assert text.endswith("at radius 0.5.")
 
 
-def test_with_covariates_both_figures_are_at_the_training_rows():
+def test_with_covariates_both_figures_are_at_the_rows_decided():
     fit = fitted_line(np.linspace(0, 5, 30), 0.2 * quantiles(30))
     # Demand at the new row is negative, so its order is 0 and costs far more than the others.
     with pytest.warns(rp.RobasWarning) as caught:
-        fit.decide(given={"x": [-5.0]})
+        result = fit.decide(given={"x": [-5.0]})
     (text,) = [str(w.message) for w in caught if "does not match" in str(w.message)]
-    best = 11 * 2 * stats.norm.pdf(stats.norm.ppf(8 / 11))
-    assert number_after("mean cost of about", text) == pytest.approx(best, rel=0.05)
+    points = get(result, "points", "scenarios")[0, :, 0] @ get(result, "weight", "scenarios")[0]
+    for words in ("mean cost of about", "it is"):
+        assert number_after(words, text) == pytest.approx(-3 * points, rel=0.03)
 
 
 def test_rows_too_many_to_be_outliers_are_named_as_the_cause():

@@ -12,7 +12,7 @@ from robas_ppl.core.errors import SettingError
 from robas_ppl.core.scenarios import Needs, Scenarios, Source
 from robas_ppl.costs.base import Loss
 from robas_ppl.radius.base import Rule
-from robas_ppl.radius.credible import Credible
+from robas_ppl.radius.credible import DEFAULT_RADIUS
 from robas_ppl.radius.fixed import Fixed
 from robas_ppl.solvers.program import Program
 
@@ -60,7 +60,7 @@ class Ambiguity(ABC):
 class Ball(Ambiguity):
     """A set with a radius: a number, a list of numbers (a sweep), or a rule."""
 
-    radius: Radius = Credible()  # noqa: RUF009
+    radius: Radius = DEFAULT_RADIUS
 
     def __post_init__(self) -> None:
         if isinstance(self.radius, Rule):

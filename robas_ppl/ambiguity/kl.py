@@ -60,6 +60,8 @@ class ExpectedKL(Ball):
 class _Tilting(Program):
     """A KL ball in each of `groups` equal, consecutive blocks of the scenarios."""
 
+    drifts_to_the_edge = True
+
     def __init__(self, scenarios: Scenarios, loss: Loss, groups: int) -> None:
         super().__init__(scenarios, loss)
         self.centre = scenarios.weights.reshape(groups, -1)
@@ -138,7 +140,7 @@ class _Expected(_Tilting):
                     "the posterior draws disagree widely. Raise scenarios, or use KL.",
                 ),
             )
-        super().__init__(replace(scenarios, weights=weights).merged(), loss, groups=1)
+        super().__init__(replace(scenarios, weights=weights, pool=None).merged(), loss, groups=1)
 
     def figures(self) -> Figures:
         return Figures({"minimum_radius": self.floor, "effective_scenarios": self.effective})

@@ -59,6 +59,10 @@ class Scenarios:
         Outcomes `(draws, m, D)` simulated with common noise, so that only the draws differ.
     cover
         Further rows that a default support must contain.
+    pool
+        The larger sample that the points were chosen from, with each draw's outcomes together.
+    merged_from
+        The effective size before equal points were merged.
     """
 
     points: Array
@@ -71,11 +75,25 @@ class Scenarios:
     limits: Array | None = None
     by_draw: Array | None = None
     cover: Array | None = None
+    pool: Array | None = None
+    merged_from: float | None = None
+
+    @property
+    def effective_size(self) -> float:
+        """The number of equally weighted points that these are worth."""
+        return self.merged_from or float(1 / (self.weights @ self.weights))
 
     def merged(self) -> "Scenarios":
         """The same distribution on sorted, distinct points of positive weight."""
         points, weights = merge(self.points, self.weights)
-        return replace(self, points=points, weights=weights, draw_groups=None, log_ratio=None)
+        return replace(
+            self,
+            points=points,
+            weights=weights,
+            draw_groups=None,
+            log_ratio=None,
+            merged_from=self.effective_size,
+        )
 
     def span(self) -> tuple[Array, Array]:
         """The range of the points and of `cover`, column by column."""

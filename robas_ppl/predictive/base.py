@@ -25,6 +25,8 @@ class Stream(IntEnum):
     NULL_POOL = 6
     REPLICATES = 7
     OUTLIERS = 8
+    ROW_SCORES = 9
+    MOVED_ROWS = 10
 
     def generator(self, seed: int) -> np.random.Generator:
         return np.random.default_rng([seed, self.value])

@@ -29,11 +29,12 @@ def make_scenarios(
     predictor: Predictor, draws: Draws, size: int, needs: Needs, seed: int
 ) -> list[Scenarios]:
     """About `size` scenarios for each case, which carry what the set `needs`."""
-    draw_groups = log_ratios = by_draw = None
+    draw_groups = log_ratios = by_draw = pool = None
     if Needs.DRAW_GROUPS in needs:
         points, draw_groups = _grouped(predictor, draws, size, seed)
     else:
-        points = mixed(predictor, draws, size, seed)
+        pool = _pool(predictor, draws, size, seed)
+        points = thinned(pool, size)
     if Needs.LOG_RATIO in needs:
         log_ratios = _log_ratios(predictor, draws, points)
     if Needs.BY_DRAW in needs:
@@ -54,6 +55,7 @@ def make_scenarios(
             log_ratio=None if log_ratios is None else log_ratios[case],
             limits=limits,
             by_draw=None if by_draw is None else by_draw.outcomes[:, :, case],
+            pool=None if pool is None else pool[case],
         )
         for case, rows in enumerate(points)
     ]
@@ -76,7 +78,7 @@ def _pool(predictor: Predictor, draws: Draws, size: int, seed: int) -> Array:
 
 
 def _growth_for_rare_events(pool: Array) -> int:
-    """An event is any outcome but a column's median, which is the usual one where others are rare."""
+    """An event is any outcome but a column's median, which is the usual one if others are rare."""
     events = (pool != np.quantile(pool, 0.5, axis=1, keepdims=True, method="nearest")).sum(axis=1)
     rare = events[(events > 0) & (events < pool.shape[1] / 4)]
     if not len(rare):

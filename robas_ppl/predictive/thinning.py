@@ -11,6 +11,10 @@ def thinned(pool: Array, size: int) -> Array:
         return np.sort(pool, axis=-2)[..., evenly(pool.shape[-2], size), :]
     halvings = int(np.log2(pool.shape[-2] // size))
     pool = pool[..., evenly(pool.shape[-2], size * 2**halvings), :]
+    if halvings:
+        # Pairs are then of neighbours, and a repeated outcome keeps its share exactly.
+        along = _standardised(pool) @ np.sqrt(np.arange(pool.shape[-1]) + pool.shape[-1])
+        pool = np.take_along_axis(pool, along.argsort(axis=-1)[..., None], axis=-2)
     for _ in range(halvings):
         pool = _halved(pool)
     return pool
@@ -34,10 +38,10 @@ def _halved(pool: Array) -> Array:
 
 
 def _features(pool: Array) -> Array:
-    """The standard score of each column and of their sum, and the size of each score."""
+    """The standard score of each column and of their sum, and that of each one's square."""
     scores = _standardised(pool)
     scores = np.concatenate([scores, _standardised(scores.sum(axis=-1, keepdims=True))], axis=-1)
-    return np.concatenate([scores, np.abs(scores)], axis=-1)
+    return np.concatenate([scores, _standardised(scores**2)], axis=-1)
 
 
 def _standardised(values: Array) -> Array:

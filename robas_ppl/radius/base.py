@@ -10,6 +10,7 @@ from robas_ppl.core.data import Array, Table
 from robas_ppl.core.notes import Note
 from robas_ppl.core.scenarios import Needs, Source
 from robas_ppl.core.splits import Splitting
+from robas_ppl.costs.base import Loss
 from robas_ppl.solvers.program import Program
 from robas_ppl.solvers.solution import Solution
 
@@ -30,6 +31,10 @@ class Sample:
     rows: Array
     counts: Array
 
+    def objective(self, loss: Loss, x: Array) -> float:
+        """The mean cost of `x` on these rows, or its risk measure."""
+        return loss.objective(loss.realised(x, self.rows), self.counts / self.counts.sum())
+
 
 class Evidence(ABC):
     """The data and the posterior, as far as a rule may see them.
@@ -40,18 +45,23 @@ class Evidence(ABC):
         One per decision to be made.
     prior_rows
         The weight of the Dirichlet-process prior, in rows.
+    centre_is_refuted
+        Whether the rows contradict the scenarios, so that those cannot judge a decision alone.
     """
 
     programs: Sequence[Program]
     prior_rows = 0.0
 
-    @abstractmethod
-    def sample(self) -> Sample | None:
-        """The rows that a decision is judged on; None if none are comparable with the outcome."""
+    @property
+    def centre_is_refuted(self) -> bool:
+        return False
 
-    def sample_programs(self) -> Sequence[Program]:
-        """The program at each row of `sample`; none if the rows all share one predictive."""
-        return []
+    @abstractmethod
+    def sample(self, case: int) -> Sample | None:
+        """The rows that this case's decision is judged on, as they would be at that case.
+
+        None if no rows are comparable with the outcome.
+        """
 
     @abstractmethod
     def held_out(self, splits: Splitting, offsets: Array) -> Array:
@@ -65,6 +75,8 @@ class Rule(ABC):
     _uses_posterior_kernel: ClassVar[bool] = False
     # Whether the rule solves a program at many radii, and calls `conclude` on the one it keeps.
     _searches: ClassVar[bool] = False
+    # Whether the radius is matched to the data's noise, and so needs no outcomes unlike the data.
+    _follows_the_data: ClassVar[bool] = False
 
     @property
     def _needs(self) -> Needs:

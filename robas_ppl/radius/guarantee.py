@@ -53,7 +53,7 @@ class Guarantee(Rule):
             )
 
     def _choose(self, evidence: Evidence) -> list[list[Choice]]:
-        sample = evidence.sample()
+        sample = evidence.sample(0)
         if sample is None:
             raise SettingError(
                 "Guarantee needs data rows from the outcome's own distribution, and there are "

@@ -67,23 +67,25 @@ class Trial:
         return self.slope * self.offset < _SATURATED * abs(self.target - self.nominal)
 
 
-def smallest_reaching(attempt: Callable[[float], Trial], program: Program, least: float) -> Trial:
-    """The trial of least offset, from `least` up, that reaches its target.
+def smallest_reaching(
+    attempt: Callable[[float], Trial], program: Program, too_dear: Callable[[Trial], bool]
+) -> Trial:
+    """The trial of least offset that reaches its target.
 
-    If none does, the last one tried, which is the most cautious.
+    If none does, the last one tried, which is the most cautious. The search also ends at a trial
+    that falls short and is already `too_dear`.
     """
     previous = None
-    if least > 0 or program.nominal_at_floor:
+    if program.nominal_at_floor:
         # A problem that is unbounded here may be bounded in a larger set.
         with suppress(UnboundedError):
-            previous = attempt(least)
+            previous = attempt(0.0)
     if previous is not None and previous.reaches:
         return previous
-    # No step in logs leads away from zero.
-    offset = _extrapolated(previous, None) if previous is not None and least > 0 else program.guess
+    offset = program.guess
 
     # The root lies between `low` and `high`. Once `best` is set, it is the trial at `high`.
-    low, high = max(least, program.smallest), program.largest
+    low, high = program.smallest, program.largest
     best = None
     for _ in range(_MOST_TRIALS):
         offset = min(max(offset, low), high)
@@ -101,7 +103,7 @@ def smallest_reaching(attempt: Callable[[float], Trial], program: Program, least
                 return trial
         else:
             low = offset
-            if best is None and (trial.saturated or low == high):
+            if too_dear(trial) or (best is None and (trial.saturated or low == high)):
                 return trial
 
         offset = _extrapolated(trial, previous)

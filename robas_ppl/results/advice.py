@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
 from robas_ppl.core.data import Array, Table
@@ -11,10 +12,12 @@ from robas_ppl.results.fit import Method
 # Flagged rows are worth a warning from this share of the rows, and this number of them.
 _MANY_SHARE, _MANY_ROWS = 0.05, 3
 # One right model in a hundred is said not to match its data.
-_SIGNIFICANT = 0.01
+SIGNIFICANT = 0.01
 # The largest of 900 uncensored counts is seldom repeated in more than this share of them.
 _CENSORED_SHARE = 0.02
 _MOST_NAMED = 8
+# Both readings of discounted rows are shown if they differ by more than this share.
+_DIFFERENT = 0.1
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,7 @@ class Misfit:
 
     @property
     def needs_a_warning(self) -> bool:
-        return _are_many(self.flagged) or self.p_value < _SIGNIFICANT
+        return _are_many(self.flagged) or self.p_value < SIGNIFICANT
 
 
 def _are_many(flagged: Array) -> bool:
@@ -79,6 +82,19 @@ def constrained_alone(rows: int) -> Note:
     )
 
 
+def readings_differ(if_errors: float | Array, if_real: float | Array) -> bool:
+    """Whether it matters, for any decision, that rows were discounted."""
+    return bool(np.any(np.abs(if_real - if_errors) > _DIFFERENT * np.abs(if_errors)))
+
+
+def corrected(model_weight: float) -> list[str]:
+    """For a predictive that the rows have corrected."""
+    return [
+        f"The decision rests on the rows' own shape, with a weight of {model_weight:.0%} on the "
+        "model's. A richer model, or more covariates, may do better."
+    ]
+
+
 def two_readings(
     misfit: Misfit, method: Method, measure: str, if_errors: float, if_real: float
 ) -> list[str]:
@@ -111,7 +127,7 @@ def model_against_rows(
             f"{flagged.sum()} of {len(flagged)} rows lie where the model expects few, which is "
             "too many to be outliers."
         )
-    subject = "decision has" if decisions == 1 else "decisions at the training rows have"
+    subject = "decision has" if decisions == 1 else "decisions have"
     sentences.append(
         f"If the model is right, the {subject} a {measure} of about {predicted:.4g}; on the rows "
         f"you have, it is {observed:.4g}. Consider a richer model, or more covariates."
@@ -122,7 +138,7 @@ def model_against_rows(
 def misfit_note(misfit: Misfit, costs: list[str], swept_radius: float | None) -> Note:
     """The warning, around the sentences that give the costs."""
     sentences = list(costs)
-    if misfit.p_value < _SIGNIFICANT:
+    if misfit.p_value < SIGNIFICANT:
         opening = f"The model does not match the data (misfit p-value {misfit.p_value:.2g})."
         sentences.insert(0, opening)
     if swept_radius is not None:

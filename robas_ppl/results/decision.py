@@ -23,6 +23,15 @@ class Distribution:
 
 
 @dataclass(frozen=True)
+class Appraisal:
+    """Three further figures of a decision, under their names in a result."""
+
+    cost_bound: float
+    cost_if_real: float
+    simulation_error: float
+
+
+@dataclass(frozen=True)
 class Decision:
     """One case at one radius. `figures` are the set's own, at this decision."""
 
@@ -36,6 +45,7 @@ class Decision:
     converged: bool
     approximate: bool
     figures: Mapping[str, float]
+    appraisal: Appraisal
 
 
 @dataclass(frozen=True)
@@ -93,6 +103,8 @@ def _decision(
         "x": (lead if scalar else [*lead, *report.x_axes], np.array([d.x for d in decisions])),
         "worst_case_cost": (lead, [d.worst_case_cost for d in decisions]),
         "nominal_cost": (lead, [d.nominal_cost for d in decisions]),
+        "cost_bound": (lead, [d.appraisal.cost_bound for d in decisions]),
+        "cost_if_real": (lead, [d.appraisal.cost_if_real for d in decisions]),
         "price_of_robustness": (lead, [d.price_of_robustness for d in decisions]),
         "gap": (lead, [d.gap for d in decisions]),
         "converged": (lead, [d.converged for d in decisions]),
@@ -111,7 +123,8 @@ def _decision(
 def _diagnostics(
     report: Report, decisions: Sequence[Decision], lead: list[Axis], by_case: list[Axis]
 ) -> xr.Dataset:
-    variables: dict[str, Variable] = {}
+    errors = [d.appraisal.simulation_error for d in decisions]
+    variables: dict[str, Variable] = {"simulation_error": (lead, errors)}
     for name in dict.fromkeys(name for d in decisions for name in d.figures):
         variables[name] = lead, [d.figures.get(name, np.nan) for d in decisions]
     figures = [case.figures for case in report.cases]

@@ -6,11 +6,19 @@ import pandas as pd
 import xarray as xr
 
 from robas_ppl.core.data import Array
-from robas_ppl.results import migration
+from robas_ppl.results import advice, migration
 from robas_ppl.results.comparison_table import method_table
 from robas_ppl.results.schema import Result, has, read
 
-_FIGURES = ("nominal_cost", "worst_case_cost", "price_of_robustness", "radius", "gap")
+_FIGURES = (
+    "nominal_cost",
+    "cost_if_real",
+    "cost_bound",
+    "worst_case_cost",
+    "price_of_robustness",
+    "radius",
+    "gap",
+)
 _MOST_LISTED = 10
 # An interior-point solver leaves specks where an entry of x is zero. They print as zero if they
 # are this small both outright and beside the largest entry, which may be in other units.
@@ -27,6 +35,10 @@ class Summary(pd.DataFrame):
         x = figures.filter(regex=r"^x\[").abs()
         specks = x.lt(_SPECK * x.max(axis=1).clip(upper=1), axis=0)
         figures[x.columns] = figures[x.columns].mask(specks, 0.0)
+        if {"nominal_cost", "cost_if_real"} <= set(figures):
+            readings = figures["nominal_cost"].to_numpy(), figures["cost_if_real"].to_numpy()
+            if not advice.readings_differ(*readings):
+                figures = figures.drop(columns="cost_if_real")
         if len(frame) == 1:
             table = figures.astype(object).T.to_string(
                 header=False, float_format=style, max_rows=60
@@ -43,7 +55,8 @@ def summary(result: Result) -> pd.DataFrame:
     """A table with a row per decision (case and radius), or per method of a comparison.
 
     For decisions the columns are `x` (or `x[label]` for each entry), `nominal_cost`,
-    `worst_case_cost`, `price_of_robustness`, `radius`, `gap`, `method`, `rows_discounted`,
+    `cost_if_real` (printed if it differs by over a tenth), `cost_bound`, `worst_case_cost`,
+    `price_of_robustness`, `radius`, `gap`, `method`, `rows_discounted`,
     `warning` and `posterior_chosen`.
 
     For a comparison they are `mean` and `variance` of the held-out cost; the `objective` that
@@ -78,7 +91,7 @@ def _decisions(result: Result) -> pd.DataFrame:
     figures = {
         n: decision[n].broadcast_like(template).values.ravel()
         for n in _FIGURES
-        if n not in template.dims
+        if n in decision and n not in template.dims
     }
     method = notes["ambiguity"]
     if method != "Nominal":
@@ -93,11 +106,19 @@ def _decisions(result: Result) -> pd.DataFrame:
         method += "; approximate worst case"
     text = {
         "method": method,
-        "rows_discounted": _discounted(result),
+        "rows_discounted": _discounted(result) + _readings(decision),
         "warning": notes["warnings"],
         "posterior_chosen": _choice(result),
     }
     return pd.concat([frame, pd.DataFrame(figures | text, index)], axis=1)
+
+
+def _readings(decision: xr.Dataset) -> str:
+    if "cost_if_real" not in decision:
+        return ""
+    if not advice.readings_differ(decision["nominal_cost"].values, decision["cost_if_real"].values):
+        return ""
+    return "; expect nominal_cost if they are errors, and cost_if_real if they come again"
 
 
 def _choice(result: Result) -> str:
@@ -115,21 +136,22 @@ def _discounted(result: Result) -> str:
         return ""
     if "outlier" not in diagnostics:
         return "none; this posterior discounts no row"
-    flags = diagnostics["discounted" if "discounted" in diagnostics else "outlier"]
+    method = migration.method_of(read(result, "posterior"))
+    counted = migration.outliers_are_real(read(result, "decision"))
+    left_out = "discounted" in diagnostics and method.discounts_outliers and not counted
+    flags = diagnostics["discounted" if left_out else "outlier"]
     rows = flags[flags.dims[0]].to_index()[flags.values.astype(bool)].astype(str)
     if rows.empty:
         return f"none of {flags.size}"
     listed = ", ".join(rows[:_MOST_LISTED])
     if len(rows) > _MOST_LISTED:
         listed += ", ..."
-    method = migration.method_of(read(result, "posterior"))
     if not method.discounts_outliers:
         return (
             f"none of {flags.size}; {len(rows)} flagged as outliers ({listed}), which the "
             f"{method.name} posterior does not discount"
         )
-    if "discounted" in diagnostics:
+    if left_out and method.name == "RobustNUTS":
         return f"{len(rows)} of {flags.size} left out of the fit ({listed})"
-    counted = migration.outliers_are_real(read(result, "decision"))
     reading = ", but counted as real" if counted else ""
     return f"{len(rows)} of {flags.size} flagged as outliers{reading} ({listed})"

@@ -45,6 +45,8 @@ class Program(ABC):
         The relative gap at which a solution is accepted.
     approximate
         Whether `worst_case` rests on a search or on sampling, and so is no certificate.
+    drifts_to_the_edge
+        Whether a growing radius leads the decision to guard against one extreme outcome alone.
     notes
         What the user should be told, whatever the radius.
     """
@@ -54,6 +56,7 @@ class Program(ABC):
     smallest, guess, largest = 1e-8, 0.05, 50.0
     tolerance = 1e-6
     approximate = False
+    drifts_to_the_edge = False
     notes: tuple[Note, ...] = ()
 
     def __init__(self, scenarios: Scenarios, loss: Loss) -> None:

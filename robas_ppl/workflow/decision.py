@@ -1,5 +1,6 @@
 """The decision layer alone: evidence and an ambiguity set in, a report of decisions out."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -13,16 +14,18 @@ from robas_ppl.core.notes import Note, one_of_each
 from robas_ppl.costs.base import Cost, Loss
 from robas_ppl.costs.total import is_on_total
 from robas_ppl.radius.base import Choice, Evidence
-from robas_ppl.results.decision import Case, Decision, Distribution, Report
+from robas_ppl.results.decision import Appraisal, Case, Decision, Distribution, Report
 from robas_ppl.solvers.program import Program
+from robas_ppl.workflow.appraisal import Grounds, appraise
 
 
 @dataclass(frozen=True)
 class Solved:
-    """A program for each case, and for each of them a choice per radius."""
+    """A program for each case, and for each of them a choice and an appraisal per radius."""
 
     programs: Sequence[Program]
     choices: list[list[Choice]]
+    appraisals: list[list[Appraisal]]
 
     @property
     def notes(self) -> tuple[Note, ...]:
@@ -31,11 +34,27 @@ class Solved:
         return one_of_each(raised)
 
 
-def solve(ambiguity: Ambiguity, evidence: Evidence, cases: int = 1) -> Solved:
+class Appraisable(Evidence):
+    """Evidence that can also say what its decisions are to be appraised on."""
+
+    @abstractmethod
+    def grounds(self, case: int) -> Grounds: ...
+
+
+def solve(ambiguity: Ambiguity, evidence: Appraisable, cases: int = 1) -> Solved:
     """Solve at the radii that the set's rule chooses. One program may serve all the cases."""
     choices = ambiguity._rule._choose(evidence)
+    appraisals = [
+        appraise(
+            program.loss,
+            program.scenarios,
+            evidence.grounds(case),
+            [c.solution.x for c in choices[case]],
+        )
+        for case, program in enumerate(evidence.programs)
+    ]
     copies = cases // len(choices)
-    return Solved(list(evidence.programs) * copies, choices * copies)
+    return Solved(list(evidence.programs) * copies, choices * copies, appraisals * copies)
 
 
 def report(solved: Solved, cost: Cost, ambiguity: Ambiguity, case_axis: Axis | None) -> Report:
@@ -45,9 +64,11 @@ def report(solved: Solved, cost: Cost, ambiguity: Ambiguity, case_axis: Axis | N
         Case(
             Distribution(program.scenarios.points, program.scenarios.weights),
             program.figures(),
-            [_decision(program, choice) for choice in choices],
+            [_decision(program, *each) for each in zip(choices, appraisals, strict=True)],
         )
-        for program, choices in zip(solved.programs, solved.choices, strict=True)
+        for program, choices, appraisals in zip(
+            solved.programs, solved.choices, solved.appraisals, strict=True
+        )
     ]
     attributes: dict[str, str | int] = {
         "cost": checks.describe(cost),
@@ -63,7 +84,7 @@ def report(solved: Solved, cost: Cost, ambiguity: Ambiguity, case_axis: Axis | N
     )
 
 
-def _decision(program: Program, choice: Choice) -> Decision:
+def _decision(program: Program, choice: Choice, appraisal: Appraisal) -> Decision:
     solution, worst = choice.solution, choice.solution.worst
     nominal_cost = program.nominal_cost(solution.x)
     try:
@@ -81,6 +102,7 @@ def _decision(program: Program, choice: Choice) -> Decision:
         converged=solution.converged,
         approximate=solution.approximate,
         figures={"multiplier": worst.multiplier, **worst.details},
+        appraisal=appraisal,
     )
 
 

@@ -1,32 +1,34 @@
 """A fitted model as the evidence that a radius rule consults."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from robas_ppl.ambiguity.base import Ambiguity
-from robas_ppl.core import kernels
-from robas_ppl.core.data import Array, evenly
+from robas_ppl.core.data import Array, ceil_div, evenly
+from robas_ppl.core.draws import count
 from robas_ppl.core.errors import SettingError
 from robas_ppl.core.scenarios import Needs, Scenarios, require_size, uniform
 from robas_ppl.core.splits import Splitting, make_splits
 from robas_ppl.costs.base import Cost
 from robas_ppl.models.query import Query
-from robas_ppl.predictive.base import Predictor
-from robas_ppl.predictive.simulated import SimulatedRows
-from robas_ppl.radius.base import Evidence, Sample
-from robas_ppl.solvers.program import Program
+from robas_ppl.predictive.base import Stream
+from robas_ppl.radius.base import Sample
+from robas_ppl.results.advice import SIGNIFICANT
 from robas_ppl.workflow import decision
+from robas_ppl.workflow.appraisal import FEW_ROWS, Grounds
+from robas_ppl.workflow.decision import Appraisable
 from robas_ppl.workflow.fitted import FittedModel
-from robas_ppl.workflow.prediction import Prediction, predict
+from robas_ppl.workflow.prediction import Prediction, centred, predict
 
-# With covariates every judged row needs a program of its own, so few are judged, on few scenarios.
-_JUDGED_ROWS, _JUDGED_SCENARIOS = 32, 200
+# With covariates every held-out row needs a program of its own, so few are judged.
+_HELD_OUT_ROWS = 32
+# With covariates, at most this many rows are brought to each case, by this many simulations of it.
+_MOVED_ROWS, _MOVING_SIMULATIONS, _MOVING_DRAWS = 1000, 2000, 200
 
 
-class ModelEvidence(Evidence):
+class ModelEvidence(Appraisable):
     """A fit, a cost and a set, for a prediction, with `size` scenarios for each of its cases."""
 
     def __init__(
@@ -38,15 +40,17 @@ class ModelEvidence(Evidence):
         size: int,
     ) -> None:
         self.fitted, self.cost, self.ambiguity, self.size = fitted, cost, ambiguity, size
-        self.prediction, self.predictor, self.cases = (
-            prediction,
-            prediction.predictor,
-            prediction.cases,
-        )
+        self.prediction, self.cases = prediction, prediction.cases
+        self.outliers_are_real = ambiguity._rule._outliers_are_real
+        # Two of the KL sets are defined by the model's own draws, which no rows can correct.
+        if ambiguity._needs & (Needs.DRAW_GROUPS | Needs.LOG_RATIO):
+            self.predictor = prediction.predictor
+        else:
+            self.predictor = centred(fitted, prediction, self.outliers_are_real)
         columns = (self.predictor or fitted.model).columns
         require_size("scenarios", size, columns.size * self.case_count)
         self.prior_rows = 0.0 if fitted.draws is None else fitted.draws.prior_rows
-        cases = self._scenarios(self.predictor, size)
+        cases = self._scenarios()
         self.loss = cost._bind(
             columns, fitted.model.y if prediction.like_the_data else cases[0].points
         )
@@ -64,67 +68,78 @@ class ModelEvidence(Evidence):
     def solve(self) -> decision.Solved:
         return decision.solve(self.ambiguity, self, self.case_count)
 
-    def _scenarios(self, predictor: Predictor | None, size: int) -> list[Scenarios]:
-        needs = self.ambiguity._needs
-        cases = self.fitted.scenarios(predictor, size, needs)
-        if Needs.COVER in needs and self.prediction.like_the_data:
-            return [replace(each, cover=self._rows_seen_from(each)) for each in cases]
+    def _scenarios(self) -> list[Scenarios]:
+        needs, like_the_data = self.ambiguity._needs, self.prediction.like_the_data
+        if not like_the_data or len(self.fitted.model) < 2 * FEW_ROWS:
+            needs |= Needs.BY_DRAW  # for the bound
+        cases = self.fitted.scenarios(self.predictor, self.size, needs)
+        if Needs.COVER in needs and like_the_data:
+            every = np.ones(len(self.fitted.model), bool)
+            return [
+                replace(each, cover=self.rows_at(case, every).rows)
+                for case, each in enumerate(cases)
+            ]
         return cases
 
-    def _rows_seen_from(self, scenarios: Scenarios) -> Array:
-        """The data; with covariates, the extreme residuals moved to this case."""
-        residuals = self.fitted.residuals
-        if not self._rows_differ or residuals is None:
-            return self.fitted.model.y
-        centre, spread = kernels.row_scales(scenarios.points[None])
-        extremes = np.array([residuals.rows.min(axis=0), residuals.rows.max(axis=0)])
-        return np.clip(centre + spread * extremes, *scenarios.outcome_limits())
+    @property
+    def is_corrected(self) -> bool:
+        return self.predictor is not self.prediction.predictor
 
     @property
     def discounted(self) -> Array:
-        """The flagged rows, unless they are too many to be the exception."""
-        flagged = self.fitted.outliers
-        return flagged & (flagged.mean() < 0.5)
+        """The rows that this decision leaves out."""
+        return self.fitted.discounted & (not self.outliers_are_real)
 
-    def representatives(self, chosen: Array) -> tuple[Array, Array]:
-        """The chosen rows, or with covariates a few that span their residuals; and their counts."""
-        rows, residuals = np.flatnonzero(chosen), self.fitted.residuals
-        if not self._rows_differ or residuals is None or len(rows) <= _JUDGED_ROWS:
-            return rows, np.ones(len(rows))
-        sizes = residuals.rows[rows] * residuals.spreads[rows]
-        sizes = sizes[:, 0] if sizes.shape[1] == 1 else np.abs(sizes).sum(axis=1)
-        # Each stratum is represented by the row nearest its mean, so heavy tails keep their weight.
-        strata = np.array_split(np.argsort(sizes), _JUDGED_ROWS)
-        picks = [s[np.abs(sizes[s] - sizes[s].mean()).argmin()] for s in strata]
-        return rows[picks], np.array([len(s) for s in strata], float)
+    @property
+    def suspects(self) -> Array:
+        """The rows that may be errors: those discounted, or else a minority that are flagged."""
+        fitted = self.fitted
+        if fitted.posterior._discounts_outliers:
+            return fitted.discounted
+        return fitted.outliers & (fitted.outliers.mean() < 0.5)
 
-    def programs_at(self, rows: Array) -> list[Program]:
-        """The program at each of these training rows; none if the rows are all alike."""
-        if not self._rows_differ:
-            return []
-        model = self.fitted.model
-        if model.simulator.row_wise:
-            predictor = predict(self.fitted, Query(model.given(rows))).predictor
-        else:
-            # Given as new rows they would follow the data, and an ODE would run back in time.
-            predictor = SimulatedRows(model.simulator, among=rows)
-        cases = self._scenarios(predictor, min(self.size, _JUDGED_SCENARIOS))
-        return [self.ambiguity._program(each, self.loss) for each in cases]
+    @property
+    def centre_is_refuted(self) -> bool:
+        if self.is_corrected:
+            return False
+        if self.outliers_are_real and self.suspects.any():
+            return True
+        return self.fitted.p_value is not None and self.fitted.p_value < SIGNIFICANT
 
     @cached_property
-    def _judged(self) -> tuple[Array, Array]:
-        if self.ambiguity._rule._trusts_outliers:
-            return self.representatives(np.ones(len(self.fitted.model), bool))
-        return self.representatives(~self.discounted)
+    def _moved(self) -> tuple[Array, Array, Array]:
+        """Some training rows, their counts, and their values at each case."""
+        fitted, plain, known = self.fitted, self.prediction.predictor, self.prediction.covariates
+        assert fitted.predicting is not None
+        assert plain is not None
+        assert known is not None
+        rows, counts = fitted.scored.representatives(self.suspects, _MOVED_ROWS)
+        parameters = fitted.predicting.spaced(_MOVING_DRAWS)
+        replicates = ceil_div(_MOVING_SIMULATIONS, count(parameters))
+        rng = Stream.MOVED_ROWS.generator(fitted.settings.seed)
+        pool = plain.simulate(parameters, replicates, rng).pooled()
+        return rows, counts, fitted.correction(self.outliers_are_real).moved(pool, known, rows)
 
-    def sample(self) -> Sample | None:
+    def rows_at(self, case: int, chosen: Array) -> Sample:
+        """The chosen training rows, as they would be at this case."""
+        if not self._rows_differ:
+            return Sample(self.fitted.model.y[chosen], np.ones(chosen.sum()))
+        rows, counts, values = self._moved
+        return Sample(values[case, chosen[rows]], counts[chosen[rows]])
+
+    def sample(self, case: int) -> Sample | None:
         if not self.prediction.like_the_data:
             return None
-        rows, counts = self._judged
-        return Sample(self.fitted.model.y[rows], counts)
+        return self.rows_at(case, ~self.suspects | self.ambiguity._rule._trusts_outliers)
 
-    def sample_programs(self) -> Sequence[Program]:
-        return self.programs_at(self._judged[0]) if self.prediction.like_the_data else []
+    def grounds(self, case: int) -> Grounds:
+        discounted = self.discounted
+        if not self.prediction.like_the_data:
+            return Grounds(None, unplaced=bool(discounted.any()))
+        left_out = self.rows_at(case, discounted) if discounted.any() else None
+        return Grounds(
+            self.rows_at(case, ~discounted), left_out, simulated=self.predictor is not None
+        )
 
     def held_out(self, splits: Splitting, offsets: Array) -> Array:
         model, settings, costs = self.fitted.model, self.fitted.settings, []
@@ -137,7 +152,7 @@ class ModelEvidence(Evidence):
         self.fitted.require_unchanged()
         for train, test in make_splits(splits, model.outcome_table, settings.seed, self.loss.label):
             if self._rows_differ:
-                test = test[evenly(len(test), min(len(test), _JUDGED_ROWS))]
+                test = test[evenly(len(test), min(len(test), _HELD_OUT_ROWS))]
             refit = FittedModel.fit(model.subset(train), settings)
             given = predict(refit, Query(model.given(test)))
             programs = ModelEvidence(refit, self.cost, self.ambiguity, given, self.size).programs

@@ -22,7 +22,7 @@ from robas_ppl.results.schema import Groups, Result
 from robas_ppl.workflow import decision, saving
 from robas_ppl.workflow.evidence import ModelEvidence
 from robas_ppl.workflow.fitted import FittedModel
-from robas_ppl.workflow.prediction import predict
+from robas_ppl.workflow.prediction import centred, predict
 from robas_ppl.workflow.review import review
 
 # The number in the RoBAS paper's studies.
@@ -75,14 +75,15 @@ class Fit:
         fitted = self._fitted
         with runtime.modelling():
             prediction = predict(fitted, query.read(fitted.model, given, outcome, uncensored))
-            if fitted.draws is None or (predictor := prediction.predictor) is None:
+            draws, predictor = fitted.predicting, centred(fitted, prediction)
+            if draws is None or predictor is None:
                 raise SettingError(
                     "Empirical() has no draws to predict from. Use another posterior."
                 )
             axes: tuple[Axis, ...] = (prediction.cases,) if prediction.cases else ()
             axes += (predictor.columns,) if predictor.columns.size > 1 else ()
             shape, seed = tuple(axis.size for axis in axes), fitted.settings.seed
-            made = for_each_draw(predictor, fitted.draws, shape, len(fitted.draws), seed)
+            made = for_each_draw(predictor, draws, shape, len(draws), seed)
         warn(prediction.notes)
         return predictions(outcome or fitted.model.graph.outcome, axes, made, len(fitted.model))
 
@@ -146,6 +147,8 @@ class Fit:
         decided = decision_groups(report, fitted.notes + notes)
         decided["decision"].attrs["outcome"] = outcome or fitted.model.graph.outcome
         decided["diagnostics"] = schema.merged(decided["diagnostics"], groups["diagnostics"])
+        if "discounted" in decided["diagnostics"]:
+            decided["diagnostics"]["discounted"].values[:] = evidence.discounted
         warn(notes)
         return schema.container(groups | decided)
 

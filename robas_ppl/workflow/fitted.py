@@ -19,14 +19,19 @@ from robas_ppl.posteriors.base import Posterior
 from robas_ppl.posteriors.npl_mmd.posterior import NPLMMD
 from robas_ppl.predictive import diagnostics, misfit
 from robas_ppl.predictive.base import Predictor
+from robas_ppl.predictive.correction import Corrected, Correction
 from robas_ppl.predictive.diagnostics import Residuals
+from robas_ppl.predictive.gross import Verdict
 from robas_ppl.predictive.native import NativePredictor
 from robas_ppl.predictive.replicates import replicate
 from robas_ppl.predictive.scenarios import make_scenarios
+from robas_ppl.predictive.scored_rows import ScoredRows, score_rows
+from robas_ppl.predictive.shape import Refit
 from robas_ppl.predictive.simulated import SimulatedRows
 from robas_ppl.results import fit as fit_results
 from robas_ppl.results.fit import Method
 from robas_ppl.results.schema import Groups, Variable, dataset
+from robas_ppl.workflow import covariates
 from robas_ppl.workflow.settings import Settings
 
 
@@ -38,7 +43,8 @@ class FittedModel:
     ) -> None:
         self.model, self.posterior, self.draws = model, posterior, draws
         self.settings = replace(settings, posterior=posterior, covariates=model.covariates)
-        self._kept: dict[tuple[int, Needs], list[Scenarios]] = {}
+        self._kept: dict[tuple[int, Needs, bool | None], list[Scenarios]] = {}
+        self._corrections: dict[bool, Correction] = {}
         # The simulator has a check of its own.
         self._fingerprint = (
             fingerprint(model, draws) if draws is not None and model.obstacle else None
@@ -83,15 +89,91 @@ class FittedModel:
 
     def scenarios(self, predictor: Predictor | None, size: int, needs: Needs) -> list[Scenarios]:
         """For each case. Those of the training rows are kept for later decisions."""
-        model, seed = self.model, self.settings.seed
-        if predictor is None or self.draws is None:
+        model, draws, seed = self.model, self.predicting, self.settings.seed
+        if predictor is None or draws is None:
             require_size("The number of rows", *model.y.shape)
             return [Scenarios(model.y, uniform(len(model)), model.columns, model.graph.discrete)]
-        if model.obstacle is not None or predictor is not self.training:
-            return make_scenarios(predictor, self.draws, size, needs, seed)
-        if (size, needs) not in self._kept:
-            self._kept[size, needs] = make_scenarios(predictor, self.draws, size, needs, seed)
-        return self._kept[size, needs]
+        plain = predictor.plain if isinstance(predictor, Corrected) else predictor
+        if model.obstacle is not None or plain is not self.training:
+            return make_scenarios(predictor, draws, size, needs, seed)
+        on_all_rows = (
+            predictor.correction is self.correction(True)
+            if isinstance(predictor, Corrected)
+            else None
+        )
+        if (key := (size, needs, on_all_rows)) not in self._kept:
+            self._kept[key] = make_scenarios(predictor, draws, size, needs, seed)
+        return self._kept[key]
+
+    @property
+    def was_chosen(self) -> bool:
+        """Whether the posterior was left to us, so that the rows may correct its predictive."""
+        return self.draws is not None and "reason" in self.draws.attributes
+
+    def _score(self, draws: Draws) -> ScoredRows:
+        known = covariates.fitted(self.model)
+        return score_rows(self.training, draws, self.model.y, known, self.settings.seed)
+
+    @cached_property
+    def _under_all_draws(self) -> ScoredRows:
+        assert self.draws is not None
+        return self._score(self.draws)
+
+    @cached_property
+    def predicting(self) -> Draws | None:
+        """The draws to predict from: under `posterior=None`, not those that fitted gross rows."""
+        draws = self.draws
+        if draws is None or not (self.was_chosen and isinstance(self.posterior, NPLMMD)):
+            return draws
+        scored, usable = self._under_all_draws, draws.usable.copy()
+        if len(scored.far_draws) < len(draws) or not scored.verdict(self.outliers).discounted.any():
+            return draws
+        usable[draws.usable] = ~scored.far_draws
+        return replace(draws, usable=usable) if scored.far_draws.any() else draws
+
+    @cached_property
+    def scored(self) -> ScoredRows:
+        """Only for draws of a model with independent rows."""
+        if self.predicting is None or self.predicting is self.draws:
+            return self._under_all_draws
+        return self._score(self.predicting)
+
+    def correction(self, all_rows: bool = False) -> Correction:
+        """From the rows that are not discounted, or from them all."""
+        all_rows = all_rows or not np.any(self._verdict)
+        if all_rows not in self._corrections:
+            self._corrections[all_rows] = Correction(
+                self.scored,
+                ~self.discounted | all_rows,
+                self._verdict.doubtful & (not all_rows),
+                self.training.limits(),
+                self.training.discrete,
+                self._refit,
+            )
+        return self._corrections[all_rows]
+
+    @property
+    def _refit(self) -> Refit:
+        """MCMC is efficient already, and its priors must stand. One parameter is no spread."""
+        if not isinstance(self.posterior, NPLMMD):
+            return Refit.NOTHING
+        return Refit.MEAN if self.model.simulator.free.size == 1 else Refit.MEAN_AND_SPREAD
+
+    @cached_property
+    def _verdict(self) -> Verdict:
+        draws, none = self.draws, np.zeros(len(self.model), bool)
+        if draws is None or not self.posterior._discounts_outliers:
+            return Verdict(none, none)
+        verdict = Verdict(self.outliers if draws.discounted is None else draws.discounted, none)
+        if self.was_chosen and self.model.obstacle is None:
+            verdict = self.scored.verdict(verdict.discounted)
+        # Half of the rows are no exception.
+        return verdict if verdict.discounted.mean() < 0.5 else Verdict(none, none)
+
+    @property
+    def discounted(self) -> Array:
+        """The rows that the fit and the decision leave out, unless they are said to be real."""
+        return self._verdict.discounted
 
     @cached_property
     def residuals(self) -> Residuals | None:
@@ -147,11 +229,12 @@ class FittedModel:
     def _diagnostics(self) -> dict[str, Variable]:
         """Only those that have a meaning for this model and this posterior."""
         rows, figures = [self.model.rows], dict[str, Variable]()
-        discounted = None if self.draws is None else self.draws.discounted
-        if self.draws is None or self.residuals is not None or discounted is not None:
+        trimmed = self.draws is not None and self.draws.discounted is not None
+        if self.draws is None or self.residuals is not None or trimmed:
             figures["outlier"] = rows, self.outliers
-        if discounted is not None:
-            figures["discounted"] = rows, discounted
+            figures["discounted"] = rows, self.discounted
+        if self.was_chosen and self.model.obstacle is None:
+            figures["model_weight"] = [], self.correction().model_weight
         if self.residuals is not None and self.p_value is not None:
             figures["misfit"] = [], misfit.distance(self.residuals)
             figures["misfit_p_value"] = [], self.p_value

@@ -1,15 +1,11 @@
 """Check decisions against the data, and gather the figures that the warnings need."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from robas_ppl.core.data import Array
 from robas_ppl.core.notes import Note
-from robas_ppl.costs.base import Loss
 from robas_ppl.results import advice
 from robas_ppl.results.advice import Misfit
-from robas_ppl.workflow import decision
 from robas_ppl.workflow.decision import Solved
 from robas_ppl.workflow.evidence import ModelEvidence
 
@@ -17,7 +13,7 @@ from robas_ppl.workflow.evidence import ModelEvidence
 def review(evidence: ModelEvidence, solved: Solved) -> tuple[Note, ...]:
     """The warnings that need the data as well as the solution."""
     like_the_data = evidence.prediction.like_the_data
-    notes = [_misfit(evidence, solved) if like_the_data else _discounted(evidence)]
+    notes = [_rows(evidence, solved) if like_the_data else _discounted(evidence)]
     notes += [_undetermined(evidence), _censored(evidence, solved)]
     if evidence.case_count > 1 and evidence.cost._constrained:
         notes.append(advice.constrained_alone(evidence.case_count))
@@ -25,10 +21,7 @@ def review(evidence: ModelEvidence, solved: Solved) -> tuple[Note, ...]:
 
 
 def _discounted(evidence: ModelEvidence) -> Note | None:
-    draws = evidence.fitted.draws
-    if draws is None or draws.discounted is None:
-        return None
-    return advice.discounted(evidence.fitted.model.outcome_table, draws.discounted)
+    return advice.discounted(evidence.fitted.model.outcome_table, evidence.discounted)
 
 
 def _censored(evidence: ModelEvidence, solved: Solved) -> Note | None:
@@ -53,56 +46,33 @@ def _undetermined(evidence: ModelEvidence) -> Note | None:
     return advice.undetermined(cases.index[differing]) if len(differing) else None
 
 
-def _misfit(evidence: ModelEvidence, solved: Solved) -> Note | None:
-    fitted, loss, rule = evidence.fitted, evidence.loss, evidence.ambiguity._rule
-    if fitted.p_value is None or rule._outliers_are_real:
+def _rows(evidence: ModelEvidence, solved: Solved) -> Note | None:
+    """Rows that may be errors, and a model that does not match. Costs are means over the cases."""
+    fitted, measure = evidence.fitted, evidence.cost._measure
+    if fitted.p_value is None or evidence.outliers_are_real:
         return None
-    misfit = Misfit(fitted.model.outcome_table, fitted.outliers, fitted.p_value)
+    suspects, every = evidence.suspects, np.ones(len(fitted.model), bool)
+    flagged = suspects if evidence.is_corrected or suspects.any() else fitted.outliers
+    misfit = Misfit(fitted.model.outcome_table, flagged, fitted.p_value)
     if not misfit.needs_a_warning:
         return None
-    measure = evidence.cost._measure
+    xs = [choices[0].solution.x for choices in solved.choices]
+    nominal = float(np.mean([p.nominal_cost(x) for p, x in zip(solved.programs, xs, strict=True)]))
+
+    def on_rows(chosen: Array) -> float:
+        costs = [evidence.rows_at(i, chosen).objective(evidence.loss, x) for i, x in enumerate(xs)]
+        return float(np.mean(costs))
+
     if evidence.discounted.any():
-        clean, peaks = (
-            _judge(evidence, solved, rows)[0] for rows in (~misfit.flagged, misfit.flagged)
+        if_real = float(np.mean([each[0].cost_if_real for each in solved.appraisals]))
+        costs = advice.two_readings(misfit, fitted.method, measure, nominal, if_real)
+    elif suspects.any():
+        costs = advice.two_readings(
+            misfit, fitted.method, measure, on_rows(~suspects), on_rows(every)
         )
-        if_errors, if_real = _objective(loss, [clean]), _objective(loss, [clean, peaks])
-        costs = advice.two_readings(misfit, fitted.method, measure, if_errors, if_real)
+    elif evidence.is_corrected:
+        costs = advice.corrected(fitted.correction().model_weight)
     else:
-        observed, predicted = _judge(evidence, solved, np.ones_like(misfit.flagged))
-        figures = _objective(loss, predicted), _objective(loss, [observed])
-        costs = advice.model_against_rows(misfit, len(predicted), measure, *figures)
+        costs = advice.model_against_rows(misfit, len(xs), measure, nominal, on_rows(every))
     radii = [choice.radius for choice in solved.choices[0]]
     return advice.misfit_note(misfit, costs, radii[0] if len(radii) > 1 else None)
-
-
-@dataclass(frozen=True)
-class _Costs:
-    """Realised costs, each standing for `counts` of the data's rows."""
-
-    values: Array
-    counts: Array
-
-
-def _objective(loss: Loss, parts: list[_Costs]) -> float:
-    counts = np.concatenate([part.counts for part in parts])
-    return loss.objective(np.concatenate([part.values for part in parts]), counts / counts.sum())
-
-
-def _judge(evidence: ModelEvidence, solved: Solved, chosen: Array) -> tuple[_Costs, list[_Costs]]:
-    """The costs on these training rows; and under the model, for each decision made at them.
-
-    With covariates, each row is judged by the decision that would be made at it.
-    """
-    rows, counts = evidence.representatives(chosen)
-    loss, first = evidence.loss, solved.choices[0][0]
-    if programs := evidence.programs_at(rows):
-        offset = first.radius - solved.programs[0].floor
-        xs, shares = [program.solve(program.floor + offset).x for program in programs], counts
-    else:
-        programs = [solved.programs[0]]
-        xs, shares = [first.solution.x], counts.sum(keepdims=True)
-    predicted = [
-        _Costs(loss.realised(x, program.scenarios.points), share * program.scenarios.weights)
-        for program, x, share in zip(programs, xs, shares, strict=True)
-    ]
-    return _Costs(decision.realised(loss, xs, evidence.fitted.model.y[rows]), counts), predicted

@@ -14,8 +14,10 @@ from robas_ppl.core.errors import DataError, SettingError
 from robas_ppl.core.scenarios import Scenarios
 from robas_ppl.core.splits import Splitting, make_splits
 from robas_ppl.costs.base import Loss
-from robas_ppl.radius.base import Evidence, Sample
+from robas_ppl.radius.base import Sample
 from robas_ppl.results import schema
+from robas_ppl.workflow.appraisal import Grounds
+from robas_ppl.workflow.decision import Appraisable
 
 # Where ArviZ keeps predictive samples. Those at new rows come first.
 _PREDICTIVE_GROUPS = ("predictions", "posterior_predictive")
@@ -125,7 +127,7 @@ def _stated_rows(samples: Any) -> int | None:
     return int(stated) if isinstance(stated, int | np.integer) else None
 
 
-class SampleEvidence(Evidence):
+class SampleEvidence(Appraisable):
     """Scenarios with no model. With `rows`, they are worth only that many independent rows."""
 
     def __init__(
@@ -134,13 +136,16 @@ class SampleEvidence(Evidence):
         self.ambiguity, self.scenarios, self.loss, self.rows = ambiguity, scenarios, loss, rows
         self.programs = [ambiguity._program(scenarios, loss)]
 
-    def sample(self) -> Sample:
+    def sample(self, case: int) -> Sample:
         """Weighted points count as their effective number, and draws as no more than `rows`."""
         weights = self.scenarios.weights
         effective = 1 / (weights @ weights)
         if self.rows is not None:
             effective = min(effective, self.rows)
         return Sample(self.scenarios.points[weights > 0], effective * weights[weights > 0])
+
+    def grounds(self, case: int) -> Grounds:
+        return Grounds(self.sample(case), are_data=self.rows is None)
 
     def held_out(self, splits: Splitting, offsets: Array) -> Array:
         if self.rows is not None:

@@ -98,13 +98,13 @@ class ModelTask:
         loss, solved = _decide(fitted, split, settings.cost, ambiguity)
         scores = []
         seconds = (time.perf_counter() - started) / len(solved.choices[0])
-        for blank, choices in zip(
-            self._blanks(label), zip(*solved.choices, strict=True), strict=True
-        ):
+        for at, blank in enumerate(self._blanks(label)):
+            choices = [case[at] for case in solved.choices]
             scores.append(
                 replace(
                     _scored(blank, loss, [c.solution.x for c in choices], split),
                     worst_case_cost=float(np.mean([c.solution.worst.value for c in choices])),
+                    cost_bound=float(np.mean([case[at].cost_bound for case in solved.appraisals])),
                     radius_used=float(np.mean([c.radius for c in choices])),
                     decide_seconds=seconds,
                     warnings=as_text(fitted.notes + solved.notes),

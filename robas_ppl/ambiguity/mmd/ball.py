@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from robas_ppl.ambiguity.base import Ball
 from robas_ppl.ambiguity.mmd.program import KernelBall
-from robas_ppl.ambiguity.mmd.support import read_support
+from robas_ppl.ambiguity.mmd.support import among_the_outcomes, read_support
 from robas_ppl.core import kernels
 from robas_ppl.core.data import Array, is_array, per_column, read_points
 from robas_ppl.core.errors import SettingError
@@ -36,7 +36,7 @@ class MMD(Ball):
         A number, or one per column. None applies the median heuristic to the scenarios.
     support
         A `Box`, or extra points `(M, D)` that are used exactly as given. None is the range of
-        the scenarios.
+        the scenarios; or, for several columns and a `Credible` radius, the scenarios themselves.
     """
 
     kernel: str = "gaussian"
@@ -59,7 +59,10 @@ class MMD(Ball):
 
     def _program(self, scenarios: Scenarios, loss: Loss) -> Program:
         kernel, merged = self._kernel(scenarios), scenarios.merged()
-        support = read_support(self.support, merged, loss.label)
+        if self.support is None and self._rule._follows_the_data and merged.columns.size > 1:
+            support = among_the_outcomes(merged)
+        else:
+            support = read_support(self.support, merged, loss.label)
         return KernelBall(merged, loss, kernel, support, radius_is_searched=self._rule._searches)
 
     def _kernel(self, scenarios: Scenarios) -> Kernel:

@@ -66,6 +66,7 @@ class KernelBall(Program):
 
     smallest, guess, largest = 1e-4, 0.03, float(np.sqrt(2))
     tolerance = 1e-3
+    drifts_to_the_edge = True
 
     def __init__(
         self,
@@ -107,8 +108,11 @@ class KernelBall(Program):
         self.rank.lower_for(radius)
         radius = min(radius, self.largest)
         solution = super().solve(radius)
-        if radius == 0 or self.support.region is None:
+        if radius == 0:
             return solution
+        if self.support.region is None:
+            # The points are the whole support, so the bound fails nowhere on it.
+            return replace(solution, worst=replace(solution.worst, details={"support_excess": 0.0}))
         return self._extended(solution, radius, self.support.region)
 
     def _extended(self, solution: Solution, radius: float, region: box_search.Region) -> Solution:

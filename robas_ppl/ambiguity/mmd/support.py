@@ -44,6 +44,13 @@ def read_support(
     return Support(np.vstack([scenarios.points, region.spread(_SPREAD_POINTS)]), region)
 
 
+def among_the_outcomes(scenarios: Scenarios) -> Support:
+    """The scenarios, and any rows to be covered. A box around several columns is mostly corners,
+    where every column is extreme at once and no outcome comes near."""
+    extra = [] if scenarios.cover is None else [scenarios.cover]
+    return Support(np.vstack([scenarios.points, *extra]), None)
+
+
 def _finite_limits(box: Box, scenarios: Scenarios) -> tuple[Array, Array]:
     lower, upper = limits_around(box, scenarios.points, scenarios.columns)
     if not np.isfinite([lower, upper]).all():

@@ -1,5 +1,6 @@
 """Where a model's outcome can lie: as its language declares, or else found from its density."""
 
+import jax.numpy as jnp
 import numpy as np
 
 from robas_ppl.core.data import Array
@@ -54,7 +55,7 @@ def limits(simulator: Simulator) -> Array:
     """The lower and upper limits of each column, `(2, D)`; infinite where there is none."""
     graph, shape = simulator.model.graph, simulator.full.shape
     first, second = (
-        graph.support(simulator.layout.split(v)) for v in simulator.probe.values[[0, -1]]
+        graph.support(simulator.layout.split(v)) for v in jnp.array(simulator.probe.values[[0, -1]])
     )
     if first is None or second is None or simulator.full.latents:
         return _bisected_limits(simulator)
