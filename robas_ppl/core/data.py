@@ -248,13 +248,25 @@ def setting_values(name: str, value: Any, *, finite: bool = True) -> Array:
 def per_column(name: str, value: Any, columns: Axis) -> Array:
     """One number per column, matched by label where `value` has labels."""
     values = np.atleast_1d(setting_values(name, value, finite=False))
-    values = values[align(name, _labelled(value)[1], columns)]
+    labels = _labelled(value)[1]
+    values = values[align(name, labels, _level_of(labels, columns))]
     if values.size not in (1, columns.size):
         raise SettingError(
-            f"{name} has {values.size} values, but the outcome has {columns.size} column(s). "
-            "Give one number, or one per column."
+            f"{name} has {values.size} values, but the outcome has {columns.size} column(s) or "
+            "new row(s). Give one number, or one for each."
         )
     return np.broadcast_to(values, columns.size).copy()
+
+
+def _level_of(labels: pd.Index | None, axis: Axis) -> Axis:
+    """Rows labelled by product and day may take values that are labelled by product alone."""
+    index = axis.labels
+    if labels is None or labels.nlevels > 1 or not isinstance(index, pd.MultiIndex):
+        return axis
+    levels = [index.get_level_values(i) for i in range(index.nlevels)]
+    covered = [level for level in levels if level.isin(labels).all()]
+    named = [level for level in covered if level.name == labels.name] or covered
+    return Axis(axis.name, axis.size, named[0]) if len(named) == 1 else axis
 
 
 def thin(points: Array, most: int) -> Array:

@@ -31,6 +31,7 @@ class Kind(StrEnum):
     MISFIT = auto()
     DISCOUNTED_ROWS = auto()
     CENSORED_OUTCOME = auto()
+    INFEASIBLE_DECISION = auto()
     # The set, its radius and its solution
     FEW_EFFECTIVE_SCENARIOS = auto()
     UNSETTLED_SUPPORT = auto()

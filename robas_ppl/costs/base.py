@@ -46,6 +46,15 @@ class Cost(ABC):
         """The name of the figure that `Loss.objective` gives."""
         return "mean cost"
 
+    @property
+    def _has_several_rates(self) -> bool:
+        """Whether it has several unit costs, which for one column must be those of the cases."""
+        return False
+
+    def _by_case(self, cases: Axis) -> list[Cost]:
+        """The cost of each case, with its own rates."""
+        return [self] * cases.size
+
     @abstractmethod
     def _bind(self, columns: Axis, rows: Array) -> Loss:
         """The loss for an outcome with these columns; `rows` are typical values of it."""

@@ -68,7 +68,7 @@ class _Convex(Loss):
         self.fn, self.shape = cost.fn, tuple(int(size) for size in np.ravel(cost.shape))
         self.axes = array_axes(self.shape, columns)
         free = Feasible.free(int(np.prod(self.shape)), cost.integer)
-        self.feasible = free.with_constraints(cost.constraints, self.shape)
+        self.feasible = free.with_constraints(cost.constraints, self.shape, self.axes[0].labels)
         self.rows = thin(rows, _SCALING_ROWS)
         self._probe(rows)
 

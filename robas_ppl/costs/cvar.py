@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -54,6 +54,13 @@ class CVaR(Cost):
         if self.weight == 0:
             return self.cost._measure
         return "CVaR" if self.weight == 1 else "blend of mean cost and CVaR"
+
+    @property
+    def _has_several_rates(self) -> bool:
+        return self.cost._has_several_rates
+
+    def _by_case(self, cases: Axis) -> list[Cost]:
+        return [replace(self, cost=each) for each in self.cost._by_case(cases)]
 
     def _bind(self, columns: Axis, rows: Array) -> Loss:
         inner = self.cost._bind(columns, rows)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from robas_ppl.core.data import Array
@@ -79,14 +80,20 @@ class Feasible:
             other=None if other is None else lambda x: other(x[:size]),
         )
 
-    def with_constraints(self, build: Constraints | None, shape: tuple[int, ...]) -> Feasible:
+    def with_constraints(
+        self, build: Constraints | None, shape: tuple[int, ...], labels: pd.Index | None = None
+    ) -> Feasible:
         """Add the user's constraints. Linear ones become rows, which keeps the fast solvers."""
         if build is None:
             return self
         import cvxpy as cp
 
+        from robas_ppl.costs.labelled import labelled
+
         def other(x: cp.Expression) -> list[cp.Constraint]:
-            made = build(cp.reshape(x, shape, order="C"))
+            made = build(
+                labelled(x, labels) if len(shape) == 1 else cp.reshape(x, shape, order="C")
+            )
             return list(made) if isinstance(made, list | tuple) else [made]
 
         x = cp.Variable(len(self.lower))

@@ -1,6 +1,6 @@
 """The newsvendor: how much of each product to stock."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -22,11 +22,11 @@ class Newsvendor(Cost):
     ----------
     holding, backorder
         The cost of a unit left over, and of a unit short: a number, one per product, or a
-        mapping from the products' labels.
+        mapping from the products' labels. With `given`, also one for each of its rows.
     integer
         Order whole units.
     constraints
-        `x -> list of cvxpy constraints`, with `x` of shape `(D,)`.
+        `x -> list of cvxpy constraints`, with `x` of shape `(D,)`. Labels pick its entries.
     """
 
     holding: PerColumn
@@ -45,6 +45,19 @@ class Newsvendor(Cost):
     def _constrained(self) -> bool:
         return self.constraints is not None
 
+    @property
+    def _has_several_rates(self) -> bool:
+        return any(setting_values("rate", rate).size > 1 for rate in (self.holding, self.backorder))
+
+    def _by_case(self, cases: Axis) -> list[Cost]:
+        holding, backorder = (
+            per_column(n, getattr(self, n), cases) for n in ("holding", "backorder")
+        )
+        return [
+            replace(self, holding=left, backorder=short)
+            for left, short in zip(holding.tolist(), backorder.tolist(), strict=True)
+        ]
+
     def _bind(self, columns: Axis, rows: Array) -> Loss:
         return _Orders(self, columns)
 
@@ -62,7 +75,7 @@ class _Orders(PiecewiseLoss):
         table[:, :, 0, 1], table[:, :, 1, 0] = rates, -rates
         self.pieces, self.axes = Pieces(table), (columns,)
         box = Feasible.box(np.zeros(size), np.full(size, np.inf), cost.integer)
-        self.feasible = box.with_constraints(cost.constraints, (size,))
+        self.feasible = box.with_constraints(cost.constraints, (size,), columns.labels)
 
     def closed_form(self, points: Array, weights: Array) -> Array | None:
         """Without constraints, each order is the critical quantile of its demand."""

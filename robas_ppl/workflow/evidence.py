@@ -51,10 +51,16 @@ class ModelEvidence(Appraisable):
         require_size("scenarios", size, columns.size * self.case_count)
         self.prior_rows = 0.0 if fitted.draws is None else fitted.draws.prior_rows
         cases = self._scenarios()
-        self.loss = cost._bind(
-            columns, fitted.model.y if prediction.like_the_data else cases[0].points
-        )
-        self.programs = [ambiguity._program(each, self.loss) for each in cases]
+        rows = fitted.model.y if prediction.like_the_data else cases[0].points
+        if self.cases and columns.size == 1 and cost._has_several_rates:
+            losses = [each._bind(columns, rows) for each in cost._by_case(self.cases)]
+            cases = cases * (
+                len(losses) // len(cases)
+            )  # without a model, the cases share scenarios
+        else:
+            losses = [cost._bind(columns, rows)] * len(cases)
+        self.loss = losses[0]
+        self.programs = [ambiguity._program(*each) for each in zip(cases, losses, strict=True)]
 
     @property
     def case_count(self) -> int:
@@ -148,6 +154,11 @@ class ModelEvidence(Appraisable):
                 "CrossValidated needs held-out rows like the outcome that is decided for, and "
                 "there are none for dependent rows, fitted effects or another variable. Use "
                 "Credible(), or backtest a sweep of radii with rp.compare."
+            )
+        if any(program.loss is not self.loss for program in self.programs):
+            raise SettingError(
+                "CrossValidated needs unit costs for the held-out rows, but these are for the rows "
+                "of given. Use Credible(), or give the radius as a number."
             )
         self.fitted.require_unchanged()
         for train, test in make_splits(splits, model.outcome_table, settings.seed, self.loss.label):

@@ -10,8 +10,8 @@ import xarray as xr
 from robas_ppl.ambiguity.base import Ambiguity
 from robas_ppl.core import checks, runtime
 from robas_ppl.core.data import Axis
-from robas_ppl.core.errors import SettingError
-from robas_ppl.core.notes import warn
+from robas_ppl.core.errors import DataError, SettingError
+from robas_ppl.core.notes import Note, warn
 from robas_ppl.costs.base import Cost
 from robas_ppl.models import query
 from robas_ppl.predictive.replicates import for_each_draw
@@ -19,7 +19,7 @@ from robas_ppl.results import fit_file, schema
 from robas_ppl.results.decision import decision_groups
 from robas_ppl.results.fit import predictions
 from robas_ppl.results.schema import Groups, Result
-from robas_ppl.workflow import decision, saving
+from robas_ppl.workflow import decision, evaluation, saving
 from robas_ppl.workflow.evidence import ModelEvidence
 from robas_ppl.workflow.fitted import FittedModel
 from robas_ppl.workflow.prediction import centred, predict
@@ -122,6 +122,51 @@ class Fit:
         -------
         The installed ArviZ's container, read as `result[group][variable]`.
         """
+        result, notes = self._result(
+            None, cost, ambiguity, given, scenarios, outcome, joint, uncensored
+        )
+        warn(notes)
+        return result
+
+    def evaluate(
+        self,
+        x: Any,
+        *,
+        cost: Cost | None = None,
+        ambiguity: Ambiguity | None = None,
+        given: Any = None,
+        scenarios: int = SCENARIOS,
+        outcome: str | None = None,
+        joint: bool = False,
+        uncensored: bool = False,
+    ) -> Result:
+        """Price your own decision: the result of `decide` with the same arguments, but at `x`.
+
+        `x` is a number, an array, or anything labelled; with `given`, one decision or one for each
+        row. The radius is the one that `decide` takes, so `gap` is how much lower the best
+        decision's worst-case cost is, and `price_of_robustness` how much lower the best expected
+        cost is.
+        """
+        if x is None:
+            raise DataError("x is None. Give the decision to price, or call decide().")
+        result, notes = self._result(
+            x, cost, ambiguity, given, scenarios, outcome, joint, uncensored
+        )
+        warn(notes)
+        return result
+
+    def _result(
+        self,
+        x: Any,
+        cost: Cost | None,
+        ambiguity: Ambiguity | None,
+        given: Any,
+        scenarios: int,
+        outcome: str | None,
+        joint: bool,
+        uncensored: bool,
+    ) -> tuple[Result, tuple[Note, ...]]:
+        """At `x`, or at the best decision if that is None."""
         checks.count("scenarios", scenarios, 1)
         checks.flag("joint", joint)
         fitted = self._fitted
@@ -140,7 +185,10 @@ class Fit:
             prediction = predict(fitted, query.read(fitted.model, given, outcome, uncensored))
             ambiguity = settings.ambiguity or prediction.default_set
             evidence = ModelEvidence(fitted, settings.cost, ambiguity, prediction, scenarios)
+            own = None if x is None else evaluation.read(x, evidence.loss, evidence.cases)
             solved = evidence.solve()
+            if own is not None:
+                solved = evaluation.priced(own, evidence, solved)
             notes = prediction.notes + solved.notes + review(evidence, solved)
             report = decision.report(solved, settings.cost, ambiguity, evidence.cases)
             groups = self._groups()
@@ -149,8 +197,7 @@ class Fit:
         decided["diagnostics"] = schema.merged(decided["diagnostics"], groups["diagnostics"])
         if "discounted" in decided["diagnostics"]:
             decided["diagnostics"]["discounted"].values[:] = evidence.discounted
-        warn(notes)
-        return schema.container(groups | decided)
+        return schema.container(groups | decided), notes
 
 
 def _unpickled(payload: bytes) -> Fit:

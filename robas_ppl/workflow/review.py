@@ -60,7 +60,10 @@ def _rows(evidence: ModelEvidence, solved: Solved) -> Note | None:
     nominal = float(np.mean([p.nominal_cost(x) for p, x in zip(solved.programs, xs, strict=True)]))
 
     def on_rows(chosen: Array) -> float:
-        costs = [evidence.rows_at(i, chosen).objective(evidence.loss, x) for i, x in enumerate(xs)]
+        costs = [
+            evidence.rows_at(case, chosen).objective(solved.programs[case].loss, x)
+            for case, x in enumerate(xs)
+        ]
         return float(np.mean(costs))
 
     if evidence.discounted.any():
