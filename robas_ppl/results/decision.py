@@ -11,6 +11,8 @@ import xarray as xr
 from robas_ppl.core.data import Array, Axis
 from robas_ppl.core.notes import Note, as_text
 from robas_ppl.core.scenarios import Figures
+from robas_ppl.core.standing import Standing
+from robas_ppl.results.limits import limits_group
 from robas_ppl.results.schema import Groups, Variable, dataset, labels_of
 
 
@@ -46,6 +48,7 @@ class Decision:
     approximate: bool
     figures: Mapping[str, float]
     appraisal: Appraisal
+    limits: Sequence[Standing] = ()
 
 
 @dataclass(frozen=True)
@@ -80,18 +83,21 @@ class Report:
 
 
 def decision_groups(report: Report, notes: Sequence[Note]) -> Groups:
-    """`decision`, `worst_case`, `scenarios` and the set's part of `diagnostics`."""
+    """`decision`, `worst_case`, `scenarios`, the set's part of `diagnostics`, and any `limits`."""
     by_case = [report.case_axis] if report.case_axis else []
     lead = list(by_case)
     if report.sweep:
         lead.append(Axis("radius", len(report.sweep), pd.Index(report.sweep, float)))
     decisions = [decision for case in report.cases for decision in case.decisions]
-    return {
+    groups = {
         "decision": _decision(report, decisions, lead, notes),
         "worst_case": _distributions(lead, report.columns, [d.worst_case for d in decisions]),
         "scenarios": _distributions(by_case, report.columns, [c.scenarios for c in report.cases]),
         "diagnostics": _diagnostics(report, decisions, lead, by_case),
     }
+    if decisions[0].limits:
+        groups["limits"] = limits_group(lead, [d.limits for d in decisions])
+    return groups
 
 
 def _decision(

@@ -2,15 +2,18 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from robas_ppl.ambiguity.base import Ambiguity
+from robas_ppl.ambiguity.limits.problem import Limited
 from robas_ppl.core import checks
 from robas_ppl.core.data import Array, Axis
 from robas_ppl.core.errors import UnboundedError
 from robas_ppl.core.notes import Note, one_of_each
+from robas_ppl.core.scenarios import Scenarios
+from robas_ppl.core.standing import Standing
 from robas_ppl.costs.base import Cost, Loss
 from robas_ppl.costs.total import is_on_total
 from robas_ppl.radius.base import Choice, Evidence
@@ -20,12 +23,36 @@ from robas_ppl.workflow.appraisal import Grounds, appraise
 
 
 @dataclass(frozen=True)
+class Held:
+    """One case's limits.
+
+    Attributes
+    ----------
+    standings
+        For each radius.
+    nominal_optimum
+        The least expected cost that meets the limits under the scenarios alone.
+    raised_radius
+        Whether the limits needed a larger radius than the cost did.
+    """
+
+    limited: Limited
+    standings: list[list[Standing]]
+    nominal_optimum: float
+    raised_radius: bool
+
+
+@dataclass(frozen=True)
 class Solved:
-    """A program for each case, and for each of them a choice and an appraisal per radius."""
+    """A program for each case, and for each of them a choice and an appraisal per radius.
+
+    The programs know nothing of any limits. `held` has those for each case, or is empty.
+    """
 
     programs: Sequence[Program]
     choices: list[list[Choice]]
     appraisals: list[list[Appraisal]]
+    held: Sequence[Held] = ()
 
     @property
     def notes(self) -> tuple[Note, ...]:
@@ -35,7 +62,12 @@ class Solved:
 
 
 class Appraisable(Evidence):
-    """Evidence that can also say what its decisions are to be appraised on."""
+    """Evidence that can also say what its decisions are to be appraised on.
+
+    `centres` are the scenarios that each program was made from.
+    """
+
+    centres: Sequence[Scenarios]
 
     @abstractmethod
     def grounds(self, case: int) -> Grounds: ...
@@ -70,6 +102,8 @@ def report(solved: Solved, cost: Cost, ambiguity: Ambiguity, case_axis: Axis | N
             solved.programs, solved.choices, solved.appraisals, strict=True
         )
     ]
+    for at, held in enumerate(solved.held):
+        cases[at] = _with_limits(cases[at], held)
     attributes: dict[str, str | int] = {
         "cost": checks.describe(cost),
         "ambiguity": type(ambiguity).__name__,
@@ -77,11 +111,26 @@ def report(solved: Solved, cost: Cost, ambiguity: Ambiguity, case_axis: Axis | N
         "outliers_are_real": int(rule._outliers_are_real),
         "in_outcome_units": int(first.loss.in_outcome_units),
     }
+    if any(held.raised_radius for held in solved.held):
+        attributes["radius_rule"] = f"{rule._description}, raised for the limits"
     if is_on_total(cost):
         attributes["on_total"] = 1
     return Report(
         cases, case_axis, rule._sweep, first.loss.axes, first.scenarios.columns, attributes
     )
+
+
+def _with_limits(case: Case, held: Held) -> Case:
+    """Robustness is priced against the nominal decision under the same limits."""
+    decisions = [
+        replace(
+            each,
+            limits=standings,
+            price_of_robustness=float(np.maximum(each.nominal_cost - held.nominal_optimum, 0.0)),
+        )
+        for each, standings in zip(case.decisions, held.standings, strict=True)
+    ]
+    return replace(case, decisions=decisions)
 
 
 def _decision(program: Program, choice: Choice, appraisal: Appraisal) -> Decision:

@@ -134,6 +134,7 @@ class SampleEvidence(Appraisable):
         self, ambiguity: Ambiguity, scenarios: Scenarios, loss: Loss, rows: int | None = None
     ) -> None:
         self.ambiguity, self.scenarios, self.loss, self.rows = ambiguity, scenarios, loss, rows
+        self.centres = [scenarios]
         self.programs = [ambiguity._program(scenarios, loss)]
 
     def sample(self, case: int) -> Sample:

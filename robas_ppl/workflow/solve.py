@@ -1,5 +1,6 @@
 """`solve`: a robust decision from samples that you already have."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from robas_ppl.ambiguity.base import Ambiguity
@@ -11,12 +12,13 @@ from robas_ppl.core.errors import DataError
 from robas_ppl.core.notes import Kind, Note, warn
 from robas_ppl.core.scenarios import Scenarios, Source, require_size, uniform
 from robas_ppl.costs.base import Cost
+from robas_ppl.costs.limits import AnyLimit, read_limits
 from robas_ppl.models.arguments import require_aligned
 from robas_ppl.radius.fixed import Fixed
 from robas_ppl.results import schema
 from robas_ppl.results.decision import decision_groups
 from robas_ppl.results.schema import Result
-from robas_ppl.workflow import decision
+from robas_ppl.workflow import decision, limits
 from robas_ppl.workflow import samples as samples_
 from robas_ppl.workflow.samples import SampleEvidence, Samples
 
@@ -29,6 +31,7 @@ def solve(
     *,
     var: str | None = None,
     rows: int | None = None,
+    subject_to: Sequence[AnyLimit] = (),
 ) -> Result:
     """Make a robust decision from samples of the outcome, with no model.
 
@@ -42,7 +45,7 @@ def solve(
         variable. `chain`, `draw` and `sample` count the samples; all other dimensions are columns.
     ambiguity
         The set of distributions around the samples to guard against. None takes `KL()` for ArviZ
-        samples, and `MMD()` for all others.
+        samples or with `subject_to`, and `MMD()` otherwise.
     weights
         Non-negative, shape `(N,)`. They need not sum to one.
     var
@@ -51,15 +54,19 @@ def solve(
         For samples from a model, the number of data rows that it was fitted to. The radius follows
         that, and not the number of samples. None reads it from the container's `observed_data`,
         or else from the attribute that `Fit.predict` sets.
+    subject_to
+        `ServiceLevel`, `FillRate` and `Limit`, each of which holds for every distribution in the
+        set. The result then has the group `limits`.
 
     Returns
     -------
     An ArviZ container with the groups `decision`, `worst_case`, `scenarios` and `diagnostics`.
     """
     checks.instance("cost", cost, Cost, "Newsvendor(holding=3, backorder=8)")
+    subject_to = read_limits(subject_to, cost)
     found = samples_.read(samples, var, rows)
     if ambiguity is None:
-        ambiguity = KL() if found.from_arviz else MMD()
+        ambiguity = KL() if found.from_arviz or subject_to else MMD()
     checks.instance("ambiguity", ambiguity, Ambiguity, "MMD()")
     ambiguity._check(Source("rp.solve"))
     table = found.table
@@ -68,7 +75,8 @@ def solve(
     scenarios = Scenarios(table.values, _weights(weights, table), columns)
     with runtime.numerics():
         loss = cost._bind(columns, table.values)
-        solved = decision.solve(ambiguity, SampleEvidence(ambiguity, scenarios, loss, found.rows))
+        evidence = SampleEvidence(ambiguity, scenarios, loss, found.rows)
+        solved = limits.solve(subject_to, cost, ambiguity, evidence)
         report = decision.report(solved, cost, ambiguity, None)
     notes = _unknown_rows(found, ambiguity) + solved.notes
     groups = decision_groups(report, notes)

@@ -1,0 +1,113 @@
+"""The limits that `subject_to` takes. `ambiguity/limits/` makes a decision meet them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+from robas_ppl.core import checks
+from robas_ppl.core.aliases import PerColumn
+from robas_ppl.core.data import Axis, per_column, setting_values
+from robas_ppl.core.errors import SettingError
+from robas_ppl.costs.base import Cost
+
+
+@dataclass(frozen=True)
+class ServiceLevel:
+    """Each order covers its demand with probability `p`, under every distribution in the set.
+
+    Parameters
+    ----------
+    p
+        From 0, which asks nothing, to below 1: a number, one per column, or a mapping from the
+        columns' labels. Under `Total` it is one number, for the sum.
+    """
+
+    p: PerColumn
+
+    def __post_init__(self) -> None:
+        _check_share(self.p)
+
+
+@dataclass(frozen=True)
+class FillRate:
+    """Each order meets a share `p` of its expected demand, under every distribution in the set.
+
+    Parameters
+    ----------
+    p
+        As for `ServiceLevel`. The share is `1 - E[max(demand - x, 0)] / E[demand]`.
+    """
+
+    p: PerColumn
+
+    def __post_init__(self) -> None:
+        _check_share(self.p)
+
+
+@dataclass(frozen=True)
+class Limit:
+    """The worst case of a second cost of the same decision is at most `at_most`.
+
+    Parameters
+    ----------
+    cost
+        A convex cost, whose mean is limited, or a `CVaR` of one. Only its values count: the bounds,
+        constraints and whole units are those of the cost that is minimised.
+    at_most
+        In the units of `cost`.
+    """
+
+    cost: Cost
+    at_most: float
+
+    def __post_init__(self) -> None:
+        checks.instance("cost", self.cost, Cost, "CVaR(Portfolio())")
+        checks.number("at_most", self.at_most, -math.inf)
+        if not self.cost._convex:
+            raise SettingError("Limit needs a convex cost. Write it as a ConvexCost.")
+        if self.cost._constrained:
+            raise SettingError(
+                "The cost in a Limit cannot have constraints. Give them to the cost that is "
+                "minimised."
+            )
+
+
+AnyLimit: TypeAlias = ServiceLevel | FillRate | Limit
+
+
+def read_limits(subject_to: AnyLimit | Sequence[AnyLimit], cost: Cost) -> tuple[AnyLimit, ...]:
+    """The user's `subject_to`, for a decision that minimises `cost`."""
+    limits = tuple(subject_to) if isinstance(subject_to, list | tuple) else (subject_to,)
+    checked = tuple(limit for limit in limits if isinstance(limit, AnyLimit))
+    if len(checked) < len(limits):
+        raise SettingError(
+            "subject_to must be a list of ServiceLevel, FillRate and Limit, such as "
+            f"[FillRate(0.95)], but it is {subject_to!r}. A constraint that does not depend on "
+            "the outcome goes in the cost's constraints=."
+        )
+    if checked and not cost._convex:
+        raise SettingError(
+            f"subject_to needs a convex cost to minimise, which this {type(cost).__name__} is "
+            "not. Use a Newsvendor, a Portfolio or a ConvexCost."
+        )
+    return checked
+
+
+def by_case(limits: Sequence[AnyLimit], cases: Axis) -> list[tuple[AnyLimit, ...]]:
+    """The limits of each case. With one column, several levels or rates are those of the cases."""
+
+    def split(limit: AnyLimit) -> Sequence[AnyLimit]:
+        if isinstance(limit, Limit) and limit.cost._has_several_rates:
+            return [replace(limit, cost=cost) for cost in limit.cost._by_case(cases)]
+        if not isinstance(limit, Limit) and setting_values("p", limit.p).size > 1:
+            return [replace(limit, p=float(p)) for p in per_column("p", limit.p, cases)]
+        return [limit] * cases.size
+
+    return list(zip(*map(split, limits), strict=True))
+
+
+def _check_share(p: PerColumn) -> None:
+    shares = setting_values("p", p)
+    if ((shares < 0) | (shares >= 1)).any():
+        raise SettingError(f"p must be at least 0 and below 1, such as 0.95, but it is {p!r}.")
