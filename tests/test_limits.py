@@ -165,6 +165,22 @@ def test_a_limit_that_cannot_be_met_gives_the_best_level():
     assert float(said) == pytest.approx(best, rel=1e-4)
 
 
+def test_a_wasserstein_cvar_limit_matches_the_regularised_program():
+    x, mean, risk, rules = cvar_program(0)
+    # Transport adds the radius times the steepest slope, which in the tail is five times as steep.
+    mean, risk = mean + 0.01 * cp.max(x), risk + 0.05 * cp.max(x)
+    best = cp.Problem(cp.Minimize(mean), [*rules, risk <= 0.04]).solve("CLARABEL")
+    least = cp.Problem(cp.Minimize(risk), rules).solve("CLARABEL")
+
+    def solved(at_most):
+        limit = Limit(rp.CVaR(rp.Portfolio(), 0.8), at_most)
+        return rp.solve(rp.Portfolio(), RETURNS, rp.Wasserstein(0.01), subject_to=[limit])
+
+    assert get(solved(0.04), "worst_case_cost") == pytest.approx(best, rel=1e-4)
+    with pytest.raises(rp.InfeasibleError, match=f"best level is {str(least)[:6]}"):
+        solved(least - 0.01)
+
+
 def test_a_service_level_that_cannot_be_met_gives_the_best_level():
     cost = rp.Newsvendor(1, 1, constraints=lambda x: [x <= 120])
     with pytest.raises(rp.InfeasibleError, match=rf"reach is {stats.norm.cdf(1):.3f}\."):

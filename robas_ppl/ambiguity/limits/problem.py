@@ -88,7 +88,8 @@ class Limited:
         try:
             feasible = self._above(list(floors.values()))
             solution, cuts = self._minimise(self.loss, feasible, self.ceilings, radius)
-        except InfeasibleError:
+        except (InfeasibleError, SolverError):
+            # Cuts that leave no decision may stall a solver before it can prove that.
             if reason := self._reason(floors, radius):
                 raise InfeasibleError(reason) from None
             raise
@@ -205,7 +206,7 @@ class Limited:
     def _reason(self, floors: dict[Service, Array], radius: float) -> str | None:
         """The first limit that cannot be added to those before it, with its best level.
 
-        None if the fault lies with the cost's own constraints.
+        None if the fault lies with the cost's own constraints, or if the limits can be met.
         """
         if not self._admits([]):
             return None
@@ -224,7 +225,7 @@ class Limited:
             with suppress(UnboundedError):
                 best, _ = self._minimise(ceiling.loss, region, self.ceilings[:count], radius)
                 least = ceiling.cut(best.x[: self.entries], radius).worst.value
-                if least > ceiling.at_most or ceiling is self.ceilings[-1]:
+                if least > ceiling.at_most:
                     return (
                         f"No decision meets the Limit of {ceiling.at_most:g}{where}. "
                         f"{_given(bool(held or count))}, the best level is {least:.6g}. Raise "
