@@ -1,0 +1,1 @@
+"""A first-stage decision with recourse in each scenario."""
