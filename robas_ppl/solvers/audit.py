@@ -80,6 +80,9 @@ def refutation(
         except SettingError:
             continue  # the rival is outside the cost's domain
     for cost, x in sorted(screened, key=lambda pair: pair[0])[:_MOST_CHALLENGES]:
-        if cost < least and (worst := worst_case(x)).value < least:
-            return Solution(x, worst, -np.inf)
+        try:
+            if cost < least and (worst := worst_case(x)).value < least:
+                return Solution(x, worst, -np.inf)
+        except SettingError:
+            continue  # it is outside the domain at a point that the screening gave no weight
     return None
