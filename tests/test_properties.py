@@ -7,9 +7,13 @@ from scipy import optimize, special
 from zoo import gaussian
 
 import robas_ppl as rp
+from robas_ppl.ambiguity.chi_squared import ChiSquared
+from robas_ppl.ambiguity.total_variation import TotalVariation
 
 SETS = {
     "kl": lambda r, unit=1: rp.KL(r),
+    "chi_squared": lambda r, unit=1: ChiSquared(r),
+    "total_variation": lambda r, unit=1: TotalVariation(np.divide(r, 4)),
     "mmd": lambda r, unit=1: rp.MMD(r),
     "wasserstein": lambda r, unit=1: rp.Wasserstein(
         np.multiply(r, 10 * unit), support=rp.Box(0, 90 * unit)
@@ -51,6 +55,10 @@ def test_the_worst_distribution_is_in_the_set_and_attains_the_value(name, seed):
     assert attained == pytest.approx(get(result, "worst_case_cost"), rel=1e-3)
     if name == "kl":
         distance = special.rel_entr(weights, 1 / 25).sum()
+    elif name == "chi_squared":
+        distance = 25 * weights @ weights - 1
+    elif name == "total_variation":
+        distance = np.maximum(weights - 1 / 25, 0).sum()
     elif name == "mmd":
         both, signed = np.vstack([points, samples]), np.r_[weights, np.full(25, -1 / 25)]
         distance = (

@@ -117,8 +117,10 @@ def _are_weights(decision: xr.Dataset, x: Array) -> bool:
     """Whether `x` is a portfolio. A result does not name the cost inside a CVaR."""
     if decision.attrs["in_outcome_units"]:
         return False
-    named = decision.attrs["cost"].startswith(("Portfolio(", "CVaR("))
-    return named and bool(np.isclose(x.sum(), 1))
+    cost = decision.attrs["cost"]
+    if cost.startswith("Portfolio("):
+        return True
+    return cost.startswith("CVaR(") and bool(np.isclose(x.sum(), 1))
 
 
 def _heading(decision: xr.Dataset, source: str) -> str:

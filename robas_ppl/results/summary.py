@@ -20,6 +20,9 @@ _FIGURES = (
     "gap",
 )
 _MOST_LISTED = 10
+# More entries of x than these would crowd out the figures: down the page, and across it.
+_MOST_DOWN, _MOST_ACROSS = 50, 12
+_MOST_ROWS = 60
 # An interior-point solver leaves specks where an entry of x is zero. They print as zero if they
 # are this small both outright and beside the largest entry, which may be in other units.
 _SPECK = 1e-5
@@ -39,15 +42,27 @@ class Summary(pd.DataFrame):
             readings = figures["nominal_cost"].to_numpy(), figures["cost_if_real"].to_numpy()
             if not advice.readings_differ(*readings):
                 figures = figures.drop(columns="cost_if_real")
+        pointers = []
+        if len(x.columns) > (_MOST_DOWN if len(frame) == 1 else _MOST_ACROSS):
+            figures = figures.drop(columns=x.columns)
+            pointers = [f"x: {len(x.columns)} entries; rp.to_frame(result) has a row for each"]
+        elif len(frame) > _MOST_ROWS and "worst_case_cost" in frame:
+            pointers = [f"{len(frame)} decisions; rp.to_frame(result) has them all"]
         if len(frame) == 1:
             table = figures.astype(object).T.to_string(
                 header=False, float_format=style, max_rows=60
             )
         else:
-            table = figures.to_string(float_format=style, max_rows=60, max_cols=20, line_width=100)
+            table = figures.to_string(
+                float_format=style, max_rows=_MOST_ROWS, min_rows=10, max_cols=20, line_width=100
+            )
         lines = [f"{name}: {line}" for name in shared for line in frame[name].iloc[0].splitlines()]
         return "\n".join(
-            [table, *(textwrap.fill(line, 100, subsequent_indent="  ") for line in lines)]
+            [
+                table,
+                *pointers,
+                *(textwrap.fill(line, 100, subsequent_indent="  ") for line in lines),
+            ]
         )
 
 
