@@ -108,7 +108,7 @@ def _from_frame(model: Model, frame: Any) -> dict[str, Any]:
     """Each column that names an argument, and the whole frame for an argument that is one."""
     found, columns = {}, set(frame.columns)
     for name in row_arguments(model):
-        fitted = _covariate(model, name).table.columns
+        fitted = covariate(model, name).table.columns
         if fitted is not None and columns & set(fitted):
             found[name] = frame
         elif name in columns:
@@ -129,7 +129,7 @@ def _continues(model: Model, name: str, value: Any, outcome: str | None) -> bool
     return len(values) > len(fitted) and np.array_equal(values[: len(fitted)], fitted)
 
 
-def _covariate(model: Model, name: str) -> Covariate:
+def covariate(model: Model, name: str) -> Covariate:
     table = model.tables[name]
     if table.columns is None and table.values.ndim == 2:
         table = Table(
@@ -148,16 +148,16 @@ def new_rows(model: Model, given: Mapping[str, Any], stand_in: int = 0) -> NewRo
     if isinstance(model.fn, BambiFunction):
         given = model.fn.without_censoring(given)
     for name, value in given.items():
-        covariate = _covariate(model, name)
-        value, absent = covariate.completed(value, stand_in)
-        values[name], tables[name] = covariate.conform(value)
+        fitted = covariate(model, name)
+        value, absent = fitted.completed(value, stand_in)
+        values[name], tables[name] = fitted.conform(value)
         unspecified += [f"{name}[{column!r}]" for column in absent]
     arguments.require_aligned(tables)
     index = next((table.index for table in tables.values() if table.index is not None), None)
     cases = Axis("case", len(next(iter(tables.values())).values) if tables else 1, index)
     for name in row_arguments(model):
         if name not in given:
-            values[name] = _covariate(model, name).stand_ins(cases.size, stand_in)
+            values[name] = covariate(model, name).stand_ins(cases.size, stand_in)
             unspecified.append(name)
     groups: tuple[Note, ...] = ()
     if isinstance(model.fn, BambiFunction) and values:
@@ -170,12 +170,12 @@ def new_rows(model: Model, given: Mapping[str, Any], stand_in: int = 0) -> NewRo
 
 def stand_ins(model: Model, name: str, count: int, stand_in: int) -> Any:
     """Rows that stand for values of this argument which no one knows."""
-    return _covariate(model, name).stand_ins(count, stand_in)
+    return covariate(model, name).stand_ins(count, stand_in)
 
 
 def _remarks(model: Model, tables: Mapping[str, Table]) -> tuple[Note, ...]:
     notes = []
-    far = [text for n, new in tables.items() for text in _covariate(model, n).extrapolations(new)]
+    far = [text for n, new in tables.items() for text in covariate(model, n).extrapolations(new)]
     if far:
         text = (
             f"given lies far outside the data: {'; '.join(far[:_MOST_NAMED])}. Check for a typing "
