@@ -7,6 +7,7 @@ nav:
       - Write a model: models.md
       - Hierarchies and forecasts: forecasts.md
       - State a decision: decisions.md
+      - Plan many orders: planning.md
       - Compare methods: comparing.md
       - Train a robust learner: learning.md
       - Read a result: results.md

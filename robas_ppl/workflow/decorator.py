@@ -74,7 +74,14 @@ class RobustModel:
         """A cost or a set that does not suit the model should fail now, not after the fit."""
         posterior, ambiguity = self._settings.posterior, self._settings.ambiguity
         # With dependent rows, the cost may be meant for a forecast of another shape.
-        if (posterior is not None and not posterior._takes_any_model) or model.obstacle is None:
+        independent = (
+            posterior is not None and not posterior._takes_any_model
+        ) or model.obstacle is None
+        # With covariates, several unit costs for one column are those of the new rows.
+        by_row = (
+            model.covariates and model.columns.size == 1 and self._settings.cost._has_several_rates
+        )
+        if independent and not by_row:
             self._settings.cost._bind(model.columns, model.y)
         needs_density = ambiguity is not None and Needs.LOG_RATIO in ambiguity._needs
         if needs_density and (model.obstacle or not model.simulator.has_density):
