@@ -8,6 +8,7 @@ nav:
       - Hierarchies and forecasts: forecasts.md
       - State a decision: decisions.md
       - Plan many orders: planning.md
+      - Service levels and limits: service.md
       - Compare methods: comparing.md
       - Train a robust learner: learning.md
       - Read a result: results.md

@@ -20,6 +20,7 @@ from robas_ppl.costs.convex import ConvexCost
 from robas_ppl.costs.cvar import CVaR
 from robas_ppl.costs.differentiable import JaxCost
 from robas_ppl.costs.learning import Hinge, KMeans, LeastSquares, Logistic
+from robas_ppl.costs.limits import FillRate, Limit, ServiceLevel
 from robas_ppl.costs.newsvendor import Newsvendor
 from robas_ppl.costs.portfolio import Portfolio
 from robas_ppl.costs.total import Total
@@ -56,6 +57,7 @@ __all__ = [
     "DataError",
     "Empirical",
     "ExpectedKL",
+    "FillRate",
     "Fit",
     "Guarantee",
     "Hinge",
@@ -63,6 +65,7 @@ __all__ = [
     "JaxCost",
     "KMeans",
     "LeastSquares",
+    "Limit",
     "Logistic",
     "ModelError",
     "Newsvendor",
@@ -72,6 +75,7 @@ __all__ = [
     "RobasWarning",
     "RobustModel",
     "RobustNUTS",
+    "ServiceLevel",
     "SettingError",
     "Sinkhorn",
     "SolverError",

@@ -41,6 +41,9 @@ class Kind(StrEnum):
     VACUOUS_GUARANTEE = auto()
     WIDE_GAP = auto()
     UNFINISHED_DESCENT = auto()
+    # The limits
+    LIMIT_AT_EDGE = auto()
+    UNMET_LIMIT = auto()
     # A comparison
     FAILED_SPLITS = auto()
 

@@ -6,7 +6,7 @@ import pandas as pd
 import xarray as xr
 
 from robas_ppl.core.data import Array
-from robas_ppl.results import advice, migration
+from robas_ppl.results import advice, limit_words, migration
 from robas_ppl.results.comparison_table import method_table
 from robas_ppl.results.schema import Result, has, read
 
@@ -125,6 +125,8 @@ def _decisions(result: Result) -> pd.DataFrame:
         "warning": notes["warnings"],
         "posterior_chosen": _choice(result),
     }
+    if has(result, "limits"):
+        text = {"limit": limit_words.summarised(read(result, "limits"))} | text
     return pd.concat([frame, pd.DataFrame(figures | text, index)], axis=1)
 
 

@@ -14,6 +14,7 @@ from robas_ppl.core.errors import SettingError
 from robas_ppl.core.notes import warn
 from robas_ppl.core.scenarios import Needs
 from robas_ppl.costs.base import Cost
+from robas_ppl.costs.limits import AnyLimit
 from robas_ppl.models.bambi import adapted, is_bambi_model
 from robas_ppl.models.model import Model, as_function, is_pymc_model, named_arguments
 from robas_ppl.posteriors.base import Posterior
@@ -124,6 +125,7 @@ def robust_decision(
     covariates: Sequence[str] = (),
     seed: int = 0,
     progress: bool = True,
+    subject_to: Sequence[AnyLimit] = (),
 ) -> Any:
     """Attach a decision to a model. Use it as a decorator, or call it on the model.
 
@@ -148,12 +150,15 @@ def robust_decision(
         The same seed gives the same result.
     progress
         Show a progress bar during long fits.
+    subject_to
+        `ServiceLevel`, `FillRate` and `Limit`, each of which holds for every distribution in the
+        set. With any, the default set is `KL()`.
 
     Returns
     -------
     A `RobustModel`, or a decorator that makes one. Nothing is run.
     """
-    settings = Settings(cost, posterior, ambiguity, outcome, covariates, seed, progress)  # type: ignore[arg-type]
+    settings = Settings(cost, posterior, ambiguity, outcome, covariates, seed, progress, subject_to)  # type: ignore[arg-type]
 
     def decorate(model: Callable[..., Any]) -> RobustModel:
         model = model._model if isinstance(model, RobustModel) else model

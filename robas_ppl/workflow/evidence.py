@@ -59,7 +59,7 @@ class ModelEvidence(Appraisable):
             )  # without a model, the cases share scenarios
         else:
             losses = [cost._bind(columns, rows)] * len(cases)
-        self.loss = losses[0]
+        self.loss, self.centres = losses[0], cases
         self.programs = [ambiguity._program(*each) for each in zip(cases, losses, strict=True)]
 
     @property
@@ -70,9 +70,6 @@ class ModelEvidence(Appraisable):
     def _rows_differ(self) -> bool:
         """Whether each training row has a predictive of its own."""
         return self.predictor is not None and bool(self.fitted.model.covariates)
-
-    def solve(self) -> decision.Solved:
-        return decision.solve(self.ambiguity, self, self.case_count)
 
     def _scenarios(self) -> list[Scenarios]:
         needs, like_the_data = self.ambiguity._needs, self.prediction.like_the_data

@@ -1,6 +1,7 @@
 """A fitted posterior, from which decisions are made."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,13 +14,14 @@ from robas_ppl.core.data import Axis
 from robas_ppl.core.errors import DataError, SettingError
 from robas_ppl.core.notes import Note, warn
 from robas_ppl.costs.base import Cost
+from robas_ppl.costs.limits import AnyLimit
 from robas_ppl.models import query
 from robas_ppl.predictive.replicates import for_each_draw
 from robas_ppl.results import fit_file, schema
 from robas_ppl.results.decision import decision_groups
 from robas_ppl.results.fit import predictions
 from robas_ppl.results.schema import Groups, Result
-from robas_ppl.workflow import decision, evaluation, saving
+from robas_ppl.workflow import decision, evaluation, limits, saving
 from robas_ppl.workflow.evidence import ModelEvidence
 from robas_ppl.workflow.fitted import FittedModel
 from robas_ppl.workflow.prediction import centred, predict
@@ -97,12 +99,13 @@ class Fit:
         outcome: str | None = None,
         joint: bool = False,
         uncensored: bool = False,
+        subject_to: Sequence[AnyLimit] | None = None,
     ) -> Result:
         """Make the decision with the least worst-case cost.
 
         Parameters
         ----------
-        cost, ambiguity
+        cost, ambiguity, subject_to
             In place of those given to `robust_decision`.
         given
             New rows of the covariates, as a DataFrame or `{name: rows}`, with one decision per row;
@@ -123,7 +126,7 @@ class Fit:
         The installed ArviZ's container, read as `result[group][variable]`.
         """
         result, notes = self._result(
-            None, cost, ambiguity, given, scenarios, outcome, joint, uncensored
+            None, cost, ambiguity, given, scenarios, outcome, joint, uncensored, subject_to
         )
         warn(notes)
         return result
@@ -139,6 +142,7 @@ class Fit:
         outcome: str | None = None,
         joint: bool = False,
         uncensored: bool = False,
+        subject_to: Sequence[AnyLimit] | None = None,
     ) -> Result:
         """Price your own decision: the result of `decide` with the same arguments, but at `x`.
 
@@ -150,7 +154,7 @@ class Fit:
         if x is None:
             raise DataError("x is None. Give the decision to price, or call decide().")
         result, notes = self._result(
-            x, cost, ambiguity, given, scenarios, outcome, joint, uncensored
+            x, cost, ambiguity, given, scenarios, outcome, joint, uncensored, subject_to
         )
         warn(notes)
         return result
@@ -165,6 +169,7 @@ class Fit:
         outcome: str | None,
         joint: bool,
         uncensored: bool,
+        subject_to: Sequence[AnyLimit] | None,
     ) -> tuple[Result, tuple[Note, ...]]:
         """At `x`, or at the best decision if that is None."""
         checks.count("scenarios", scenarios, 1)
@@ -180,15 +185,18 @@ class Fit:
             fitted.settings,
             cost=fitted.settings.cost if cost is None else cost,
             ambiguity=fitted.settings.ambiguity if ambiguity is None else ambiguity,
+            subject_to=fitted.settings.subject_to if subject_to is None else subject_to,  # type: ignore[arg-type]
         )
         with runtime.modelling():
             prediction = predict(fitted, query.read(fitted.model, given, outcome, uncensored))
-            ambiguity = settings.ambiguity or prediction.default_set
+            ambiguity = settings.chosen_set(prediction.default_set)
             evidence = ModelEvidence(fitted, settings.cost, ambiguity, prediction, scenarios)
             own = None if x is None else evaluation.read(x, evidence.loss, evidence.cases)
-            solved = evidence.solve()
+            solved = limits.solve(
+                settings.subject_to, settings.cost, ambiguity, evidence, evidence.cases
+            )
             if own is not None:
-                solved = evaluation.priced(own, evidence, solved)
+                solved = limits.restated(evaluation.priced(own, evidence, solved))
             notes = prediction.notes + solved.notes + review(evidence, solved)
             report = decision.report(solved, settings.cost, ambiguity, evidence.cases)
             groups = self._groups()

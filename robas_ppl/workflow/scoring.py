@@ -15,10 +15,10 @@ from robas_ppl.core.data import Array, Axis, Table
 from robas_ppl.core.errors import DataError, SettingError
 from robas_ppl.core.notes import as_text
 from robas_ppl.core.scenarios import Scenarios, uniform
-from robas_ppl.costs.base import Cost, Loss
+from robas_ppl.costs.base import Loss
 from robas_ppl.models.model import Model
 from robas_ppl.results.comparison import Decisions, Score
-from robas_ppl.workflow import decision
+from robas_ppl.workflow import decision, limits
 from robas_ppl.workflow.decision import Solved
 from robas_ppl.workflow.decorator import RobustModel
 from robas_ppl.workflow.evidence import ModelEvidence
@@ -28,6 +28,7 @@ from robas_ppl.workflow.holdout import Forecast, Holdout, Split
 from robas_ppl.workflow.prediction import predict
 from robas_ppl.workflow.rival import Rival, RivalError, held_out_rows
 from robas_ppl.workflow.samples import SampleEvidence
+from robas_ppl.workflow.settings import Settings
 
 
 def scored_rows(test: Array, forecast: Forecast | None) -> Array:
@@ -95,7 +96,7 @@ class ModelTask:
         ambiguity = settings.ambiguity
         if ambiguity is not None:
             ambiguity = _on_training_rows(ambiguity, table, self.fold.train)
-        loss, solved = _decide(fitted, split, settings.cost, ambiguity)
+        loss, solved = _decide(fitted, split, replace(settings, ambiguity=ambiguity))
         scores = []
         seconds = (time.perf_counter() - started) / len(solved.choices[0])
         for at, blank in enumerate(self._blanks(label)):
@@ -177,12 +178,10 @@ def _scored(blank: Score, loss: Loss, xs: Sequence[Array], split: Split) -> Scor
     )
 
 
-def _decide(
-    fitted: FittedModel, split: Split, cost: Cost, ambiguity: Ambiguity | None
-) -> tuple[Loss, Solved]:
+def _decide(fitted: FittedModel, split: Split, settings: Settings) -> tuple[Loss, Solved]:
     asked, width = split.asked, split.truth.shape[1]
     if fitted.draws is None and asked.outcome is not None:
-        return _from_past_windows(fitted.model, width, cost, ambiguity or KL())
+        return _from_past_windows(fitted.model, width, settings)
     prediction = predict(fitted, asked)
     if prediction.predictor is not None and prediction.predictor.columns.size != width:
         raise SettingError(
@@ -190,15 +189,13 @@ def _decide(
             f"held-out rows have {width}. Hold out as many rows as are forecast, as with "
             "TimeSeriesSplit(test_size=...)."
         )
-    evidence = ModelEvidence(
-        fitted, cost, ambiguity or prediction.default_set, prediction, SCENARIOS
-    )
-    return evidence.loss, evidence.solve()
+    cost, ambiguity = settings.cost, settings.chosen_set(prediction.default_set)
+    evidence = ModelEvidence(fitted, cost, ambiguity, prediction, SCENARIOS)
+    solved = limits.solve(settings.subject_to, cost, ambiguity, evidence, evidence.cases)
+    return evidence.loss, solved
 
 
-def _from_past_windows(
-    training: Model, width: int, cost: Cost, ambiguity: Ambiguity
-) -> tuple[Loss, Solved]:
+def _from_past_windows(training: Model, width: int, settings: Settings) -> tuple[Loss, Solved]:
     """A forecast with no model: every run of as many training rows is a scenario.
 
     The runs overlap, so for the radius they count as the number that would fit end to end.
@@ -214,9 +211,10 @@ def _from_past_windows(
     scenarios = Scenarios(
         windows, uniform(len(windows)), Axis("column", width), training.graph.discrete
     )
+    cost, ambiguity = settings.cost, settings.chosen_set(KL())
     loss = cost._bind(scenarios.columns, windows)
     evidence = SampleEvidence(ambiguity, scenarios, loss, len(training) // horizon)
-    return loss, decision.solve(ambiguity, evidence)
+    return loss, limits.solve(settings.subject_to, cost, ambiguity, evidence)
 
 
 def _on_training_rows(ambiguity: Ambiguity, outcome: Table, train: Array) -> Ambiguity:

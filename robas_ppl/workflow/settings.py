@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 
 from robas_ppl.ambiguity.base import Ambiguity
+from robas_ppl.ambiguity.kl import KL
 from robas_ppl.core import checks
 from robas_ppl.core.errors import SettingError
 from robas_ppl.costs.base import Cost
+from robas_ppl.costs.limits import AnyLimit, read_limits
 from robas_ppl.posteriors.base import Posterior
 from robas_ppl.posteriors.npl_mmd.posterior import NPLMMD
 
@@ -19,9 +21,11 @@ class Settings:
     covariates: tuple[str, ...]
     seed: int
     progress: bool
+    subject_to: tuple[AnyLimit, ...] = ()
 
     def __post_init__(self) -> None:
         checks.instance("cost", self.cost, Cost, "Newsvendor(holding=3, backorder=8)")
+        object.__setattr__(self, "subject_to", read_limits(self.subject_to, self.cost))
         if self.posterior is not None:
             checks.instance("posterior", self.posterior, Posterior, "NPLMMD()")
         if self.ambiguity is not None:
@@ -38,3 +42,7 @@ class Settings:
         source = (self.posterior or NPLMMD())._source(self.covariates)
         if self.ambiguity is not None:
             self.ambiguity._check(source)
+
+    def chosen_set(self, usual: Ambiguity) -> Ambiguity:
+        """The user's set, or else the default. A service level takes more stock under MMD."""
+        return self.ambiguity or (KL() if self.subject_to else usual)

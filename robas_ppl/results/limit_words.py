@@ -1,0 +1,66 @@
+"""What the summary and the warnings say of a decision's limits."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import xarray as xr
+
+from robas_ppl.core.notes import Kind, Note
+from robas_ppl.core.standing import Accuracy, Standing
+
+# With more limits than this, the summary gives one line for each kind.
+_MOST_LINES = 6
+# The widest tolerance of any set's worst case: a limit missed by less, relatively, counts as met.
+_TOLERANCE = 1e-3
+
+
+def summarised(limits: xr.Dataset) -> str:
+    """A line for each limit, or for each kind if there are many, with ranges over the rest."""
+    names = limits["limit" if limits.sizes["limit"] <= _MOST_LINES else "kind"].values
+    lines = []
+    for name in dict.fromkeys(names):
+        part = limits.isel(limit=names == name)
+        line = (
+            f"{name} {_range(part['required'])}: {_range(part['worst_case'])} at worst, "
+            f"{_range(part['nominal'])} nominal, slack {_range(part['slack'].round(6))}"
+        )
+        if part["shadow_price"].notnull().any():
+            line += f", shadow price {_range(part['shadow_price'])}"
+        caveats = sorted(set(part["accuracy"].values) - {Accuracy.EXACT})
+        lines.append(f"{line} ({', '.join(caveats)})" if caveats else line)
+    return "\n".join(lines)
+
+
+def _range(values: xr.DataArray) -> str:
+    low, high = (f"{end + 0.0:.4g}" for end in (np.nanmin(values), np.nanmax(values)))
+    return low if low == high else f"{low} to {high}"
+
+
+def limit_notes(standings: Sequence[Standing]) -> tuple[Note, ...]:
+    """From the standings of all the cases and radii."""
+    notes = []
+    if at_edge := [each for each in standings if each.at_edge]:
+        text = (
+            f"{_named(at_edge)} is met only by ordering for the largest outcome that the set "
+            "allows, so the true level may be lower than the one reported. Lower p, use more "
+            "scenarios or data, or use a set that reaches beyond them, such as Wasserstein."
+        )
+        notes.append(Note(Kind.LIMIT_AT_EDGE, text))
+    if unmet := [each for each in standings if _is_unmet(each)]:
+        text = (
+            f"x does not meet {_named(unmet)}: its worst case is {unmet[0].worst_case:.4g}, and "
+            f"{unmet[0].required:g} is required."
+        )
+        notes.append(Note(Kind.UNMET_LIMIT, text))
+    return tuple(notes)
+
+
+def _is_unmet(standing: Standing) -> bool:
+    size = max(abs(standing.required), abs(standing.nominal))
+    return standing.slack < -_TOLERANCE * size
+
+
+def _named(standings: Sequence[Standing]) -> str:
+    first = standings[0]
+    name = f"{first.kind}[{first.column}]" if first.column else first.kind
+    return name if len(standings) == 1 else f"{name} (and {len(standings) - 1} more)"
