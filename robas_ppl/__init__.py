@@ -1,8 +1,10 @@
 """Turn a NumPyro or PyMC model into a decision that survives the model being wrong."""
 
+from robas_ppl.ambiguity.chi_squared import ChiSquared
 from robas_ppl.ambiguity.kl import KL, BayesianKL, ExpectedKL
 from robas_ppl.ambiguity.mmd.ball import MMD
 from robas_ppl.ambiguity.nominal import Nominal
+from robas_ppl.ambiguity.total_variation import TotalVariation
 from robas_ppl.ambiguity.transport.sinkhorn import Sinkhorn
 from robas_ppl.ambiguity.transport.wasserstein import Wasserstein
 from robas_ppl.core.errors import (
@@ -35,6 +37,7 @@ from robas_ppl.posteriors.trace import Trace
 from robas_ppl.radius.credible import Credible
 from robas_ppl.radius.cross_validated import CrossValidated
 from robas_ppl.radius.guarantee import Guarantee
+from robas_ppl.results.frame import to_frame
 from robas_ppl.results.summary import summary
 from robas_ppl.workflow.compare import compare
 from robas_ppl.workflow.decorator import RobustModel, robust_decision
@@ -51,6 +54,7 @@ __all__ = [
     "BayesianKL",
     "Box",
     "CVaR",
+    "ChiSquared",
     "ConvexCost",
     "Credible",
     "CrossValidated",
@@ -80,6 +84,7 @@ __all__ = [
     "Sinkhorn",
     "SolverError",
     "Total",
+    "TotalVariation",
     "Trace",
     "UnboundedError",
     "Wasserstein",
@@ -90,4 +95,5 @@ __all__ = [
     "robust_decision",
     "solve",
     "summary",
+    "to_frame",
 ]
