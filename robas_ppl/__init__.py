@@ -26,6 +26,7 @@ from robas_ppl.costs.limits import FillRate, Limit, ServiceLevel
 from robas_ppl.costs.newsvendor import Newsvendor
 from robas_ppl.costs.portfolio import Portfolio
 from robas_ppl.costs.total import Total
+from robas_ppl.costs.two_stage.cost import TwoStage
 from robas_ppl.plots.compare import plot_compare
 from robas_ppl.plots.decision import plot_decision
 from robas_ppl.plots.radius import plot_radius
@@ -86,6 +87,7 @@ __all__ = [
     "Total",
     "TotalVariation",
     "Trace",
+    "TwoStage",
     "UnboundedError",
     "Wasserstein",
     "compare",

@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import cvxpy as cp
 import jax.numpy as jnp
 import matplotlib.pyplot as plt
 import numpy as np
@@ -69,6 +70,7 @@ COSTS = {
     "CVaR": rp.CVaR(NEWSVENDOR, 0.8),
     "Total": rp.Total(NEWSVENDOR),
     "ConvexCost": newsvendor_in_cvxpy(2),
+    "TwoStage": rp.TwoStage(cp.sum, lambda x, xi: (4 * cp.sum(cp.pos(xi - x)), []), 2),
     "JaxCost": rp.JaxCost(lambda x, xi: jnp.abs(x - xi).sum(axis=1), [20.0, 20.0]),
 }
 

@@ -16,6 +16,7 @@ def order(names):
 CHECKS = {
     "bakery_week": lambda n: 4990 < n["week"].unit_cost @ order(n) <= 5000 and (order(n) % 1 == 0).all(),
     "black_box": lambda n: abs(get(n["result"], "level", "posterior").mean() - 10) < 0.5,
+    "capacity": lambda n: 0 < order(n).sum() - n["demand"].mean().sum() < 15,
     "count_regression": lambda n: (np.diff(order(n)) > 50).all() and (order(n) % 1 == 0).all(),
     "demo": lambda n: abs(order(n) - n["clean"]["x"]) < 15 and Path("out/demo.png").exists(),
     "numpyro_newsvendor": lambda n: abs(order(n) - 28) < 1,

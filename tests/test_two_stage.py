@@ -37,6 +37,7 @@ SECONDS = {
     "quadratic": shipping(cp.sum_squares),
     "conic": shipping(lambda short: 12 * cp.norm(short)),
     "numpy": shipping(lambda short: 9 * cp.sum(short), lambda xi: np.minimum(xi, 35)),
+    "incomplete": strict,
 }
 
 
@@ -66,7 +67,7 @@ def test_it_agrees_with_the_extensive_form(name, radius):
     assert get(result, "worst_case_cost") == pytest.approx(extensive(SECONDS[name], radius), 1e-5)
 
 
-@pytest.mark.parametrize("name", ["linear"])
+@pytest.mark.parametrize("name", ["linear", "incomplete"])
 def test_whole_numbers(name):
     result = rp.solve(two_stage(SECONDS[name], integer=True), DEMAND, rp.Nominal())
     assert get(result, "nominal_cost") == pytest.approx(extensive(SECONDS[name], integer=True))
@@ -149,3 +150,17 @@ def test_costs_and_their_expression_match_a_solve_per_scenario(second):
 def test_the_units_of_the_outcome_do_not_matter(unit):
     result = rp.solve(two_stage(SECONDS["linear"]), unit * DEMAND, rp.Nominal())
     assert get(result, "nominal_cost") == pytest.approx(unit * extensive(SECONDS["linear"]), 1e-5)
+
+
+def test_a_second_stage_in_numpy_is_refused_by_transport_sets():
+    with pytest.raises(rp.SettingError, match="compiled once"):
+        rp.solve(rp.CVaR(two_stage(SECONDS["numpy"])), DEMAND, rp.Wasserstein(1.0))
+
+
+def test_whole_numbers_serve_a_scenario_that_the_worst_case_ignores():
+    def second(x, xi):
+        return 50 * xi[0], [x[0] >= xi[1]]
+
+    points = np.array([[0.0, 7.4], [9.0, 1.0], [10.0, 2.0]])
+    result = rp.solve(two_stage(second, integer=True), points, rp.KL(5.0))
+    assert get(result, "x").tolist() == [8, 0]

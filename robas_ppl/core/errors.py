@@ -21,6 +21,12 @@ class InfeasibleError(RobasError, ValueError):
     """No decision meets the constraints, or the ambiguity set is empty."""
 
 
+class NoRecourseError(InfeasibleError, SettingError):
+    """A scenario has no recourse at this decision, which is thus outside the cost's domain."""
+
+    outcome: tuple[float, ...] = ()
+
+
 class UnboundedError(RobasError, ValueError):
     """The cost has no finite optimum."""
 

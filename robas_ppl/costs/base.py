@@ -77,6 +77,8 @@ class Loss(ABC):
         Whether the gradient solver must call `project` after each step.
     in_outcome_units
         Whether the decision is an amount of each column, as an order is.
+    slow
+        Whether each new point takes milliseconds to price, so that only a few thousand can be.
     label
         A column that holds a class label, which transport may flip but not shift.
     lipschitz_margin
@@ -90,6 +92,7 @@ class Loss(ABC):
     convex: bool = True
     projected: bool = False
     in_outcome_units: bool = False
+    slow: bool = False
     label: int | None = None
     lipschitz_margin: bool = False
 

@@ -25,7 +25,7 @@ class CVaR(Cost):
     Parameters
     ----------
     cost
-        A `Newsvendor`, `Portfolio` or `ConvexCost`, or a `Total` of one.
+        A `Newsvendor`, `Portfolio`, `ConvexCost` or `TwoStage`, or a `Total` of one.
     level
         CVaR is the mean of the worst `1 - level` of outcomes.
     weight
@@ -84,6 +84,7 @@ class _Tail(Loss):
         self.lines = np.array([[1 - weight, weight], [1 - weight + extra, weight - extra]])
         self.axes, self.feasible = inner.axes, inner.feasible.with_helpers(1)
         self.in_outcome_units = inner.in_outcome_units
+        self.slow = inner.slow
         flat = inner.pieces.flattened() if inner.pieces else None
         if flat is not None:
             # Each line scales every inner piece, and gives it a row for the threshold.

@@ -19,6 +19,7 @@ class Rehoused(Loss):
         self.inner, self.feasible = inner, feasible
         self.axes, self.pieces, self.label = inner.axes, inner.pieces, inner.label
         self.in_outcome_units = inner.in_outcome_units
+        self.slow = inner.slow
         self.lipschitz_margin = inner.lipschitz_margin
 
     def values(self, x: Array, points: Array) -> Array:

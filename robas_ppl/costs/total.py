@@ -90,6 +90,7 @@ class _OfSum(Loss):
         self.inner, self.feasible = inner, inner.feasible
         self.convex, self.projected = inner.convex, inner.projected
         self.in_outcome_units = inner.in_outcome_units
+        self.slow = inner.slow
         # An order for the sum is one number, and belongs to no column.
         self.axes = () if inner.axes == (_SUM,) else inner.axes
         if inner.pieces is not None:

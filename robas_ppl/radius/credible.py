@@ -8,7 +8,7 @@ import numpy as np
 
 from robas_ppl.core import checks
 from robas_ppl.core.bootstrap import dirichlet_quantile
-from robas_ppl.core.data import Array
+from robas_ppl.core.data import Array, evenly
 from robas_ppl.core.errors import SettingError, UnboundedError
 from robas_ppl.core.notes import Kind, Note
 from robas_ppl.core.scenarios import Needs, Scenarios
@@ -22,6 +22,8 @@ from robas_ppl.solvers.program import Program
 _AIM, _LEAST_FACTOR, _MOST_FACTOR = 0.9, 0.2, 0.7
 # Below this radius, the nominal decision is taken.
 _LEAST_RADIUS = 1e-5
+# A slow loss is priced on this many draws, and outcomes of each: about as many as the scenarios.
+_SLOW_DRAWS, _SLOW_OUTCOMES = 40, 25
 
 
 @dataclass(frozen=True)
@@ -146,6 +148,9 @@ def posterior_margin(loss: Loss, centre: Scenarios, x: Array, level: float) -> f
     draws = centre.by_draw
     if draws is None:
         return np.nan
+    if loss.slow:
+        count = min(len(draws), _SLOW_DRAWS)
+        draws = draws[evenly(len(draws), count), :_SLOW_OUTCOMES]
     means = loss.values(x, draws.reshape(-1, draws.shape[-1])).reshape(len(draws), -1).mean(axis=1)
     # The draws share their noise, so its error is common to them and cancels here.
     return float(np.quantile(means, level) - means.mean())

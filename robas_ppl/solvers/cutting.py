@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from robas_ppl.core.data import Array
-from robas_ppl.core.errors import InfeasibleError, SolverError, UnboundedError
+from robas_ppl.core.errors import InfeasibleError, NoRecourseError, SolverError, UnboundedError
 from robas_ppl.costs.base import Loss
 from robas_ppl.solvers import conic
 from robas_ppl.solvers.interior_point import solve as interior_point
@@ -30,6 +30,8 @@ _MOST_CUTS = 60
 # Smaller weights are rounding error, and would only spoil the scaling: of one distribution's
 # problem, and of a master problem with several.
 _LEAST_WEIGHT, _LEAST_WEIGHT_IN_CUT = 1e-14, 1e-13
+# This weight keeps a point in the master problem, and changes no cost.
+_TOKEN_WEIGHT = 10 * _LEAST_WEIGHT_IN_CUT
 # Far points are grouped by their cost, in bands of this many powers of ten.
 _BAND_DIGITS = 3
 # Each solve from the last one's answer gains six digits or so, and a float has sixteen.
@@ -106,6 +108,7 @@ def refine(
         # Cuts cannot close the part of the gap that lies in the worst case itself.
         return best is not None and best.worst.attained - bound <= allowance
 
+    unserved = None
     for _ in range(_MOST_CUTS):
         if closed():
             break
@@ -121,13 +124,23 @@ def refine(
             break
         if not closed():
             tried.append(x)
-            cuts.append(worst_case(x))
+            try:
+                cuts.append(worst_case(x))
+            except NoRecourseError as error:
+                # No cut gave this outcome weight, so the master left out its constraints.
+                points = np.vstack([cuts[0].points, error.outcome])
+                weights = np.r_[cuts[0].weights, _TOKEN_WEIGHT]
+                cuts[0] = replace(cuts[0], points=points, weights=weights)
+                unserved = error
+                continue
             if best is None or cuts[-1].value < best.worst.value:
                 best = Solution(x, cuts[-1], bound)
                 if bound == -np.inf:
                     reach *= _GROWTH
         if reach > _LAST_REACH:
             raise UnboundedError(conic.UNBOUNDED)
+    if best is None and unserved is not None:
+        raise unserved
     return replace(best or first, bound=bound)
 
 

@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
 
 from robas_ppl.core.data import Array
-from robas_ppl.core.errors import SolverError, UnboundedError
+from robas_ppl.core.errors import NoRecourseError, SolverError, UnboundedError
 from robas_ppl.core.notes import Kind, Note
 from robas_ppl.core.scenarios import Figures, Scenarios
 from robas_ppl.costs.base import Loss, cost_unit
@@ -213,7 +214,8 @@ class Program(ABC):
         if loss.feasible.integer.any():
             rounded = np.where(loss.feasible.integer, np.round(relaxed.x), relaxed.x)
             if loss.feasible.contains(rounded):
-                yield loss.with_best_helpers(rounded, worst.points, worst.weights)
+                with suppress(NoRecourseError):
+                    yield loss.with_best_helpers(rounded, worst.points, worst.weights)
         if loss.pieces is None:
             # The units of a user's own cost are only estimated, so it gets a closer look.
             yield from audit.neighbours(loss, solution, self.scenarios.points)

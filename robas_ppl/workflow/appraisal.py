@@ -9,13 +9,15 @@ true cost in about two fits out of three, for two reasons, and each is corrected
   paying on the other measures that optimism, which falls as `1 / n`: all the rows have half of it.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from robas_ppl.core.bootstrap import dirichlet_quantile
 from robas_ppl.core.data import Array
-from robas_ppl.core.errors import SolverError, UnboundedError
+from robas_ppl.core.errors import InfeasibleError, NoRecourseError, SolverError, UnboundedError
 from robas_ppl.core.scenarios import Scenarios
 from robas_ppl.costs.base import Loss
 from robas_ppl.predictive.shape import mean_excess
@@ -69,12 +71,22 @@ def appraise(loss: Loss, centre: Scenarios, grounds: Grounds, xs: list[Array]) -
         x = loss.with_best_helpers(decided, centre.points, centre.weights)
         appraisals.append(
             Appraisal(
-                _bound(loss, centre, grounds, x, optimism),
-                _if_real(loss, centre, grounds, x),
-                _simulation_error(loss, centre, x) if grounds.simulated else 0.0,
+                _or_infinite(partial(_bound, loss, centre, grounds, x, optimism)),
+                _or_infinite(partial(_if_real, loss, centre, grounds, x)),
+                _or_infinite(partial(_simulation_error, loss, centre, x))
+                if grounds.simulated
+                else 0.0,
             )
         )
     return appraisals
+
+
+def _or_infinite(figure: Callable[[], float]) -> float:
+    """An outcome beyond the scenarios may have no recourse, and so an infinite cost."""
+    try:
+        return figure()
+    except NoRecourseError:
+        return np.inf
 
 
 def _bound(loss: Loss, centre: Scenarios, grounds: Grounds, x: Array, optimism: float) -> float:
@@ -118,7 +130,12 @@ def _optimism(loss: Loss, sample: Sample) -> float:
             x, _ = cutting.best_reply(loss, own.rows, own.counts / own.counts.sum())
         except (SolverError, UnboundedError):
             return unknown
-        gaps.append(other.objective(loss, x) - own.objective(loss, x))
+        except InfeasibleError:
+            return np.inf  # some row has no recourse under any decision
+        try:
+            gaps.append(other.objective(loss, x) - own.objective(loss, x))
+        except NoRecourseError:
+            return np.inf
     return max(float(np.mean(gaps)), 0.0) / 2
 
 
@@ -137,7 +154,7 @@ def _simulation_error(loss: Loss, centre: Scenarios, x: Array) -> float:
     """The pool's own standard error, and what the scenarios miss of the pool."""
     costs = loss.values(x, centre.points)
     nominal = centre.weights @ costs
-    if centre.pool is None or len(centre.pool) < _BATCHES:
+    if loss.slow or centre.pool is None or len(centre.pool) < _BATCHES:
         return float(np.sqrt(centre.weights @ (costs - nominal) ** 2 / centre.effective_size))
     pooled = loss.values(x, centre.pool)
     batches = [batch.mean() for batch in np.array_split(pooled, _BATCHES)]

@@ -75,6 +75,7 @@ class Sinkhorn(Ball):
         transport.check_settings(self.norm, self.power, self.support, self.transport)
 
     def _program(self, scenarios: Scenarios, loss: Loss) -> Program:
+        transport.require_quick(loss)
         fixed = np.arange(scenarios.columns.size) == loss.label
         limits = transport.space(self.support, scenarios)
         cost = Transport(self.norm, self.power, *limits, fixed, custom=self.transport)

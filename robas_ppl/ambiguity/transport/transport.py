@@ -13,6 +13,7 @@ from robas_ppl.core.errors import SettingError
 from robas_ppl.core.notes import Kind, Note
 from robas_ppl.core.scenarios import Scenarios, merge
 from robas_ppl.core.support import Box, limits_around
+from robas_ppl.costs.base import Loss
 from robas_ppl.solvers.solution import Solution, WorstCase
 
 # The user's own cost of moving each row of one array to the same row of another.
@@ -192,3 +193,13 @@ def warn_if_degenerate(solution: Solution, radius: float) -> Solution:
         "Lower the radius.",
     )
     return replace(solution, notes=(*solution.notes, note))
+
+
+def require_quick(loss: Loss) -> None:
+    """Refuse a slow loss: a transport set prices millions of new points."""
+    if loss.slow:
+        raise SettingError(
+            "Wasserstein and Sinkhorn need a second stage that can be compiled once. Use xi only "
+            "in sums and in products with numbers or variables, with no NumPy function or `if` on "
+            "it; or use KL or MMD."
+        )

@@ -70,6 +70,7 @@ class Wasserstein(Ball):
             raise SettingError(f"categorical must be a list of columns, not {self.categorical!r}.")
 
     def _program(self, scenarios: Scenarios, loss: Loss) -> Program:
+        transport.require_quick(loss)
         categorical = np.zeros(scenarios.columns.size, bool)
         categorical[[_position(column, scenarios.columns) for column in self.categorical]] = True
         if loss.label is not None:

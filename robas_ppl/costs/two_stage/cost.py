@@ -11,7 +11,7 @@ import numpy as np
 
 from robas_ppl.core import checks
 from robas_ppl.core.data import Array, Axis, thin
-from robas_ppl.core.errors import InfeasibleError, SettingError, SolverError
+from robas_ppl.core.errors import InfeasibleError, NoRecourseError, SettingError, SolverError
 from robas_ppl.costs.base import Cost, Loss, array_axes
 from robas_ppl.costs.feasible import Constraints, Feasible
 from robas_ppl.costs.two_stage.form import Second, SecondStage, scalar
@@ -24,10 +24,6 @@ if TYPE_CHECKING:
 _PROBE_ROWS = 5
 # Solvers ask for the same costs again and again, so the latest are kept.
 _REMEMBERED = 16
-
-
-class NoRecourseError(InfeasibleError, SettingError):
-    """A scenario has no recourse at this decision, which is thus outside the cost's domain."""
 
 
 @dataclass(frozen=True)
@@ -86,6 +82,7 @@ class _TwoStage(Loss):
         self._probe_first()
         self.stage = SecondStage(cost.second, self.shape, thin(rows, _PROBE_ROWS).astype(float))
         self.shared = None if self.stage.shared is None else Recourse(self.stage.shared)
+        self.slow = self.shared is None
         self.scale = float(np.abs(rows).mean()) or 1.0
         self._values = lru_cache(_REMEMBERED)(self._fresh_values)
         self._start = lru_cache(_REMEMBERED)(self._fresh_start)
@@ -124,12 +121,14 @@ class _TwoStage(Loss):
             costs[positions] = found = (self.shared or Recourse(form)).least(x, features)
             if np.isinf(found).any():
                 point = points[positions[np.isinf(found).argmax()]]
-                raise NoRecourseError(
+                error = NoRecourseError(
                     f"There is no feasible recourse for the outcome {self._named(point)} at x = "
                     f"{x.round(6)}. The model or the ambiguity set reaches that outcome. Give "
                     "second a way out at a price, such as unmet demand; or use KL with a numeric "
                     "radius, which keeps to the scenarios."
                 )
+                error.outcome = tuple(point)
+                raise error
         return first + costs
 
     def expression(self, x: cp.Expression, points: Array, unit: float) -> cp.Expression:
