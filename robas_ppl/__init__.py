@@ -21,6 +21,7 @@ from robas_ppl.core.support import Box
 from robas_ppl.costs.convex import ConvexCost
 from robas_ppl.costs.cvar import CVaR
 from robas_ppl.costs.differentiable import JaxCost
+from robas_ppl.costs.intervention import Intervention
 from robas_ppl.costs.learning import Hinge, KMeans, LeastSquares, Logistic
 from robas_ppl.costs.limits import FillRate, Limit, ServiceLevel
 from robas_ppl.costs.newsvendor import Newsvendor
@@ -67,6 +68,7 @@ __all__ = [
     "Guarantee",
     "Hinge",
     "InfeasibleError",
+    "Intervention",
     "JaxCost",
     "KMeans",
     "LeastSquares",

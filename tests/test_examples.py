@@ -21,6 +21,7 @@ CHECKS = {
     "demo": lambda n: abs(order(n) - n["clean"]["x"]) < 15 and Path("out/demo.png").exists(),
     "numpyro_newsvendor": lambda n: abs(order(n) - 28) < 1,
     "portfolio": lambda n: abs(order(n).sum() - 1) < 1e-6 and order(n).min() >= 0.05,
+    "price": lambda n: np.allclose(order(n).ravel(), [1.8, 2.47], atol=0.15),
     "pymc_products": lambda n: 275 <= n["prices"] @ order(n) <= 280 and (order(n) % 1 == 0).all(),
     "relu_network": lambda n: np.abs(n["loss"](n["net"], n["rows"])).mean() < 0.12,
     "reuse_trace": lambda n: abs(order(n) - n["sales"].mean() * np.log(11 / 3)) < 5,

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from robas_ppl.core.aliases import Column
 from robas_ppl.core.data import Array, match_labels
 from robas_ppl.plots.common import Panels, make_axes, pick, plain
+from robas_ppl.plots.intervention import plot_inputs
 from robas_ppl.results.schema import Result, has, read, safe_name
 from robas_ppl.results.summary import entries
 
@@ -67,6 +68,8 @@ def plot_decision(
         pick(read(result, group), case=case, radius=radius)
         for group in ("decision", "worst_case", "scenarios")
     )
+    if has(result, "profile"):
+        return plot_inputs(result, _heading(decision, "forecast"), columns, case, radius, ax)
     name, rows, flagged = _data(result)
     labels, x = entries(decision)
     width = centre["points"].shape[-1]

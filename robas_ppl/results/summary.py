@@ -127,6 +127,8 @@ def _decisions(result: Result) -> pd.DataFrame:
     }
     if has(result, "limits"):
         text = {"limit": limit_words.summarised(read(result, "limits"))} | text
+    if "assumption" in notes:
+        text["assumption"] = notes["assumption"]
     return pd.concat([frame, pd.DataFrame(figures | text, index)], axis=1)
 
 

@@ -15,6 +15,7 @@ from robas_ppl.core.notes import warn
 from robas_ppl.core.scenarios import Needs
 from robas_ppl.costs.base import Cost
 from robas_ppl.costs.limits import AnyLimit
+from robas_ppl.costs.intervention import Intervention
 from robas_ppl.models.bambi import adapted, is_bambi_model
 from robas_ppl.models.model import Model, as_function, is_pymc_model, named_arguments
 from robas_ppl.posteriors.base import Posterior
@@ -23,6 +24,7 @@ from robas_ppl.results import fit_file
 from robas_ppl.workflow import saving
 from robas_ppl.workflow.fit import Fit
 from robas_ppl.workflow.fitted import FittedModel
+from robas_ppl.workflow.intervention import require_suitable
 from robas_ppl.workflow.settings import Settings
 
 
@@ -74,6 +76,9 @@ class RobustModel:
     def _refuse_early(self, model: Model) -> None:
         """A cost or a set that does not suit the model should fail now, not after the fit."""
         posterior, ambiguity = self._settings.posterior, self._settings.ambiguity
+        if isinstance(self._settings.cost, Intervention):
+            require_suitable(self._settings.cost, model, ambiguity)
+            return
         # With dependent rows, the cost may be meant for a forecast of another shape.
         independent = (
             posterior is not None and not posterior._takes_any_model

@@ -15,6 +15,7 @@ from robas_ppl.core.errors import DataError, SettingError
 from robas_ppl.core.notes import Note, warn
 from robas_ppl.costs.base import Cost
 from robas_ppl.costs.limits import AnyLimit
+from robas_ppl.costs.intervention import Intervention
 from robas_ppl.models import query
 from robas_ppl.predictive.replicates import for_each_draw
 from robas_ppl.results import fit_file, schema
@@ -24,6 +25,7 @@ from robas_ppl.results.schema import Groups, Result
 from robas_ppl.workflow import decision, evaluation, limits, saving
 from robas_ppl.workflow.evidence import ModelEvidence
 from robas_ppl.workflow.fitted import FittedModel
+from robas_ppl.workflow.intervention import intervene
 from robas_ppl.workflow.prediction import centred, predict
 from robas_ppl.workflow.review import review
 
@@ -187,6 +189,9 @@ class Fit:
             ambiguity=fitted.settings.ambiguity if ambiguity is None else ambiguity,
             subject_to=fitted.settings.subject_to if subject_to is None else subject_to,  # type: ignore[arg-type]
         )
+        if isinstance(settings.cost, Intervention):
+            asked = given, scenarios, outcome, joint, uncensored
+            return intervene(fitted, settings.cost, settings.ambiguity, x, *asked)
         with runtime.modelling():
             prediction = predict(fitted, query.read(fitted.model, given, outcome, uncensored))
             ambiguity = settings.chosen_set(prediction.default_set)
