@@ -44,6 +44,7 @@ class Kind(StrEnum):
     # The limits
     LIMIT_AT_EDGE = auto()
     UNMET_LIMIT = auto()
+    TIME_LIMIT = auto()
     # A comparison
     FAILED_SPLITS = auto()
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from robas_ppl.core import quiet
+from robas_ppl.core import clock, quiet
 from robas_ppl.core.data import Array
 from robas_ppl.core.errors import InfeasibleError, SolverError, UnboundedError
 from robas_ppl.costs.base import Loss, cost_unit
@@ -57,6 +57,14 @@ class _Node(NamedTuple):
     entries: Array
     branches: list[cp.Constraint]
 
+    @property
+    def fractions(self) -> Array:
+        return np.abs(self.entries - np.round(self.entries))
+
+    @property
+    def is_whole(self) -> bool:
+        return bool(self.fractions.max() < _INTEGRALITY)
+
 
 class Problem:
     """A decision variable in units of order one, with the loss's constraints.
@@ -64,7 +72,8 @@ class Problem:
     The units come from `points`, which are typical outcomes, and from `near`, a good decision.
     Costs enter divided by `unit`; `minimise` converts the optimal value back. Without `integer`,
     integers are relaxed, in the decision and in the constraints' own variables alike.
-    `reach` confines the user's decision to that many scales from `near`.
+    `reach` confines the user's decision to that many scales from `near`. An integer linear
+    program may stop at `gap`, in units of cost, from its optimum.
     """
 
     def __init__(
@@ -75,6 +84,7 @@ class Problem:
         *,
         integer: bool = False,
         reach: float = np.inf,
+        gap: float = 0.0,
     ) -> None:
         import cvxpy as cp
 
@@ -86,7 +96,7 @@ class Problem:
             start, self.scale = loss.start(points)
             self.origin = start if near is None else near
             self.unit = cost_unit(loss.typical(points))
-        self.step, self.reach = cp.Variable(loss.size), reach
+        self.step, self.reach, self.gap = cp.Variable(loss.size), reach, gap
         self.x = self.origin + cp.multiply(self.scale, self.step)
 
     def cost(self, points: Array) -> cp.Expression:
@@ -103,6 +113,7 @@ class Problem:
         """The optimal `x` and value. An inaccurate status raises `SolverError`.
 
         `definitions` tie helper variables to the decision, and must rule out no decision.
+        If an integer search stops early, `x` is feasible and the value is a lower bound.
         """
         import cvxpy as cp
 
@@ -115,6 +126,7 @@ class Problem:
             return solve(
                 cp.Problem(goal, definitions + region + extra),
                 lambda: region + extra + self.cost(self.points).domain,
+                self.gap / self.unit,
             )
 
         if not self.integer:
@@ -143,7 +155,11 @@ class Problem:
     def _branch_and_bound(
         self, optimum: Callable[[list[cp.Constraint]], float], integers: cp.Expression
     ) -> _Node:
-        """Best first, on the most fractional entry. No open solver takes integers with cones."""
+        """Best first, on the most fractional entry.
+
+        Once time is up, it dives to the first whole decision. That node then carries the least
+        value of the open ones, which bounds the optimum.
+        """
         serials = itertools.count()
 
         def relaxation(branches: list[cp.Constraint]) -> _Node:
@@ -154,11 +170,16 @@ class Problem:
         for _ in range(_MOST_NODES):
             if not nodes:
                 raise InfeasibleError("The problem is infeasible: no whole numbers meet it.")
-            node = heapq.heappop(nodes)
-            fractions = np.abs(node.entries - np.round(node.entries))
-            if fractions.max() < _INTEGRALITY:
+            node = nodes[0]
+            if node.is_whole:
                 return node
-            at = int(fractions.argmax())
+            if clock.cuts_short():
+                if whole := [each for each in nodes if each.is_whole]:
+                    return min(whole)._replace(value=node.value)
+                node = max(nodes, key=lambda each: (len(each.branches), -each.value))
+            nodes = [each for each in nodes if each is not node]
+            heapq.heapify(nodes)
+            at = int(node.fractions.argmax())
             below, above = np.floor(node.entries[at]), np.ceil(node.entries[at])
             for branch in (integers[at] <= below, integers[at] >= above):
                 try:
@@ -187,19 +208,42 @@ def _highs() -> Solver:
     return Unbounded()
 
 
-def _statuses(problem: cp.Problem) -> Iterator[str]:
+def _highs_attempts(problem: cp.Problem, gap: float) -> list[dict[str, object]]:
+    """Under a time limit, an integer program gets what is left, then runs to a first decision."""
+    full: dict[str, object] = {
+        "solver": _highs(),
+        "mip_rel_gap": _HIGHS_GAP,
+        "mip_abs_gap": max(gap, _HIGHS_GAP),
+        "time_limit": _HIGHS_SECONDS,
+    }
+    if not _is_on_the_clock(problem):
+        return [full]
+    first = full | {"mip_max_improving_sols": 1}
+    return [first] if clock.expired() else [full | {"time_limit": clock.remaining()}, first]
+
+
+def _is_on_the_clock(problem: cp.Problem) -> bool:
+    """Whether the user's time limit takes the place of our own limit on HiGHS."""
+    return problem.is_mixed_integer() and clock.remaining() < np.inf
+
+
+def _lower_bound(problem: cp.Problem) -> float:
+    """The value of a solved problem, less what HiGHS left unproved of an integer one."""
+    if not problem.is_mixed_integer():
+        return float(problem.value)
+    info = problem.solver_stats.extra_stats
+    return float(problem.value - max(info.objective_function_value - info.mip_dual_bound, 0.0))
+
+
+def _statuses(problem: cp.Problem, gap: float = 0.0) -> Iterator[str]:
     """Try each solver that takes the problem in turn, for as long as the caller goes on."""
     import cvxpy as cp
 
     attempts = [] if problem.is_mixed_integer() else _CLARABEL_ATTEMPTS
     if problem.is_lp():
-        limits = {
-            "mip_rel_gap": _HIGHS_GAP,
-            "mip_abs_gap": _HIGHS_GAP,
-            "time_limit": _HIGHS_SECONDS,
-        }
-        attempts = [*attempts, {"solver": _highs(), **limits}]
+        attempts = [*attempts, *_highs_attempts(problem, gap)]
     for attempt in attempts:
+        clock.tick()
         try:
             with quiet.ignoring(), np.errstate(all="ignore"):
                 # A warm start would keep the settings of the attempt that has just failed.
@@ -212,6 +256,12 @@ def _statuses(problem: cp.Problem) -> Iterator[str]:
                 raise
             yield cp.SOLVER_ERROR
             continue
+        if problem.status == cp.USER_LIMIT and _is_on_the_clock(problem):
+            clock.interrupt()
+            if np.isfinite(problem.solver_stats.extra_stats.objective_function_value):
+                yield cp.OPTIMAL  # feasible, and `_lower_bound` allows for the rest
+            if attempt is not attempts[-1]:
+                continue
         if problem.status == cp.USER_LIMIT and "time_limit" in attempt:
             raise SolverError(
                 f"HiGHS did not finish within {_HIGHS_SECONDS:g} seconds. Use fewer integer "
@@ -232,22 +282,25 @@ def _is_feasible(constraints: list[cp.Constraint]) -> bool | None:
     return None
 
 
-def solve(problem: cp.Problem, region: Callable[[], list[cp.Constraint]] | None = None) -> float:
+def solve(
+    problem: cp.Problem, region: Callable[[], list[cp.Constraint]] | None = None, gap: float = 0.0
+) -> float:
     """Solve to full accuracy, or raise the error that says why not.
 
     A solver calls a badly scaled problem infeasible, and an infeasible one unbounded. So only a
     solve of the constraints alone decides that: of `region()`, if the rest can always be met.
+    An integer program may stop at `gap` or at the time limit, and gives its lower bound.
     """
     import cvxpy as cp
 
     failures: list[str] = []
     feasible = None
-    for status in _statuses(problem):
+    for status in _statuses(problem, gap):
         if status == cp.OPTIMAL:
             # An attempt that runs away on an unbounded problem may call its last step optimal.
             largest = max(np.abs(variable.value).max() for variable in problem.variables())
             if cp.UNBOUNDED not in failures or largest < _RUNAWAY:
-                return float(problem.value)
+                return _lower_bound(problem)
             continue
         if not failures:
             feasible = _is_feasible(region() if region else problem.constraints)

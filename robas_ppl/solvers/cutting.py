@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from robas_ppl.core import clock
 from robas_ppl.core.data import Array
 from robas_ppl.core.errors import InfeasibleError, NoRecourseError, SolverError, UnboundedError
 from robas_ppl.costs.base import Loss
@@ -95,14 +96,21 @@ def refine(
     allowance: float,
     *,
     integer: bool = False,
+    incumbent: Solution | None = None,
+    master_gap: float = 0.0,
 ) -> Solution:
     """Add cuts until the gap is within `allowance`. With `integer`, `first` is only a cut.
 
-    If a master problem fails, the best decision so far keeps the bound proved so far.
+    `incumbent` is a whole decision to improve on. An integer master problem may stop `master_gap`
+    from its optimum. If one fails or time runs out, the best decision so far keeps the bound
+    proved so far.
     """
     best = None if integer else first
     tried = [] if integer else [first.x]
     cuts, bound, reach = [first.worst], first.bound, _FIRST_REACH
+    if incumbent is not None:
+        best, bound = incumbent, max(bound, incumbent.bound)
+        cuts.append(incumbent.worst)
 
     def closed() -> bool:
         # Cuts cannot close the part of the gap that lies in the worst case itself.
@@ -110,9 +118,9 @@ def refine(
 
     unserved = None
     for _ in range(_MOST_CUTS):
-        if closed():
+        if closed() or (best is not None and clock.cuts_short()):
             break
-        master = partial(_master, loss, cuts, (best or first).x, scenarios, integer)
+        master = partial(_master, loss, cuts, (best or first).x, scenarios, integer, master_gap)
         try:
             x, value = _next_decision(master, reach)
         except SolverError:
@@ -159,7 +167,13 @@ def _next_decision(
 
 
 def _master(
-    loss: Loss, cuts: list[WorstCase], near: Array, scenarios: Array, integer: bool, reach: float
+    loss: Loss,
+    cuts: list[WorstCase],
+    near: Array,
+    scenarios: Array,
+    integer: bool,
+    gap: float,
+    reach: float,
 ) -> tuple[Array, float]:
     # A transport ball may send a speck of mass very far, which must not set the units.
     first = cuts[0]
@@ -167,7 +181,7 @@ def _master(
     if len(cuts) == 1 and not integer and reach == np.inf:
         x, value = best_reply(loss, first.points, first.weights, near, typical)
         return x, value - first.penalty
-    problem = conic.Problem(loss, typical, near, integer=integer, reach=reach)
+    problem = conic.Problem(loss, typical, near, integer=integer, reach=reach, gap=gap)
     separable = loss.pieces is not None and loss.pieces.groups == loss.size
     if integer and separable and loss.feasible.integer.all():
         return _separable_master(problem, cuts, near)
@@ -223,6 +237,6 @@ def _separable_master(
         heights = cp.reshape(cp.multiply(slopes, entries) + intercepts, (len(touches), -1), "C")
         terms = cp.reshape(cp.max(heights, axis=0), (len(cuts), -1), "C")
         x, value = problem.minimise(cp.max(cp.sum(terms, axis=1) - penalties), [])
-        if (touches == x).any(axis=0).all():
+        if (touches == x).any(axis=0).all() or clock.cuts_short():
             return x, value
         touches = np.vstack([touches, x + _TOUCHES[1:-1]])

@@ -21,6 +21,7 @@ import jax
 import numpy as np
 from scipy import optimize
 
+from robas_ppl.core import clock
 from robas_ppl.core.data import Array
 from robas_ppl.core.errors import SettingError
 from robas_ppl.costs.base import Loss
@@ -142,6 +143,8 @@ def _lbfgs(objective: _Objective, first_step: float) -> None:
     optimiser, point = _optimiser("lbfgs"), objective.best
     state, slow_steps = optimiser.init(point.x), 0
     for iteration in range(_MOST_LBFGS_STEPS):
+        if clock.cuts_short():
+            return
         update, state = optimiser.update(point.gradient, state, point.x)
         direction = np.asarray(update)
         if iteration == 0:
@@ -188,13 +191,15 @@ def minimise(loss: Loss, worst_case: Oracle, x: Array) -> tuple[Array, float, bo
             rate = _CAUTIOUS_STEP * (np.abs(objective.best.x) + _SIZE_AT_ZERO * step)
         history = [objective.best.value]
         for _ in range(_MOST_ROUNDS):
+            if clock.cuts_short():
+                break
             rate = _round(objective, rate)
             x, value, _gradient = objective.best
             history.append(value)
             size = max(abs(value), _SHARE_OF_FALL * min(abs(initial), initial - value))
             if len(history) > _PATIENCE and history[-1 - _PATIENCE] - value <= _TOLERANCE * size:
                 return x, value, True
-    return x, value, False
+    return objective.best.x, objective.best.value, False
 
 
 def polish(loss: Loss, worst_case: Oracle, x: Array, scale: Array, unit: float) -> Array:

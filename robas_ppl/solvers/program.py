@@ -8,12 +8,13 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from robas_ppl.core import clock
 from robas_ppl.core.data import Array
 from robas_ppl.core.errors import NoRecourseError, SolverError, UnboundedError
 from robas_ppl.core.notes import Kind, Note
 from robas_ppl.core.scenarios import Figures, Scenarios
 from robas_ppl.costs.base import Loss, cost_unit
-from robas_ppl.solvers import audit, cutting, gradient
+from robas_ppl.solvers import audit, cutting, gradient, rounding
 from robas_ppl.solvers.solution import Solution, WorstCase
 
 # A claim that is wrong by more than this relative amount is a solver's failure, not its rounding.
@@ -22,6 +23,8 @@ _REFUTED = 1e-4
 _CONVERGED = 2e-3
 # Neighbouring integer decisions can differ very little in cost, so their gap is closed further.
 _INTEGER_TOLERANCE = 1e-7
+# With more whole entries than this, near-ties are too many to tell apart, and a wider gap will do.
+_MOST_EXACT_ENTRIES, _LARGE_INTEGER_TOLERANCE = 20, 5e-4
 # A gap is relative to the value, unless that is near zero. The value then counts as at least these
 # shares of the cost's variation: at this decision, and at a typical one.
 _SHARE_OF_OWN_VARIATION, _SHARE_OF_TYPICAL_VARIATION = 0.1, 0.01
@@ -102,9 +105,10 @@ class Program(ABC):
     @cached_property
     def nominal(self) -> Solution:
         """The best decision with no ambiguity."""
+        before = clock.interruptions()
         if not self.loss.convex:
-            return self._descend(self.at_centre, self.at_centre)
-        return self._certified(self.relaxed_nominal, self.at_centre, [])
+            return self._descend(self.at_centre, self.at_centre).timed_since(before)
+        return self._certified(self.relaxed_nominal, self.at_centre, []).timed_since(before)
 
     def near(self) -> Array | None:
         """A decision that shows the units of a user's own cost."""
@@ -133,6 +137,8 @@ class Program(ABC):
 
     def solve(self, radius: float) -> Solution:
         """The decision with the least worst-case cost."""
+        clock.tick()
+        before = clock.interruptions()
         if radius == self.floor and self.nominal_at_floor:
             return self.nominal
         worst_case = partial(self.worst_case, radius=radius)
@@ -142,7 +148,7 @@ class Program(ABC):
         else:
             start = solution or self._first_guess(worst_case)
             solution = self._certified(start, worst_case, self._nominal_rivals())
-        return replace(solution, approximate=self.approximate)
+        return replace(solution, approximate=self.approximate).timed_since(before)
 
     def _proposal(self, radius: float) -> Solution | None:
         """None if the set's own program fails and another method can take over."""
@@ -248,7 +254,20 @@ class Program(ABC):
             bracketed = len(sides) == 2 and lowest >= relaxed.worst.value
             bound = lowest if bracketed else relaxed.bound
             return Solution(sides[best : best + 1], cases[best], bound)
-        points, allowance = self.scenarios.points, self.allowance(relaxed, _INTEGER_TOLERANCE)
+        points = self.scenarios.points
+        if self.loss.size > _MOST_EXACT_ENTRIES and rounding.applies(self.loss):
+            allowance = self.allowance(relaxed, _LARGE_INTEGER_TOLERANCE)
+            return cutting.refine(
+                self.loss,
+                worst_case,
+                relaxed,
+                points,
+                allowance,
+                integer=True,
+                incumbent=rounding.rounded(self.loss, worst_case, relaxed),
+                master_gap=allowance / 2,
+            )
+        allowance = self.allowance(relaxed, _INTEGER_TOLERANCE)
         return cutting.refine(self.loss, worst_case, relaxed, points, allowance, integer=True)
 
     def _descend(self, track: gradient.Oracle, worst_case: gradient.Oracle) -> Solution:

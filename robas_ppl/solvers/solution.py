@@ -1,9 +1,10 @@
 """What a solver returns."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from robas_ppl.core import clock
 from robas_ppl.core.data import Array
 from robas_ppl.core.notes import Note
 
@@ -54,6 +55,12 @@ class Solution:
     converged: bool = True
     notes: tuple[Note, ...] = ()
     approximate: bool = False
+
+    def timed_since(self, interruptions: int) -> "Solution":
+        """Marked as unfinished, if the clock has counted more interruptions than these."""
+        if clock.interruptions() == interruptions:
+            return self
+        return replace(self, converged=False, notes=(clock.OUT_OF_TIME, *self.notes))
 
     @property
     def gap(self) -> float:

@@ -15,6 +15,7 @@ from robas_ppl.ambiguity.mmd import box_search
 from robas_ppl.ambiguity.mmd.dual import Certificate, Dual, WarmStart
 from robas_ppl.ambiguity.mmd.rank import AdaptiveRank
 from robas_ppl.ambiguity.mmd.support import Support
+from robas_ppl.core import clock
 from robas_ppl.core.data import Array
 from robas_ppl.core.errors import UnboundedError
 from robas_ppl.core.kernels import Kernel
@@ -107,13 +108,14 @@ class KernelBall(Program):
     def solve(self, radius: float) -> Solution:
         self.rank.lower_for(radius)
         radius = min(radius, self.largest)
+        before = clock.interruptions()
         solution = super().solve(radius)
         if radius == 0:
             return solution
         if self.support.region is None:
             # The points are the whole support, so the bound fails nowhere on it.
             return replace(solution, worst=replace(solution.worst, details={"support_excess": 0.0}))
-        return self._extended(solution, radius, self.support.region)
+        return self._extended(solution, radius, self.support.region).timed_since(before)
 
     def _extended(self, solution: Solution, radius: float, region: box_search.Region) -> Solution:
         """Add the points at which the upper bound fails and solve again, until it is settled:
@@ -128,7 +130,7 @@ class KernelBall(Program):
             found, excess = box_search.violations(region, self.loss, solution.x, self.factor, worst)
             found = found[excess > _ADDED_EXCESS * allowance]
             settled = len(found) == 0 or rise < allowance
-            if settled or rounds == _MOST_ROUNDS or self._work >= most_work:
+            if settled or rounds == _MOST_ROUNDS or self._work >= most_work or clock.cuts_short():
                 break
             self.factor.extend(found)
             self._work += len(self.factor.points) * self.factor.rank**2
@@ -149,6 +151,9 @@ class KernelBall(Program):
         """An unsettled search depends on the radii tried before, so it is made again alone."""
         if not solution.approximate:
             return solution
+        before = clock.interruptions()
+        if clock.cuts_short():
+            return solution.timed_since(before)
         self._start(_FULL)
         return self.solve(radius)
 
@@ -161,6 +166,8 @@ class KernelBall(Program):
             solution = self._minimise(radius)
             allowance = self._fine_allowance(solution, self.tolerance)
             self.rank.record(radius, solution.gap, allowance)
+            if solution.gap > allowance and clock.cuts_short():
+                return solution
             if not self.rank.raise_to_close(solution.gap, allowance):
                 return solution
 
@@ -199,6 +206,8 @@ class KernelBall(Program):
             weights, w = dual.maximise(costs, _SOLVER_SHARE * tolerance)
             worst = dual.certify(costs, weights, w)
             allowance = self._fine_allowance(Solution(x, worst, worst.attained), tolerance)
+            if worst.value - worst.attained > allowance and clock.cuts_short():
+                return worst
             if not self.rank.raise_to_close(worst.value - worst.attained, allowance):
                 return worst
 
