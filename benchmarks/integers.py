@@ -30,7 +30,7 @@ def orders(columns: int, ambiguity: rp.KL) -> None:
     for integer in (False, True):
         cost = rp.Newsvendor(1, 4, integer, lambda x: [prices @ x <= 0.9 * prices @ means])
         result, seconds = timed(partial(rp.solve, cost, demand, ambiguity))
-        gap = float(result["diagnostics"]["gap"] / result["decision"]["worst_case_cost"])
+        gap = float(result["decision"]["gap"] / result["decision"]["worst_case_cost"])
         print(f"{columns} {ambiguity} {integer=}: {seconds:.2f} s, gap {gap:.1e}", flush=True)
 
 

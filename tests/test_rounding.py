@@ -28,7 +28,7 @@ def test_many_whole_orders_are_within_their_gap(ambiguity, counts):
     cost = rp.Newsvendor(1, 4, integer=True, constraints=lambda x: [prices @ x <= budget])
     result = rp.solve(cost, demand, ambiguity)
     x, value = result["decision"]["x"].values, float(result["decision"]["worst_case_cost"])
-    gap = float(result["diagnostics"]["gap"])
+    gap = float(result["decision"]["gap"])
     assert (x == np.round(x)).all()
     assert prices @ x <= budget
     assert gap < 1e-3 * value

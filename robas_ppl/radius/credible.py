@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from robas_ppl.core import checks
+from robas_ppl.core import checks, clock
 from robas_ppl.core.bootstrap import dirichlet_quantile
 from robas_ppl.core.data import Array, evenly
 from robas_ppl.core.errors import SettingError, UnboundedError
@@ -85,16 +85,20 @@ class Credible(Rule):
                 "Credible needs posterior draws or data rows like the outcome, and here there "
                 "are neither. Give the radius as a number."
             )
+        before = clock.interruptions()
         attempt = partial(self._try_case, program, sample)
         dearness = self._dearness(attempt, program, sample if evidence.centre_is_refuted else None)
         found = smallest_reaching(attempt, program, lambda trial: dearness(trial) > 1)
-        notes = _notes(found)
+        # A search that was cut short has not shown that no radius reaches the target.
+        notes = _notes(found) if clock.interruptions() == before else ()
         while (excess := dearness(found)) > 1:
             offset = found.offset * np.clip(_AIM / np.sqrt(excess), _LEAST_FACTOR, _MOST_FACTOR)
+            if clock.cuts_short():
+                offset = 0.0  # the nominal decision is at hand, and keeps to any premium
             found = attempt(offset if offset >= max(program.smallest, _LEAST_RADIUS) else 0.0)
             notes = ()
         radius = program.floor + found.offset
-        return Choice(radius, program.conclude(radius, found.solution), notes)
+        return Choice(radius, program.conclude(radius, found.solution).timed_since(before), notes)
 
     def _dearness(
         self, attempt: Callable[[float], Trial], program: Program, rows: Sample | None

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from robas_ppl.core import clock
 from robas_ppl.core.data import Array, Table
 from robas_ppl.core.errors import SettingError
 from robas_ppl.core.scenarios import Source
@@ -58,7 +59,11 @@ class CrossValidated(Rule):
     def _choose(self, evidence: Evidence) -> list[list[Choice]]:
         first = evidence.programs[0]
         offsets = np.unique(np.clip(first.guess * _GRID, first.smallest, first.largest))
+        before = clock.interruptions()
         costs = evidence.held_out(self._splitting, offsets)
         # Among radii that do equally well, take the smallest.
         offset = offsets[np.argmax(costs <= costs.min() + _TIE * abs(costs.min()))]
-        return [[Choice(p.floor + offset, p.solve(p.floor + offset))] for p in evidence.programs]
+        return [
+            [Choice(p.floor + offset, p.solve(p.floor + offset).timed_since(before))]
+            for p in evidence.programs
+        ]

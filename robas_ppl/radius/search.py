@@ -17,6 +17,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from robas_ppl.core import clock
 from robas_ppl.core.errors import UnboundedError
 from robas_ppl.solvers.program import Program
 from robas_ppl.solvers.solution import Solution
@@ -73,7 +74,7 @@ def smallest_reaching(
     """The trial of least offset that reaches its target.
 
     If none does, the last one tried, which is the most cautious. The search also ends at a trial
-    that falls short and is already `too_dear`.
+    that falls short and is already `too_dear`, and when time is up.
     """
     previous = None
     if program.nominal_at_floor:
@@ -113,6 +114,8 @@ def smallest_reaching(
                 return best
             if not low < offset < high:
                 offset = _fallback(offset, low, high, trial.offset, program.smallest)
+        if clock.cuts_short():
+            break
     last = best or previous
     assert last is not None
     return last

@@ -34,6 +34,8 @@ _FAR = 100.0
 _RUNAWAY = 1e6
 # HiGHS's own default, 1e-4, is wider than the gap that our cuts must close.
 _HIGHS_GAP = 1e-9
+# The status of HiGHS's solution when it has found a feasible point.
+_HIGHS_FEASIBLE = 2
 # Clarabel's default tolerance calls some badly scaled problems infeasible. If it stalls, it gets
 # shorter steps, and then the problem as we scaled it.
 _CLARABEL: dict[str, object] = {
@@ -258,7 +260,7 @@ def _statuses(problem: cp.Problem, gap: float = 0.0) -> Iterator[str]:
             continue
         if problem.status == cp.USER_LIMIT and _is_on_the_clock(problem):
             clock.interrupt()
-            if np.isfinite(problem.solver_stats.extra_stats.objective_function_value):
+            if problem.solver_stats.extra_stats.primal_solution_status == _HIGHS_FEASIBLE:
                 yield cp.OPTIMAL  # feasible, and `_lower_bound` allows for the rest
             if attempt is not attempts[-1]:
                 continue

@@ -154,7 +154,7 @@ def robust_decision(
     seed
         The same seed gives the same result.
     progress
-        Show a progress bar during long fits.
+        Show a progress bar during long fits and decisions.
     subject_to
         `ServiceLevel`, `FillRate` and `Limit`, each of which holds for every distribution in the
         set. With any, the default set is `KL()`.

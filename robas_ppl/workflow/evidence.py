@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from robas_ppl.ambiguity.base import Ambiguity
+from robas_ppl.core import clock
 from robas_ppl.core.data import Array, ceil_div, evenly
 from robas_ppl.core.draws import count
 from robas_ppl.core.errors import SettingError
@@ -145,7 +146,8 @@ class ModelEvidence(Appraisable):
         )
 
     def held_out(self, splits: Splitting, offsets: Array) -> Array:
-        model, settings, costs = self.fitted.model, self.fitted.settings, []
+        model, settings = self.fitted.model, self.fitted.settings
+        costs: list[list[Array]] = []
         if not self.prediction.like_the_data:
             raise SettingError(
                 "CrossValidated needs held-out rows like the outcome that is decided for, and "
@@ -159,6 +161,8 @@ class ModelEvidence(Appraisable):
             )
         self.fitted.require_unchanged()
         for train, test in make_splits(splits, model.outcome_table, settings.seed, self.loss.label):
+            if costs and clock.cuts_short():
+                break
             if self._rows_differ:
                 test = test[evenly(len(test), min(len(test), _HELD_OUT_ROWS))]
             refit = FittedModel.fit(model.subset(train), settings)

@@ -9,7 +9,7 @@ import cloudpickle
 import xarray as xr
 
 from robas_ppl.ambiguity.base import Ambiguity
-from robas_ppl.core import checks, runtime
+from robas_ppl.core import checks, clock, runtime
 from robas_ppl.core.data import Axis
 from robas_ppl.core.errors import DataError, SettingError
 from robas_ppl.core.notes import Note, warn
@@ -102,6 +102,7 @@ class Fit:
         joint: bool = False,
         uncensored: bool = False,
         subject_to: Sequence[AnyLimit] | None = None,
+        time_limit: float | None = None,
     ) -> Result:
         """Make the decision with the least worst-case cost.
 
@@ -122,13 +123,16 @@ class Fit:
             constraints and a CVaR apply to them together.
         uncensored
             Decide for a censored outcome as it was before the censoring: demand, and not sales.
+        time_limit
+            Seconds after which to return the best decision so far, with its gap and a warning. Work
+            goes on until every case and radius has a first decision.
 
         Returns
         -------
         The installed ArviZ's container, read as `result[group][variable]`.
         """
         result, notes = self._result(
-            None, cost, ambiguity, given, scenarios, outcome, joint, uncensored, subject_to
+            None, cost, ambiguity, given, scenarios, outcome, joint, uncensored, subject_to, time_limit
         )
         warn(notes)
         return result
@@ -172,6 +176,7 @@ class Fit:
         joint: bool,
         uncensored: bool,
         subject_to: Sequence[AnyLimit] | None,
+        time_limit: float | None = None,
     ) -> tuple[Result, tuple[Note, ...]]:
         """At `x`, or at the best decision if that is None."""
         checks.count("scenarios", scenarios, 1)
@@ -189,10 +194,10 @@ class Fit:
             ambiguity=fitted.settings.ambiguity if ambiguity is None else ambiguity,
             subject_to=fitted.settings.subject_to if subject_to is None else subject_to,  # type: ignore[arg-type]
         )
-        if isinstance(settings.cost, Intervention):
-            asked = given, scenarios, outcome, joint, uncensored
-            return intervene(fitted, settings.cost, settings.ambiguity, x, *asked)
-        with runtime.modelling():
+        with runtime.modelling(), clock.running(time_limit, settings.progress):
+            if isinstance(settings.cost, Intervention):
+                asked = given, scenarios, outcome, joint, uncensored
+                return intervene(fitted, settings, x, *asked)
             prediction = predict(fitted, query.read(fitted.model, given, outcome, uncensored))
             ambiguity = settings.chosen_set(prediction.default_set)
             evidence = ModelEvidence(fitted, settings.cost, ambiguity, prediction, scenarios)
@@ -204,6 +209,7 @@ class Fit:
                 solved = limits.restated(evaluation.priced(own, evidence, solved))
             notes = prediction.notes + solved.notes + review(evidence, solved)
             report = decision.report(solved, settings.cost, ambiguity, evidence.cases)
+            notes = clock.noted(notes)
             groups = self._groups()
         decided = decision_groups(report, fitted.notes + notes)
         decided["decision"].attrs["outcome"] = outcome or fitted.model.graph.outcome

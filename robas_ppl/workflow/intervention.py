@@ -13,7 +13,7 @@ from robas_ppl.ambiguity.kl import KL, ExpectedKL
 from robas_ppl.ambiguity.mmd.ball import MMD
 from robas_ppl.ambiguity.transport.sinkhorn import Sinkhorn
 from robas_ppl.ambiguity.transport.wasserstein import Wasserstein
-from robas_ppl.core import checks, runtime
+from robas_ppl.core import checks, clock, runtime
 from robas_ppl.core.data import Array, Axis
 from robas_ppl.core.errors import DataError, SettingError
 from robas_ppl.core.notes import Kind, Note, one_of_each
@@ -42,6 +42,7 @@ from robas_ppl.workflow.candidates import (
 from robas_ppl.workflow.decision import Solved
 from robas_ppl.workflow.fitted import FittedModel
 from robas_ppl.workflow.review import review
+from robas_ppl.workflow.settings import Settings
 
 # A profile may come upon a better point, from which the search starts again: this often at most.
 _ROUNDS = 3
@@ -83,8 +84,7 @@ class _Priced:
 
 def intervene(
     fitted: FittedModel,
-    cost: Intervention,
-    ambiguity: Ambiguity | None,
+    settings: Settings,
     own: Mapping[str, Any] | None,
     given: Any,
     scenarios: int,
@@ -93,7 +93,13 @@ def intervene(
     uncensored: bool,
 ) -> tuple[Result, tuple[Note, ...]]:
     """The result at the best inputs, or at the user's `own`, and the warnings to raise."""
-    ambiguity, model = ambiguity or KL(), fitted.model
+    cost, ambiguity, model = settings.cost, settings.ambiguity or KL(), fitted.model
+    assert isinstance(cost, Intervention)
+    if settings.subject_to:
+        raise SettingError(
+            "subject_to limits an order or another convex decision, not an Intervention. Bound "
+            "the inputs with their Box or constraints=, or add a penalty to the cost."
+        )
     if fitted.draws is None:
         raise SettingError("Empirical() has no model to set an input of. Use another posterior.")
     with runtime.modelling():
@@ -120,6 +126,7 @@ def intervene(
     notes += one_of_each(note for each in priced for note in each.notes)
     if len(cases) > 1 and cost._constrained:
         notes += (advice.constrained_alone(len(cases)),)
+    notes = clock.noted(notes)
     labels, rule = _shown(space, priced[0].x).index, ambiguity._rule
     report = Report(
         [Case(case[0].centre, Figures(), [each.decision for each in case]) for case in cases],

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from robas_ppl.ambiguity.base import Ambiguity
-from robas_ppl.core import checks
+from robas_ppl.core import checks, clock
 from robas_ppl.core.data import SAMPLE_DIMS, Array, Table, read_points, samples_as_rows
 from robas_ppl.core.errors import DataError, SettingError
 from robas_ppl.core.scenarios import Scenarios
@@ -157,9 +157,12 @@ class SampleEvidence(Appraisable):
             )
         kept = self.scenarios.weights > 0
         points, weights = self.scenarios.points[kept], self.scenarios.weights[kept]
-        costs, mass = [], []
+        costs = []
+        mass: list[Array] = []
         pairs = make_splits(splits, Table(self.scenarios.points), 0, self.loss.label, kept)
         for train, test in pairs:
+            if mass and clock.cuts_short():
+                break
             part = replace(
                 self.scenarios, points=points[train], weights=weights[train] / weights[train].sum()
             )

@@ -6,7 +6,7 @@ from typing import Any
 from robas_ppl.ambiguity.base import Ambiguity
 from robas_ppl.ambiguity.kl import KL
 from robas_ppl.ambiguity.mmd.ball import MMD
-from robas_ppl.core import checks, runtime
+from robas_ppl.core import checks, clock, runtime
 from robas_ppl.core.data import Array, Axis, Table, read_points, samples_as_rows
 from robas_ppl.core.errors import DataError
 from robas_ppl.core.notes import Kind, Note, warn
@@ -32,6 +32,8 @@ def solve(
     var: str | None = None,
     rows: int | None = None,
     subject_to: Sequence[AnyLimit] = (),
+    time_limit: float | None = None,
+    progress: bool = True,
 ) -> Result:
     """Make a robust decision from samples of the outcome, with no model.
 
@@ -57,6 +59,11 @@ def solve(
     subject_to
         `ServiceLevel`, `FillRate` and `Limit`, each of which holds for every distribution in the
         set. The result then has the group `limits`.
+    time_limit
+        Seconds after which to return the best decision so far, with its gap and a warning. Work
+        goes on until every case and radius has a first decision.
+    progress
+        Show a progress bar if the decision takes more than a few seconds.
 
     Returns
     -------
@@ -73,12 +80,12 @@ def solve(
     require_size("samples", *table.values.shape)
     columns = Axis("column", table.values.shape[1], table.columns)
     scenarios = Scenarios(table.values, _weights(weights, table), columns)
-    with runtime.numerics():
+    with runtime.numerics(), clock.running(time_limit, progress):
         loss = cost._bind(columns, table.values)
         evidence = SampleEvidence(ambiguity, scenarios, loss, found.rows)
         solved = limits.solve(subject_to, cost, ambiguity, evidence)
         report = decision.report(solved, cost, ambiguity, None)
-    notes = _unknown_rows(found, ambiguity) + solved.notes
+        notes = clock.noted(_unknown_rows(found, ambiguity) + solved.notes)
     groups = decision_groups(report, notes)
     if found.rows is not None:
         groups["decision"].attrs["rows"] = int(found.rows)
