@@ -9,6 +9,7 @@ nav:
       - State a decision: decisions.md
       - Plan many orders: planning.md
       - Service levels and limits: service.md
+      - Prices, spend and arms: interventions.md
       - Decide with recourse: recourse.md
       - Compare methods: comparing.md
       - Train a robust learner: learning.md

@@ -14,7 +14,9 @@ def order(names):
 
 
 CHECKS = {
-    "bakery_week": lambda n: 4990 < n["week"].unit_cost @ order(n) <= 5000 and (order(n) % 1 == 0).all(),
+    "bakery_week": lambda n: (
+        4990 < n["week"].unit_cost @ order(n) <= 5000 and (order(n) % 1 == 0).all()
+    ),
     "black_box": lambda n: abs(get(n["result"], "level", "posterior").mean() - 10) < 0.5,
     "capacity": lambda n: 0 < order(n).sum() - n["demand"].mean().sum() < 15,
     "count_regression": lambda n: (np.diff(order(n)) > 50).all() and (order(n) % 1 == 0).all(),

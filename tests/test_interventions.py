@@ -196,3 +196,13 @@ def test_other_reweighting_sets_have_their_closed_forms(shop):
     kept = 0.9 * 40 - 8 * stats.norm.pdf(stats.norm.ppf(0.9))
     lowest = get(result, "points", "scenarios").min()
     assert get(result, "worst_case_cost") == pytest.approx(-1.2 * (kept + 0.1 * lowest), rel=0.005)
+
+
+def test_limits_are_refused_and_a_time_limit_is_kept(shop):
+    with pytest.raises(rp.SettingError, match="subject_to"):
+        shop.decide(given={"weekend": [0]}, subject_to=[rp.FillRate(0.9)])
+    with pytest.warns(rp.RobasWarning, match="time_limit"):
+        result = shop.decide(given={"weekend": [0]}, ambiguity=rp.Nominal(), time_limit=0)
+    # The best of the scan, whose steps are an eighth apart.
+    assert get(result, "x").item() == pytest.approx((100 / 30 + 0.8) / 2, abs=1 / 8)
+    assert not get(result, "converged").any()

@@ -220,3 +220,32 @@ def test_the_default_radius_protects_a_limit_when_the_cost_asks_for_none():
 def test_a_limit_that_cannot_work_is_refused(cost, limits, message):
     with pytest.raises(rp.SettingError, match=message):
         rp.solve(cost, PAIR, rp.Nominal(), subject_to=limits())
+
+
+@pytest.mark.parametrize("support", [None, rp.Box(0, 300)])
+def test_total_variation_takes_its_radius_off_a_service_level(support):
+    ball = rp.TotalVariation(0.05, support)
+    result = rp.solve(EVEN, NORMAL, ball, subject_to=[ServiceLevel(0.9)])
+    assert get(result, "x") == pytest.approx(stats.norm(100, 20).ppf(0.95), abs=0.1)
+
+
+def test_total_variation_on_a_box_can_always_reach_past_the_order():
+    ball = rp.TotalVariation(0.2, rp.Box(0, 300))
+    with pytest.warns(rp.RobasWarning):
+        result = rp.solve(EVEN, FEW, ball, subject_to=[ServiceLevel(0.9)])
+    assert get(result, "x") == pytest.approx(300, abs=1e-3)
+
+
+def test_a_chi_squared_service_level_is_a_chance_plus_its_deviation():
+    short = optimize.brentq(lambda q: q + np.sqrt(0.04 * q * (1 - q)) - 0.1, 0, 0.1)
+    result = rp.solve(EVEN, NORMAL, rp.ChiSquared(0.04), subject_to=[ServiceLevel(0.9)])
+    assert get(result, "x") == pytest.approx(stats.norm(100, 20).isf(short), abs=0.1)
+
+
+def test_recourse_under_a_service_level_is_the_newsvendors_order():
+    def second(x, xi):
+        return cp.sum(cp.abs(xi - x)), []
+
+    cost = rp.TwoStage(lambda x: 0 * cp.sum(x), second, 1)
+    results = [rp.solve(c, FEW, rp.KL(0.02), subject_to=[ServiceLevel(0.8)]) for c in (cost, EVEN)]
+    assert get(results[0], "x") == pytest.approx(get(results[1], "x"), rel=1e-5)

@@ -98,7 +98,7 @@ def test_decide_takes_a_time_limit():
     def model(y):
         numpyro.sample("y", dist.Normal(numpyro.sample("mean", dist.Normal(0, 10)), 2), obs=y)
 
-    trace = rp.Trace({"mean": np.linspace(3.5, 4.5, 50)})
+    trace = rp.Trace({"mean": np.random.default_rng(0).normal(4, 0.3, 200)})
     fit = rp.robust_decision(cost=rp.Newsvendor(1, 4), posterior=trace)(model).fit(DEMAND[:, 0])
     with pytest.warns(rp.RobasWarning, match="time_limit"):
         result = fit.decide(ambiguity=rp.KL(), scenarios=100, time_limit=0)

@@ -63,6 +63,17 @@ class TotalVariation(Ball):
         return _OnPoints(merged, loss, np.vstack([merged.points, extra]))
 
 
+def finite_limits(box: Box, scenarios: Scenarios) -> tuple[Array, Array]:
+    """The box's lower and upper corners."""
+    lower, upper = limits_around(box, scenarios.points, scenarios.columns)
+    if not np.isfinite([lower, upper]).all():
+        raise SettingError(
+            "TotalVariation needs a finite support: on an unbounded one the worst case of an "
+            "unbounded cost is infinite at any radius. Give both limits of the Box."
+        )
+    return lower, upper
+
+
 class _OnPoints(Program):
     """The ball on a finite `support`, which begins with the scenarios."""
 
@@ -130,12 +141,7 @@ class _OnBox(_OnPoints):
                 "Newsvendor or a Portfolio (under CVaR, of at most six products). Give support "
                 "as points (M, D), such as the corners or a grid."
             )
-        lower, upper = limits_around(box, scenarios.points, scenarios.columns)
-        if not np.isfinite([lower, upper]).all():
-            raise SettingError(
-                "TotalVariation needs a finite support: on an unbounded one the worst case of an "
-                "unbounded cost is infinite at any radius. Give both limits of the Box."
-            )
+        lower, upper = finite_limits(box, scenarios)
         self.pieces = loss.pieces
         self.lower, self.upper = (side.reshape(self.pieces.groups, -1) for side in (lower, upper))
 

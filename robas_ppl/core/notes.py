@@ -41,10 +41,11 @@ class Kind(StrEnum):
     VACUOUS_GUARANTEE = auto()
     WIDE_GAP = auto()
     UNFINISHED_DESCENT = auto()
+    TIME_LIMIT = auto()
+    NO_RECOURSE = auto()
     # The limits
     LIMIT_AT_EDGE = auto()
     UNMET_LIMIT = auto()
-    TIME_LIMIT = auto()
     # A comparison
     FAILED_SPLITS = auto()
 

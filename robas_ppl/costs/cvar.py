@@ -41,7 +41,9 @@ class CVaR(Cost):
     def __post_init__(self) -> None:
         checks.instance("cost", self.cost, Cost, "Portfolio()")
         if not self.cost._convex or self.cost._risk_measure:
-            raise SettingError("CVaR goes around a Newsvendor, a Portfolio or a ConvexCost.")
+            raise SettingError(
+                "CVaR goes around a Newsvendor, a Portfolio, a ConvexCost or a TwoStage."
+            )
         checks.number("level", self.level, 0, 1, strict=True)
         checks.number("weight", self.weight, 0, 1)
 

@@ -144,3 +144,10 @@ def misfit_note(misfit: Misfit, costs: list[str], swept_radius: float | None) ->
     if swept_radius is not None:
         sentences.append(f"These figures are at radius {swept_radius:g}.")
     return Note(Kind.MISFIT, " ".join(sentences))
+
+
+NO_RECOURSE_BEYOND = Note(
+    Kind.NO_RECOURSE,
+    "The decision serves every scenario, but some outcomes like the data have no recourse under "
+    "it, so cost_bound is infinite. Give the second stage a way out at a price.",
+)

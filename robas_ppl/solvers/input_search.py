@@ -13,6 +13,7 @@ import numpy as np
 from scipy import optimize
 from scipy.stats import qmc
 
+from robas_ppl.core import clock
 from robas_ppl.core.data import Array
 from robas_ppl.costs.input_space import InputSpace, Region
 
@@ -44,6 +45,11 @@ def _scan(region: Region) -> list[Array]:
     return [region.nearest(unit) for unit in spread]
 
 
+def _stop_when_late(_: Array) -> None:
+    if clock.cuts_short():
+        raise StopIteration  # SciPy then returns the best point so far
+
+
 class InputSearch:
     """Remembers the allowed points that it has met, so that a search at one radius helps the next.
 
@@ -66,6 +72,8 @@ class InputSearch:
         before = self._descended.get((region, radius), np.inf)
         if not region.free.any() or values.min() >= before - _NEGLIGIBLE * unit:
             return start
+        if clock.cuts_short():
+            return start
         known.append(self._descend(region, lambda x: (objective(x) - values.min()) / unit, start))
         best = min(start, known[-1], key=objective)
         self._descended[region, radius] = objective(best)
@@ -85,6 +93,7 @@ class InputSearch:
             method="COBYQA",
             bounds=[(0, 1)] * size,
             constraints=constraints,
+            callback=_stop_when_late,
             options={
                 "initial_tr_radius": _FIRST_STEP,
                 "final_tr_radius": _LAST_STEP,

@@ -182,7 +182,7 @@ class Candidates(Loss):
         if numbers.max() >= len(costs):
             evidence = self.evidence(x)
             sample = evidence.sample(0)
-            on_rows = [] if sample is None else evidence.loss.values(x, sample.rows)
+            on_rows = np.empty(0) if sample is None else evidence.loss.values(x, sample.rows)
             costs = np.concatenate([costs, self.costs_by_draw(x), on_rows])
         return costs[numbers]
 

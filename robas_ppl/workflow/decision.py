@@ -17,6 +17,7 @@ from robas_ppl.core.standing import Standing
 from robas_ppl.costs.base import Cost, Loss
 from robas_ppl.costs.total import is_on_total
 from robas_ppl.radius.base import Choice, Evidence
+from robas_ppl.results import advice
 from robas_ppl.results.decision import Appraisal, Case, Decision, Distribution, Report
 from robas_ppl.results.limit_words import limit_notes
 from robas_ppl.solvers.program import Program
@@ -60,6 +61,8 @@ class Solved:
         raised = [note for program in self.programs for note in program.notes]
         raised += [n for row in self.choices for c in row for n in (*c.notes, *c.solution.notes)]
         raised += limit_notes([s for held in self.held for row in held.standings for s in row])
+        if any(np.isposinf(each.cost_bound) for row in self.appraisals for each in row):
+            raised.append(advice.NO_RECOURSE_BEYOND)
         return one_of_each(raised)
 
 

@@ -14,8 +14,8 @@ from robas_ppl.core.errors import SettingError
 from robas_ppl.core.notes import warn
 from robas_ppl.core.scenarios import Needs
 from robas_ppl.costs.base import Cost
-from robas_ppl.costs.limits import AnyLimit
 from robas_ppl.costs.intervention import Intervention
+from robas_ppl.costs.limits import AnyLimit
 from robas_ppl.models.bambi import adapted, is_bambi_model
 from robas_ppl.models.model import Model, as_function, is_pymc_model, named_arguments
 from robas_ppl.posteriors.base import Posterior

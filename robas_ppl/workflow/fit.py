@@ -14,8 +14,8 @@ from robas_ppl.core.data import Axis
 from robas_ppl.core.errors import DataError, SettingError
 from robas_ppl.core.notes import Note, warn
 from robas_ppl.costs.base import Cost
-from robas_ppl.costs.limits import AnyLimit
 from robas_ppl.costs.intervention import Intervention
+from robas_ppl.costs.limits import AnyLimit
 from robas_ppl.models import query
 from robas_ppl.predictive.replicates import for_each_draw
 from robas_ppl.results import fit_file, schema
@@ -132,7 +132,16 @@ class Fit:
         The installed ArviZ's container, read as `result[group][variable]`.
         """
         result, notes = self._result(
-            None, cost, ambiguity, given, scenarios, outcome, joint, uncensored, subject_to, time_limit
+            None,
+            cost,
+            ambiguity,
+            given,
+            scenarios,
+            outcome,
+            joint,
+            uncensored,
+            subject_to,
+            time_limit,
         )
         warn(notes)
         return result

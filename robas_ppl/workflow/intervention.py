@@ -233,7 +233,7 @@ def _priced(candidates: Candidates, program: InputProgram, choice: Choice) -> _P
         nominal_cost=nominal,
         price_of_robustness=max(nominal - program.solve(0.0).worst.value, 0.0),
         gap=solution.proved_gap,
-        converged=solution.converged,
+        converged=solution.converged and not clock.interruptions(),
         approximate=False,
         figures={"multiplier": worst.multiplier, **worst.details},
         appraisal=appraisal,

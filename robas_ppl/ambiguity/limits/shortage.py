@@ -4,11 +4,14 @@ A *demand* is `picks @ outcome`: one column, or the sum of all. The picks are pa
 `x`, so that one program serves every column.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from robas_ppl.ambiguity.base import Ambiguity
 from robas_ppl.ambiguity.limits.adversary import Adversary
 from robas_ppl.ambiguity.mmd.program import KernelBall
+from robas_ppl.ambiguity.total_variation import TotalVariation, finite_limits
 from robas_ppl.ambiguity.transport import transport
 from robas_ppl.ambiguity.transport.wasserstein import Wasserstein
 from robas_ppl.core.data import Array
@@ -16,6 +19,7 @@ from robas_ppl.core.errors import SettingError
 from robas_ppl.core.kernels import spread
 from robas_ppl.core.scenarios import Scenarios
 from robas_ppl.core.standing import Accuracy
+from robas_ppl.core.support import Box
 from robas_ppl.costs.base import Loss
 from robas_ppl.costs.feasible import Feasible
 from robas_ppl.costs.pieces import Pieces
@@ -74,6 +78,10 @@ class ShortageChance:
     """The greatest chance, over the set, that a demand is above its order."""
 
     def __init__(self, ambiguity: Ambiguity, centre: Scenarios) -> None:
+        if isinstance(ambiguity, TotalVariation) and isinstance(ambiguity.support, Box):
+            # If any point of a box is a shortage, its upper corner is.
+            _, corner = finite_limits(ambiguity.support, centre)
+            ambiguity = replace(ambiguity, support=corner[None])
         self.adversary = Adversary(ambiguity, centre, _Shortage(centre.columns.size), 1.0)
         self.centre = self.adversary.centre
         self.ball = ambiguity if isinstance(ambiguity, Wasserstein) else None
