@@ -11,7 +11,8 @@ from robas_ppl.core.notes import Kind
 from robas_ppl.models.bambi import BambiFunction
 from robas_ppl.models.model import Model
 from robas_ppl.models.simulation.simulator import Simulator
-from robas_ppl.models.tracing.staging import Staged, map_rows, stage
+from robas_ppl.models.tracing.compiling import compiled
+from robas_ppl.models.tracing.staging import Staged, map_rows
 from robas_ppl.posteriors.base import Posterior
 from robas_ppl.posteriors.mmd_statistics import with_mmd_statistics
 from robas_ppl.posteriors.npl_mmd.posterior import NPLMMD
@@ -89,19 +90,15 @@ def _reason_for_mcmc(model: Model) -> str | None:
 
 def _has_hyperpriors(simulator: Simulator) -> bool:
     """Whether one site's prior depends on another site."""
-    graph, layout = simulator.model.graph, simulator.layout
-    if len(layout.shapes) < 2:
+    layout = simulator.layout
+    if len(layout.shapes) < 2 or simulator.log_prior is None:
         return False
     first, second = simulator.values(simulator.generic[:2])
     # The first row, and then that row with each site in turn moved.
     values = np.tile(first, (len(layout.shapes) + 1, 1))
     for row, entries in zip(values[1:], layout.slices.values(), strict=True):
         row[entries] = second[entries]
-    try:
-        log_prior = stage(lambda flat: graph.log_prior(layout.split(flat)), first)
-    except NotImplementedError:
-        return False
-    terms = map_rows(log_prior, len(values), values)
+    terms = map_rows(simulator.log_prior, len(values), values)
     return any(
         not np.allclose(terms[name][0], terms[name][1 + moved], equal_nan=True)
         for moved, parent in enumerate(layout.shapes)
@@ -110,7 +107,7 @@ def _has_hyperpriors(simulator: Simulator) -> bool:
     )
 
 
-@jax.jit
+@compiled()
 def _jacobian(density: Staged, constrain: Staged, theta: jax.Array, y: jax.Array) -> jax.Array:
     return jax.jacfwd(lambda at: jax.vmap(density, (None, 0, None))(constrain(at), y, {}))(theta)
 

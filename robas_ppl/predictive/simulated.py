@@ -1,7 +1,5 @@
 """The predictive of a model with independent rows, from our own compiled simulator."""
 
-from functools import cached_property
-
 import numpy as np
 
 from robas_ppl.core.data import Array, Axis
@@ -9,7 +7,6 @@ from robas_ppl.core.draws import Parameters
 from robas_ppl.core.errors import ModelError
 from robas_ppl.core.predictive import Predictive
 from robas_ppl.models.query import NewRows
-from robas_ppl.models.simulation import domain
 from robas_ppl.models.simulation.simulator import Simulator, View
 from robas_ppl.predictive.base import Predictor, no_density
 
@@ -61,11 +58,7 @@ class SimulatedRows(Predictor):
         return Predictive(by_case.transpose(1, 2, 0, 3), self.cases, self.columns)
 
     def limits(self) -> Array:
-        return self._limits
-
-    @cached_property
-    def _limits(self) -> Array:
-        return domain.limits(self.simulator)
+        return self.simulator.limits
 
     def log_density(self, parameters: Parameters, points: Array) -> Array:
         if not self.simulator.has_density:

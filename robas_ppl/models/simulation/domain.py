@@ -1,11 +1,17 @@
 """Where a model's outcome can lie: as its language declares, or else found from its density."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import jax.numpy as jnp
 import numpy as np
 
 from robas_ppl.core.data import Array
 from robas_ppl.core.errors import DataError
-from robas_ppl.models.simulation.simulator import Simulator
+
+if TYPE_CHECKING:
+    from robas_ppl.models.simulation.simulator import Simulator
 
 # An outcome that is possible this many times further out than the data is taken to be unlimited.
 _FAR = 1e3
@@ -40,8 +46,8 @@ def require_inside(simulator: Simulator) -> None:
         return
     wide = wide_values(simulator)
     for values in (wide[:_ORDINARY], wide):
-        y = np.broadcast_to(model.y, (len(values), *block.shape))
-        outside = ~_possible(block.log_density(values, y))
+        y = np.broadcast_to(model.y[simulator.rows], (len(values), *block.shape))
+        outside = ~_possible(block.log_density(values, y))[: len(model)]
         if not outside.any():
             return
     raise DataError(
@@ -53,9 +59,10 @@ def require_inside(simulator: Simulator) -> None:
 
 def limits(simulator: Simulator) -> Array:
     """The lower and upper limits of each column, `(2, D)`; infinite where there is none."""
-    graph, shape = simulator.model.graph, simulator.full.shape
+    graph, shape = simulator.full.graph, simulator.full.shape
     first, second = (
-        graph.support(simulator.layout.split(v)) for v in jnp.array(simulator.probe.values[[0, -1]])
+        graph.support(simulator.layout.split(v))
+        for v in map(jnp.asarray, simulator.probe.values[[0, -1]])
     )
     if first is None or second is None or simulator.full.latents:
         return _bisected_limits(simulator)

@@ -18,6 +18,7 @@ from robas_ppl.core.data import Array
 from robas_ppl.core.kernels import spread
 from robas_ppl.models.graph import DIFFERENCES, SCORE
 from robas_ppl.models.simulation.block import KEY, Block, Layout
+from robas_ppl.models.tracing.compiling import compiled
 from robas_ppl.models.tracing.staging import Staged, may_jump, random_keys
 
 # Outcomes per test, which give a mean a standard error below 1% of their deviation.
@@ -63,7 +64,7 @@ def _require_score(draw: Staged, values: Array) -> None:
     jax.eval_shape(jax.grad(lambda at: draw(at, KEY)[1].sum()), values)
 
 
-@jax.jit
+@compiled()
 def _along(
     draw: Staged, constrain: Staged, theta: jax.Array, direction: jax.Array, keys: jax.Array
 ) -> tuple[jax.Array, ...]:

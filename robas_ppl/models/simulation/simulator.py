@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -11,14 +11,15 @@ import pandas as pd
 
 from robas_ppl.core.data import Array, Axis, Table, ceil_div
 from robas_ppl.core.draws import Parameters
-from robas_ppl.core.errors import DataError, ModelError
+from robas_ppl.core.errors import DataError, ModelError, RobasError
+from robas_ppl.core.padding import padded_rows
 from robas_ppl.models import arguments
 from robas_ppl.models import graph as base
 from robas_ppl.models.graph import Arguments, Graph
-from robas_ppl.models.simulation import gradients
+from robas_ppl.models.simulation import domain, gradients
 from robas_ppl.models.simulation.block import KEY, Block, Layout
 from robas_ppl.models.simulation.structure import Probe, Rows
-from robas_ppl.models.tracing import indices
+from robas_ppl.models.tracing import indices, lengths
 from robas_ppl.models.tracing.staging import Staged, map_rows, random_keys, stage
 
 if TYPE_CHECKING:
@@ -112,6 +113,8 @@ class Simulator:
         The parameters as the model sees them, and the continuous ones in unconstrained space.
     start, bounded
         The priors' centre in that space, and which entries pass through a transform.
+    rows, full
+        The model on these rows of the data: all of them, and then any repeats as padding.
     """
 
     def __init__(self, model: "Model") -> None:
@@ -124,12 +127,54 @@ class Simulator:
         flags = {name: np.full(v.shape, self.sites[name].bounded) for name, v in starts.items()}
         self.bounded = self.free.join(flags).astype(bool)
         self.constrain: Staged = stage(self._constrain, self.start)
-        self.full = self._block(graph)
         self.generic = self._generic_points()
-        self.probe = Probe(self.full, self.values(self.generic))
+        exact = self._block(graph)
+        if not self._takes_padding(exact):
+            self._check(np.arange(len(model)), exact)
+
+    def _takes_padding(self, exact: Block) -> bool:
+        """Use the model at a standard number of rows, if that changes nothing for the real ones.
+
+        Any fault is left for the exact model to find again, so that its error names the real rows.
+        """
+        rows = padded_rows(len(self.model))
+        if len(rows) == exact.rows or exact.latents or exact.density is None:
+            return False
+        graph = self.model.at_rows(rows)
+        if graph is None or any(
+            name not in graph.sites or graph.sites[name].shape != site.shape
+            for name, site in self.sites.items()
+        ):
+            return False
+        try:
+            block = self._block(graph)
+            if block.density is None or not lengths.same_by_row(exact.density, block.density, rows):
+                return False
+            self._check(rows, block)
+        except MissingCovariateError:
+            raise
+        except (RobasError, TypeError, ValueError, IndexError):
+            return False
+        return not self.model.covariates or self.row_wise
+
+    def _check(self, rows: Array, block: Block) -> None:
+        """Make `block`, the model on these rows, the full one. Raises if it cannot be simulated."""
+        self.rows, self.full = rows, block
+        for found_on_other_rows in ("row_wise", "_resampled"):
+            vars(self).pop(found_on_other_rows, None)
+        self.probe = Probe(block, self.values(self.generic))
         self._require_indices_in_range()
-        self._signature = self.probe.signature(self.full)
+        self._signature = self.probe.signature(block)
         self._check_rows()
+
+    def _at_rows(self, chosen: Array, **replaced: Any) -> Graph | None:
+        """The model on these rows of the full block."""
+        return self.model.at_rows(self.rows[chosen], **replaced)
+
+    def _with_arguments(self, replaced: Arguments) -> Graph | None:
+        """The full block's model, with other values for some arguments that run along the data."""
+        padded = {name: arguments.take(value, self.rows) for name, value in replaced.items()}
+        return self.model.at_rows(self.rows, **padded)
 
     def _bad_index(self, block: Block) -> indices.BadIndex | None:
         values = self.probe.values[0]
@@ -141,11 +186,15 @@ class Simulator:
 
     def _require_indices_in_range(self) -> None:
         if bad := self._bad_index(self.full):
+            if self.full.rows > len(self.model):
+                raise IndexError  # the model without padding says where
             raise bad.in_data(self.model.outcome_table)
 
     def require_unchanged(self) -> None:
         """Refuse to call the model again if it no longer gives the fitted distribution."""
-        if self._alike(self.model.rebuilt(), slice(None), slice(None)) is None:
+        is_padded = self.full.rows > len(self.model)
+        graph = self.model.at_rows(self.rows) if is_padded else self.model.rebuilt()
+        if self._alike(graph, slice(None), slice(None)) is None:
             raise model_changed()
 
     def _constrain(self, theta: jax.Array) -> jax.Array:
@@ -197,17 +246,17 @@ class Simulator:
         self.probe.require_independent()
         if not model.covariates and self._signature.matches(self._signature[:1]):
             return
-        every, order = np.arange(len(model)), np.random.default_rng(0).permutation(len(model))
-        order = np.roll(every, 1) if len(model) < 5 else order
+        every, order = slice(None), np.random.default_rng(0).permutation(len(model))
+        order = np.roll(np.arange(len(model)), 1) if len(model) < 5 else order
         along_rows = [name for name, t in model.tables.items() if len(t.values) == len(model)]
         others = [name for name in model.row_arguments if name not in model.covariates]
         if not model.resizable:
             others = [name for name in along_rows if name not in model.covariates]
         for name in others:
-            shuffled = model.at_rows(every, **{name: arguments.take(model.arguments[name], order)})
+            shuffled = self._with_arguments({name: arguments.take(model.arguments[name], order)})
             if self._alike(shuffled, every, every) is None:
                 same_data = shuffled is not None and np.array_equal(
-                    shuffled.observed, model.graph.observed
+                    shuffled.observed, self.full.graph.observed
                 )
                 # A frame may hold the covariates beside the outcome.
                 in_a_frame = model.origin is not None and model.origin.column is not None
@@ -232,21 +281,17 @@ class Simulator:
     def _reads_its_outcome(self, order: Array) -> bool:
         """Whether shuffling the outcome's own column changes the rows' distributions."""
         arguments_, _ = self.model.repaired(self.model.y[order])
-        shuffled = self.model.at_rows(
-            np.arange(len(order)), **{n: arguments_[n] for n in self.model.covariates}
-        )
+        shuffled = self._with_arguments({name: arguments_[name] for name in self.model.covariates})
         return self._alike(shuffled, slice(None), slice(None)) is None
 
     @cached_property
     def view(self) -> View:
         """With covariates, each training row as a case; without, one case on a few rows."""
         if self.model.covariates:
-            return View(self.full, np.arange(self.full.rows)[:, None])
+            return View(self.full, np.arange(len(self.model))[:, None])
         rows, block = _SMALL_ON_HOST if self.full.graph.on_host else _SMALL, None
         if not rows / 2 < self.full.rows <= rows:
-            block = self._alike(
-                self.model.at_rows(np.arange(rows) % self.full.rows), slice(None), [0]
-            )
+            block = self._alike(self._at_rows(np.arange(rows) % self.full.rows), slice(None), [0])
             if block is None and not self.model.latents:
                 block = self._alike(self.model.graph.resized(rows), slice(None), [0])
         block = block or self.full
@@ -263,7 +308,7 @@ class Simulator:
             np.random.default_rng(0).integers(n, size=n),
             *(np.full(n, r) for r in ranks[[0, -1]]),
         )
-        return [(rows, self.model.at_rows(rows)) for rows in trials]
+        return [(rows, self._at_rows(rows)) for rows in trials]
 
     @cached_property
     def row_wise(self) -> bool:
@@ -323,7 +368,7 @@ class Simulator:
         for start in range(0, cases, n):
             size = min(n, cases - start)
             tiled = {k: arguments.take(v, start + np.arange(n) % size) for k, v in given.items()}
-            block = self._new_block(self.model.at_rows(np.arange(n), **tiled))
+            block = self._new_block(self._at_rows(np.arange(n), **tiled))
             views.append(View(block, np.arange(n // size * size).reshape(-1, size).T))
         return views
 
@@ -375,6 +420,30 @@ class Simulator:
         always = np.asarray(undefined.all(axis=0))[rows]
         if always.any():
             raise undefined_rows(table, always)
+
+    @cached_property
+    def limits(self) -> Array:
+        """The outcome's lower and upper limits, `(2, D)`; infinite where there is none."""
+        return domain.limits(self)
+
+    @cached_property
+    def log_prior(self) -> Staged | None:
+        """`values -> {site: log densities}`; None if some prior can only be simulated."""
+        return self._log_prior(self.model.graph)
+
+    def _log_prior(self, graph: Graph) -> Staged | None:
+        try:
+            return stage(lambda flat: graph.log_prior(self.layout.split(flat)), self.full.example)
+        except NotImplementedError:
+            return None
+
+    @cached_property
+    def padding_keeps_priors(self) -> bool:
+        """Whether the full block is padded, and has the model's priors, which may read the data."""
+        if self.full.rows == len(self.model) or self.log_prior is None:
+            return False
+        padded = self._log_prior(self.full.graph)
+        return padded is not None and lengths.same_by_row(self.log_prior, padded, self.rows)
 
     @cached_property
     def gradient(self) -> tuple[str, Staged]:

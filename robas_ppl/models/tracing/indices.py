@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import warnings
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from typing import TYPE_CHECKING
 
 import jax
@@ -19,6 +19,7 @@ import numpy as np
 from robas_ppl.core.data import Array, Table
 from robas_ppl.core.errors import DataError, RobasWarning
 from robas_ppl.models.tracing import interpreter
+from robas_ppl.models.tracing.compiling import compiled
 from robas_ppl.models.tracing.interpreter import Rewrite, apply, interpret
 from robas_ppl.models.tracing.staging import PyTree, Staged, stage, traced
 
@@ -126,7 +127,7 @@ def _run(fn: Staged, arguments: PyTree, rewrite: Rewrite) -> list[jax.Array]:
     return interpret(*traced(fn, *arguments), jax.tree.leaves(arguments), inside)
 
 
-@partial(jax.jit, static_argnums=1)
+@compiled(1)
 def _indices(fn: Staged, rows: int, *arguments: PyTree) -> list[tuple[jax.Array, ...]]:
     """For each per-row gather: its indices, those before any wrapping, and their limits."""
 
@@ -153,7 +154,7 @@ def _indices(fn: Staged, rows: int, *arguments: PyTree) -> list[tuple[jax.Array,
     return [(used, written, sizes) for (used, sizes), (written, _) in pairs]
 
 
-@partial(jax.jit, static_argnums=(1, 2))
+@compiled(1, 2)
 def _with_indices(
     fn: Staged, rows: int, position: int, indices: jax.Array, *arguments: PyTree
 ) -> jax.Array:

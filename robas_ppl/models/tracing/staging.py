@@ -17,6 +17,7 @@ import numpy as np
 
 from robas_ppl.core.data import Array
 from robas_ppl.models.tracing import interpreter, noise
+from robas_ppl.models.tracing.compiling import compiled
 from robas_ppl.models.tracing.identity import operations
 
 if TYPE_CHECKING:
@@ -70,12 +71,25 @@ def stage(fn: Callable[..., PyTree], *example: PyTree) -> Staged:
         jitted.trace(*example)
         return Staged(jitted)
     closed, outputs = jax.make_jaxpr(fn, return_shape=True)(*example)
+    jaxpr, used = _pruned(closed.jaxpr, closed.consts)
     # On a CPU `device_put` may share the memory of an array that the user can still change.
     constants = [
         jax.device_put(np.array(constant) if isinstance(constant, np.ndarray) else constant)
-        for constant in closed.consts
+        for constant in used
     ]
-    return Staged(_first_seen(_Code(closed.jaxpr, outputs)), constants)
+    return Staged(_first_seen(_Code(jaxpr, outputs)), constants)
+
+
+def _pruned(jaxpr: Jaxpr, constants: Sequence[Any]) -> tuple[Jaxpr, list[Any]]:
+    """Without what no result needs. A prior's trace then no longer holds the rows of the data."""
+    needed, kept = {id(variable) for variable in jaxpr.outvars}, []
+    for equation in reversed(jaxpr.eqns):
+        if equation.effects or any(id(variable) in needed for variable in equation.outvars):
+            kept.append(equation)
+            needed.update(map(id, equation.invars))
+    used = [i for i, variable in enumerate(jaxpr.constvars) if id(variable) in needed]
+    pruned = jaxpr.replace(eqns=kept[::-1], constvars=[jaxpr.constvars[i] for i in used])
+    return pruned, [constants[i] for i in used]
 
 
 def traced(staged: Staged, *arguments: PyTree) -> tuple[Jaxpr, Sequence[jax.Array]]:
@@ -84,6 +98,11 @@ def traced(staged: Staged, *arguments: PyTree) -> tuple[Jaxpr, Sequence[jax.Arra
         return staged.func.jaxpr, staged.args[0]
     closed = jax.make_jaxpr(staged)(*arguments)
     return closed.jaxpr, closed.consts
+
+
+def is_traced(staged: Staged) -> bool:
+    """Whether its operations can be read and compared."""
+    return isinstance(staged.func, _Code)
 
 
 def may_jump(staged: Staged) -> bool:
@@ -96,7 +115,7 @@ def random_keys(rng: np.random.Generator, *shape: int) -> Array:
     return rng.integers(0, 2**32, (*shape, 2), dtype=np.uint32)
 
 
-@jax.jit
+@compiled()
 def _each(fn: Staged, *arguments: PyTree) -> PyTree:
     """LAPACK shares a batch among XLA's threads and waits for them. If each thread does that at
     once, none is left to work, and the process hangs. So such a function is not batched."""

@@ -15,7 +15,8 @@ Read the files in this order.
 6. `start` and `search`: where the draws begin, and one step of looking for that place.
 7. `batch` and `polish`: every draw's gradient at once, and its use to refine a start.
 8. `bootstrap` and `control`: the draws' own steps, when they stop, and how their noise is cut.
-9. `quadrature`: what replaces 7 and 8 for a scalar mixture.
+9. `on_grid`: what replaces 4 to 8 for a scalar outcome with a density and no covariates. It uses
+   `density`, `likelihood_start`, `grids` and `quadrature`.
 10. `report`, `verdict` and `ignored`: the `Draws` that are handed on, refusals and warnings.
 
 They share these words.

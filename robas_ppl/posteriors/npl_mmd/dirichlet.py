@@ -14,6 +14,7 @@ from robas_ppl.core.data import Array, Axis, align, evenly, read_points, thin
 from robas_ppl.core.errors import SettingError
 from robas_ppl.core.kernels import Kernel
 from robas_ppl.core.lowrank import Factor
+from robas_ppl.core.padding import padded_rows, with_zeros
 
 # `τ`. Each draw picks its own from one pool, so that all the draws share their points.
 _PSEUDO_ROWS, _POOL = 100, 1000
@@ -48,6 +49,12 @@ class Targets:
     weights: Array
     mean: Array
     norms: Array
+
+    def padded(self) -> "Targets":
+        """The same targets, on a standard number of points."""
+        rows = padded_rows(len(self.points))
+        weights, mean = (with_zeros(each, len(rows)) for each in (self.weights, self.mean))
+        return Targets(self.points[rows], weights, mean, self.norms)
 
 
 def pseudo_rows(base_measure: Any, columns: Axis, rng: np.random.Generator) -> Array:

@@ -8,21 +8,31 @@ import numpy as np
 from robas_ppl.core import kernels
 from robas_ppl.core.data import Array
 from robas_ppl.core.kernels import Kernel
+from robas_ppl.core.padding import padded_rows, with_zeros
 from robas_ppl.models.graph import DIFFERENCES, PATHWISE, SCORE
 from robas_ppl.models.model import Model
 from robas_ppl.models.simulation.simulator import Simulator
-from robas_ppl.posteriors.npl_mmd import bootstrap, control, quadrature, rows, start
+from robas_ppl.posteriors.npl_mmd import bootstrap, control, likelihood_start, on_grid, rows, start
 from robas_ppl.posteriors.npl_mmd.batch import Batch
 from robas_ppl.posteriors.npl_mmd.bootstrap import Fitted, Tick
 from robas_ppl.posteriors.npl_mmd.dirichlet import Process, Targets, pseudo_rows
 from robas_ppl.posteriors.npl_mmd.metric import Metric
 from robas_ppl.posteriors.npl_mmd.objective import Plan, Problem
 from robas_ppl.posteriors.npl_mmd.polish import polish
-from robas_ppl.posteriors.npl_mmd.search import MANY_PARAMETERS, Search, Start, State, prepare
+from robas_ppl.posteriors.npl_mmd.search import (
+    MANY_PARAMETERS,
+    Search,
+    Start,
+    State,
+    bent_entries,
+    prepare,
+)
 
 if TYPE_CHECKING:
     from robas_ppl.posteriors.npl_mmd.posterior import NPLMMD
 
+# The `gradient_estimator` of a fit that estimates nothing.
+QUADRATURE = "quadrature"
 # A step costs the square of its simulations, so a model gets as few as its noise allows. The fewest
 # do for a location and a scale with pathwise gradients.
 _FEW_PARAMETERS, _FEWEST_SIMULATIONS, _USUAL_SIMULATIONS = 2, 32, 64
@@ -50,6 +60,8 @@ class Result:
         The term of each draw's MMD² that the objective leaves out.
     centre, metric
         The optimum at which most draws began, and the metric there.
+    estimator
+        How the objective's gradient was found.
     """
 
     fitted: Fitted
@@ -57,6 +69,7 @@ class Result:
     centre: Array
     metric: Metric
     kernel: Kernel
+    estimator: str
 
 
 def without_covariates(
@@ -71,21 +84,44 @@ def without_covariates(
     wide = model.y.shape[1] > _FEW_COLUMNS
     typical = process.typical_rows(_WIDE_SEARCH_ROWS if wide else _SEARCH_ROWS)
 
+    by_quadrature, targets = on_grid.suits(simulator, kernel), None
+    if by_quadrature and not on_grid.needs_a_search(simulator):
+        targets, bent = process.targets(kernel, settings.draws, rng), bent_entries(simulator)
+        thetas = likelihood_start.starts(simulator, bent, typical[:, 0], rng)
+        if thetas is not None and (
+            result := _by_quadrature(simulator, bent, kernel, typical, thetas, targets, rng, tick)
+        ):
+            return result
+
+    search, starts, kernel = _searched(settings, simulator, kernel, typical, rng)
+    targets = targets or process.targets(kernel, settings.draws, rng)
+    thetas = np.array([found.theta for found in starts])
+    if by_quadrature and (
+        result := _by_quadrature(
+            simulator, search.bent, kernel, typical, thetas, targets, rng, tick
+        )
+    ):
+        return result
+    return _by_simulation(search, starts, kernel, targets.padded(), rng, tick)
+
+
+def _searched(
+    settings: "NPLMMD",
+    simulator: Simulator,
+    kernel: Kernel,
+    typical: Array,
+    rng: np.random.Generator,
+) -> tuple[Search, list[Start], Kernel]:
+    """The starts that simulation finds, and the kernel, which a constant column takes from them."""
     plan = _one_cell_plan(simulator, kernel, _search_simulations(simulator))
-    search = prepare(simulator, plan, _one_cell(simulator, kernel, typical))
+    padded = typical[padded_rows(len(typical))]
+    search = prepare(simulator, plan, _one_cell(simulator, kernel, padded), len(typical))
     state = start.approach(search, rng)
-    constant = np.ptp(process.points, axis=0) == 0
+    constant = np.ptp(np.vstack([simulator.model.y, typical]), axis=0) == 0
     if constant.any() and settings.lengthscale is None:
         kernel = _borrow_lengthscale(simulator, kernel, constant, state.thetas[0], rng)
-        search = replace(search, problem=_one_cell(simulator, kernel, typical))
-    starts = start.settle(state, search, rng)
-
-    targets = process.targets(kernel, settings.draws, rng)
-    if quadrature.suits(simulator, starts[0].theta):
-        result = _by_quadrature(search, starts, kernel, targets, rng, tick)
-        if result is not None:
-            return result
-    return _by_simulation(search, starts, kernel, targets, rng, tick)
+        search = replace(search, problem=_one_cell(simulator, kernel, padded))
+    return search, start.settle(state, search, rng), kernel
 
 
 def _by_simulation(
@@ -111,28 +147,25 @@ def _by_simulation(
         variate = control.init(batch, targets.mean[None], len(simulator.model), rng)
     spread = bootstrap.squared_spread(simulator)
     fitted = bootstrap.run(batch, modes, picks, variate, search.bent, spread, rng, tick)
-    return Result(fitted, targets.norms, main.start.theta, main.metric, kernel)
+    return Result(fitted, targets.norms, main.start.theta, main.metric, kernel, plan.estimator)
 
 
 def _by_quadrature(
-    search: Search,
-    starts: list[Start],
+    simulator: Simulator,
+    bent: Array,
     kernel: Kernel,
+    typical: Array,
+    starts: Array,
     targets: Targets,
     rng: np.random.Generator,
     tick: Tick,
 ) -> Result | None:
-    """None if the grid turns out not to resolve the best fit."""
-    simulator, typical = search.simulator, search.problem.targets[0]
-    grid = quadrature.Quadrature(simulator, search.bent, kernel, typical, targets.points)
-    optima = grid.optima(np.array([found.theta for found in starts]), targets.mean, rng)
-    if not grid.holds_mass(optima[0]):
+    found = on_grid.fit(simulator, bent, kernel, typical[:, 0], starts, targets, rng)
+    if found is None:
         return None
-    assigned = start.assign(simulator, kernel, optima, targets.points, targets.weights, rng)
-    fitted = grid.fit(optima[assigned], targets.weights, tick)
-    _, jacobians = grid.linearise(optima[:1])
-    metric = Metric(jacobians[0], search.ridge, diagonal=False)
-    return Result(fitted, targets.norms, optima[0], metric, kernel)
+    tick(bootstrap.MOST_STEPS)
+    metric = Metric(found.jacobian, np.zeros(len(bent)), diagonal=False)
+    return Result(found.fitted, targets.norms, found.centre, metric, kernel, QUADRATURE)
 
 
 def with_covariates(
@@ -141,22 +174,25 @@ def with_covariates(
     """A cell for each row, whose simulations are compared with that row's outcome."""
     model, block = simulator.model, simulator.view.block
     kernel, (estimator, draw) = _kernel(settings, model), simulator.gradient
-    simulations = int(np.clip(_SIMULATIONS_OF_ALL_ROWS // len(model), *_SIMULATIONS_PER_ROW))
+    simulations = int(np.clip(_SIMULATIONS_OF_ALL_ROWS // block.rows, *_SIMULATIONS_PER_ROW))
     if estimator == DIFFERENCES:
         simulations *= _DIFFERENCES_FACTOR_PER_ROW
-    plan, targets = Plan(kernel.name, estimator, simulations), model.y[:, None]
+    plan, targets = Plan(kernel.name, estimator, simulations), model.y[simulator.rows, None]
     scale = np.broadcast_to(kernel.lengthscale, targets.shape).copy()
 
-    search = prepare(simulator, plan, Problem(simulator.constrain, draw, targets, scale))
+    search = prepare(
+        simulator, plan, Problem(simulator.constrain, draw, targets, scale), len(model)
+    )
     state = start.approach(search, rng)
     search, samples = _first_fit(settings, search, state, rng)
     counted = ~rows.exploded_rows(model, samples)[:, None]
-    search = replace(search, weights=search.weights * counted)
+    search = replace(search, weights=search.weights * with_zeros(counted, block.rows, 0))
     best = start.settle(state, search, rng)[0]
 
     # Normalised exponentials are Dirichlet weights.
     weights = rng.standard_exponential((settings.draws, len(model), 1))
     weights *= counted / weights.sum(axis=1, keepdims=True)
+    weights = with_zeros(weights, block.rows, 1)
     problem = search.problem
     if estimator == SCORE and simulator.has_density:
         # Drawing counts is slow. Given a density, all the draws reweight one simulation.
@@ -167,7 +203,7 @@ def with_covariates(
     picks, spread = np.zeros(settings.draws, int), bootstrap.squared_spread(simulator)
     fitted = bootstrap.run(batch, [mode], picks, None, search.bent, spread, rng, tick)
     # A cell's target is one point, and `k(y, y)` is one.
-    return Result(fitted, np.ones(1), mode.start.theta, mode.metric, kernel)
+    return Result(fitted, np.ones(1), mode.start.theta, mode.metric, kernel, estimator)
 
 
 def _first_fit(
@@ -183,7 +219,7 @@ def _first_fit(
         samples = simulator.view.simulate(simulator.values(theta[None]), _ROW_SAMPLES, rng)[:, 0]
         if settings.lengthscale is not None:
             return search, samples
-        problem = search.problem._replace(scale=rows.lengthscales(model, samples))
+        problem = search.problem._replace(scale=rows.lengthscales(model, samples)[simulator.rows])
         return replace(search, problem=problem), samples
 
     scaled, samples = scaled_at(state.thetas[0])

@@ -7,7 +7,7 @@ from robas_ppl.core.data import Array
 from robas_ppl.core.draws import Draws
 from robas_ppl.core.notes import Kind, Note
 from robas_ppl.models.simulation.simulator import Simulator
-from robas_ppl.models.tracing.staging import map_rows, stage
+from robas_ppl.models.tracing.staging import map_rows
 
 # A prior matters when it would move a parameter by more than this many posterior deviations. A
 # prior that agrees with the data passes it when it is about 0.8 times as wide as the posterior.
@@ -55,16 +55,18 @@ def prior_shifts(simulator: Simulator, values: Array) -> dict[str, tuple[float, 
     `drop = d² / 2t²` below its peak. So the prior and the draws are
     `d / √(t² + s²) = 2 drop / √(2 drop + shift²)` deviations apart.
     For a joint prior on `k` entries both are lengths, and are divided by `√k`.
+
+    A wide log-normal prior is steep in its parameter, and flat in the logarithm. The draws favour
+    neither scale, so a positive parameter's shift is the lesser of the two.
     """
-    graph, layout = simulator.model.graph, simulator.layout
-    try:
-        log_prior = stage(lambda flat: graph.log_prior(layout.split(flat)), values[0])
-    except NotImplementedError:
-        return {}  # a prior that can only be simulated
+    layout, log_prior = simulator.layout, simulator.log_prior
+    if log_prior is None:
+        return {}
     found, with_centre = {}, np.vstack([simulator.values(simulator.start[None]), values])
     for name, terms in map_rows(log_prior, _DRAWS + 1, with_centre).items():
         peak, terms = terms[0].ravel(), terms[1:].reshape(len(values), -1)
-        terms = terms[np.isfinite(terms).all(axis=1)]
+        finite = np.isfinite(terms).all(axis=1)
+        terms, own = terms[finite], values[finite, layout.slices[name]]
         if len(terms) < len(values) / 2:
             found[name] = np.inf, np.inf
             continue
@@ -72,6 +74,9 @@ def prior_shifts(simulator: Simulator, values: Array) -> dict[str, tuple[float, 
         shift = stats.iqr(terms, axis=0, scale="normal")
         drop = np.maximum(np.nan_to_num(peak - np.median(terms, axis=0), posinf=0), 1e-12)
         apart = 2 * drop / np.sqrt(2 * drop + shift**2)
+        if simulator.sites[name].bounded and (own > 0).all():
+            jacobians = np.log(own).reshape(*terms.shape, -1).sum(axis=2)
+            shift = np.minimum(shift, stats.iqr(terms + jacobians, axis=0, scale="normal"))
         root = np.sqrt(np.prod(layout.shapes[name]) / terms.shape[1])
         # The typical entry, since one odd group among many is no sign of other units.
         found[name] = shift.max() / root, np.median(apart) / root

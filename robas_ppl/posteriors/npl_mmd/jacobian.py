@@ -9,13 +9,13 @@ their mean features, and `J` is the derivative of
 The metric only shapes the steps, so the Gaussian kernel's features serve for every kernel.
 """
 
-from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from robas_ppl.models.graph import DIFFERENCES, SCORE
+from robas_ppl.models.tracing.compiling import compiled
 from robas_ppl.posteriors.npl_mmd import objective
 from robas_ppl.posteriors.npl_mmd.objective import Plan, Problem, Tensor
 
@@ -141,7 +141,7 @@ def _by_mean_features(
     return Linearised(value, gradient, jacobian, bandwidth)
 
 
-@partial(jax.jit, static_argnums=0)
+@compiled(0)
 def linearise(
     plan: Plan,
     problem: Problem,

@@ -30,6 +30,7 @@ import jax.numpy as jnp
 from robas_ppl.core.data import Array, ceil_div
 from robas_ppl.core.kernels import decay, profile
 from robas_ppl.models.graph import DIFFERENCES, PATHWISE, SCORE
+from robas_ppl.models.tracing.compiling import compiled
 from robas_ppl.models.tracing.staging import Staged
 
 # NumPy's outside a compiled function, and JAX's inside it.
@@ -262,7 +263,7 @@ def central_differences(
     return jax.tree.map(lambda results: results.mean(0), around), jax.tree.map(slope, around)
 
 
-@partial(jax.jit, static_argnums=0)
+@compiled(0)
 def gradients(
     plan: Plan,
     problem: Problem,
@@ -289,7 +290,7 @@ def gradients(
     return jax.vmap(one, (0, None if keys.ndim == 2 else 0, 0))(thetas, keys, weights)
 
 
-@partial(jax.jit, static_argnums=0)
+@compiled(0)
 def losses(
     plan: Plan,
     problem: Problem,

@@ -1,151 +1,109 @@
-"""The NPL-MMD objective of a scalar mixture, integrated on a grid instead of simulated.
+"""The NPL-MMD objective of a scalar outcome, integrated on a grid instead of simulated.
 
-A kernel as wide as the data sees a mixture's components only through its high moments. Simulation
-noise swamps those, so a search cannot tell the optima apart and draws wander. On a grid, with `p`
-the model's mass at each node and `K = F Fᵀ` the nodes' Gram matrix, the objective is
-`|Fᵀ p - t|²` plus a constant: noiseless least squares, which Levenberg-Marquardt solves.
+With `p` the model's mass at each node and `K = F Fᵀ` the nodes' Gram matrix, the objective is
+`|Fᵀ p - t|²` plus a constant: noiseless least squares, which Levenberg-Marquardt solves in a few
+steps. The data enter only through `t`, so a new number of rows compiles nothing.
+
+It matters most for a mixture. A kernel as wide as the data sees the components only through the
+high moments, which simulation noise swamps.
 """
 
-import jax
+from typing import NamedTuple
+
 import numpy as np
 
-from robas_ppl.core.data import Array, ceil_div, evenly, thin
+from robas_ppl.core.data import Array, evenly
 from robas_ppl.core.kernels import Kernel
-from robas_ppl.models.graph import SCORE
-from robas_ppl.models.simulation import domain
 from robas_ppl.models.simulation.simulator import Simulator
-from robas_ppl.models.tracing.staging import Staged
-from robas_ppl.posteriors.npl_mmd.bootstrap import MOST_STEPS, Fitted, Tick
+from robas_ppl.posteriors.npl_mmd.bootstrap import MOST_STEPS, Fitted
+from robas_ppl.posteriors.npl_mmd.density import log_densities
+from robas_ppl.posteriors.npl_mmd.grids import Grid
 
-# Eight nodes for each row that places them resolve a cluster of two or three such rows.
-_NODES, _ANCHORS = 512, 64
-# Nodes crowd around an anchor as closely as its second and its eighth neighbours do.
-_NEIGHBOURS = (2, 8)
-# Halvings that narrow any bracket to the precision of a float.
-_BISECTIONS = 60
 # Eigenvalues of the Gram matrix below this share of the largest are rounding error.
 _RANK_TOLERANCE = 1e-12
-# Parameter vectors per compiled call. It is fixed, so that one compilation serves every call.
-_BATCH = 16
-# The search scatters this many starts around the best so far, this many times.
+# A search among many optima scatters this many starts around the best so far, this many times.
 _STARTS, _ROUNDS = 32, 2
-# A fit has converged when a step gains less than this share of the MMD² between two draws.
-_TOLERANCE = 1e-5
+# The MMD² between two draws is of the order of `1 / rows`. A fit has converged when a step would
+# gain less than this share of that, and so move it by a few hundredths of the posterior's width.
+_TOLERANCE = 3e-5
+# A transform is flat where a unit step changes the objective by less than this share of that.
+_FLAT = 1e-3
 # A longer step in a transformed parameter can land where the transform is flat.
 _LONGEST_STEP = 1.0
 # Marquardt's damping: at first, its factor after a failure or a success, and where it gives up.
 _DAMPING, _DAMPING_FACTOR, _MOST_DAMPING = 1e-2, 4.0, 1e4
-# The grid is trusted if it finds the best fit's total mass to be this near to one.
+# A grid holds the model's mass if it finds the total to be this near to one.
 _MASS_TOLERANCE = 0.01
-# With more parameters the Jacobians on the grid cost more than simulation.
-_MOST_PARAMETERS = 32
+# The total's slope may be this share of the features'. It is far more where the support moves with
+# a parameter, as a uniform law's does, and the density's slopes then leave out the moving edge.
+_MASS_SLOPE = 0.2
+# A grid resolves a draw if a finer one would gain less than this share of `1 / rows` from there.
+_RESOLVED = 3e-3
+# The simulator and the density agree if their MMD² is under this many times its noise, which is at
+# most one over the simulations.
+_SIMULATIONS, _NOISE_MARGIN = 1024, 12
 
 
-def suits(simulator: Simulator, theta: Array) -> bool:
-    """Whether the outcome is a scalar mixture with a density, and no atoms at `theta`."""
-    view = simulator.view
-    if (
-        simulator.gradient[0] != SCORE
-        or simulator.model.graph.discrete
-        or simulator.model.y.shape[1] > 1
-        or simulator.free.size > _MOST_PARAMETERS
-        or view.block.latents
-        or view.block.density is None
-    ):
-        return False
-    samples = view.simulate(simulator.values(theta[None]), _NODES, np.random.default_rng(0))
-    values, counts = np.unique(samples, return_counts=True)
-    return not np.isin(values[counts > 1], simulator.model.y).any()
+class _Rule(NamedTuple):
+    """A grid's nodes, and the features of each times its width."""
 
-
-def _grid(rows: Array, lengthscale: float) -> tuple[Array, Array]:
-    """Nodes and their widths: the midpoint rule in the quantiles of a mixture of Cauchy laws.
-
-    That mixture is dense where the rows are, however far apart their clusters lie, and its tails
-    reach beyond any model's.
-    """
-    anchors = np.sort(thin(rows, _ANCHORS)[:, 0])
-    gaps = np.sort(np.abs(anchors[:, None] - anchors), axis=1)
-    local = [gaps[:, min(k, len(anchors) - 1)] for k in _NEIGHBOURS]
-    scales = np.concatenate([*local, np.full(len(anchors), lengthscale)])
-    scales = np.where(scales > 0, scales, lengthscale)
-    centres = np.resize(anchors, len(scales))
-    angles = np.pi * ((np.arange(_NODES) + 0.5) / _NODES - 0.5)
-    # The mixture's quantile lies between the least and the greatest of its members'.
-    members = centres + scales * np.tan(angles)[:, None]
-    low, high = members.min(axis=1), members.max(axis=1)
-    for _ in range(_BISECTIONS):
-        nodes = (low + high) / 2
-        below = np.arctan((nodes[:, None] - centres) / scales).mean(axis=1) < angles
-        low, high = np.where(below, nodes, low), np.where(below, high, nodes)
-    density = (scales / (scales**2 + (nodes[:, None] - centres) ** 2)).mean(axis=1) / np.pi
-    return nodes, 1 / (_NODES * density)
-
-
-@jax.jit
-def _log_densities(
-    density: Staged, constrain: Staged, thetas: Array, blocks: Array
-) -> tuple[jax.Array, jax.Array]:
-    """The scores `(thetas, nodes, parameters)` and the log densities `(thetas, nodes)`."""
-
-    def at(theta: jax.Array) -> tuple[jax.Array, jax.Array]:
-        logs = jax.vmap(density, (None, 0, None))(constrain(theta), blocks, {}).ravel()[:_NODES]
-        return logs, logs
-
-    return jax.vmap(jax.jacfwd(at, has_aux=True))(thetas)
+    nodes: Array
+    features: Array
 
 
 class Quadrature:
-    """Fits a model to weights on `points`. `rows` are equally weighted, and place the grid.
+    """Fits a model to weighted points.
 
-    With `K = V Λ Vᵀ`, the nodes' features are `F = V √Λ`. A point's features are `k(point, nodes)
-    V / √Λ`, its `embedding`, and the target `t` is their weighted sum.
+    With `K = V Λ Vᵀ`, a point's features are `k(point, nodes) V / √Λ`, and the target `t` is their
+    weighted sum. Further features ask that the total mass be one. Without them, the model could
+    hide beyond the nodes. Where the outcome is continuous there are two, for the odd nodes and for
+    the even ones, since it could also hide between them.
     """
 
-    def __init__(
-        self, simulator: Simulator, bent: Array, kernel: Kernel, rows: Array, points: Array
-    ) -> None:
-        self.simulator, self.bent = simulator, bent
-        nodes, widths = _grid(rows, float(kernel.lengthscale[0]))
-        low, high = domain.limits(simulator)
-        self.widths = np.where((nodes > low) & (nodes < high), widths, 0.0)
-        shape = simulator.view.block.shape
-        self.blocks = np.resize(nodes, (ceil_div(_NODES, shape[0]), *shape))
-        values, vectors = np.linalg.eigh(kernel(nodes[:, None], nodes[:, None]))
+    def __init__(self, simulator: Simulator, bent: Array, kernel: Kernel, grid: Grid) -> None:
+        self.simulator, self.bent, self.kernel = simulator, bent, kernel
+        self._nodes, self._totals = grid.nodes[:, None], 1 if simulator.model.graph.discrete else 2
+        values, vectors = np.linalg.eigh(kernel(self._nodes, self._nodes))
         kept = values > _RANK_TOLERANCE * values[-1]
-        roots, vectors = np.sqrt(values[kept]), vectors[:, kept]
-        # Two more residuals ask that the odd and the even nodes each find a total mass of one.
-        # Without them, a component could hide between the nodes or beyond them.
-        halves = 2.0 * (np.arange(_NODES)[:, None] % 2 == np.arange(2))
-        self.features = np.hstack([vectors * roots, halves])
-        self.embedding = kernel(points, nodes[:, None]) @ vectors / roots
+        self._basis = vectors[:, kept] / np.sqrt(values[kept])
+        self._own, self._least_gain = self._rule(grid), _TOLERANCE / len(simulator.model)
 
-    def _targets(self, weights: Array) -> Array:
-        return np.hstack([weights @ self.embedding, np.ones((len(weights), 2))])
+    def _embedded(self, points: Array) -> Array:
+        return self.kernel(points, self._nodes) @ self._basis
 
-    def linearise(self, thetas: Array) -> tuple[Array, Array]:
+    def _rule(self, grid: Grid) -> _Rule:
+        turns = np.arange(len(grid.nodes))[:, None] % self._totals == np.arange(self._totals)
+        features = np.hstack([self._embedded(grid.nodes[:, None]), self._totals * turns])
+        return _Rule(grid.nodes, features * grid.widths[:, None])
+
+    def targets(self, points: Array, weights: Array) -> Array:
+        """`t` for each row of `weights`."""
+        return np.hstack([weights @ self._embedded(points), np.ones((len(weights), self._totals))])
+
+    def linearise(self, thetas: Array, rule: _Rule | None = None) -> tuple[Array, Array]:
         """The model's features `(thetas, F)` and their Jacobians `(thetas, parameters, F)`."""
-        functions = self.simulator.view.block.density, self.simulator.constrain
-        features, jacobians = [], []
-        for start in range(0, len(thetas), _BATCH):
-            batch = np.resize(thetas[start : start + _BATCH], (_BATCH, thetas.shape[1]))
-            scores, logs = map(np.asarray, _log_densities(*functions, batch, self.blocks))
-            with np.errstate(all="ignore"):
-                mass = np.nan_to_num(np.exp(logs) * self.widths, posinf=0.0)
-                slopes = np.nan_to_num(mass[..., None] * scores, posinf=0.0, neginf=0.0)
-                features.append(mass @ self.features)
-                jacobians.append(slopes.swapaxes(1, 2) @ self.features)
-        return np.concatenate(features)[: len(thetas)], np.concatenate(jacobians)[: len(thetas)]
+        nodes, features = rule or self._own
+        logs, scores = log_densities(self.simulator, thetas, nodes)
+        with np.errstate(all="ignore"):
+            densities = np.exp(logs)
+            densities[~np.isfinite(densities)] = 0.0
+            slopes = densities[..., None] * scores
+            slopes[~np.isfinite(slopes)] = 0.0
+            return densities @ features, slopes.swapaxes(1, 2) @ features
 
-    def holds_mass(self, theta: Array) -> bool:
-        """Whether the grid covers and resolves the density at `theta`."""
-        masses = self.linearise(theta[None])[0][0, -2:]
-        return bool(np.abs(masses - 1).max() < _MASS_TOLERANCE)
+    def _steps(
+        self, thetas: Array, jacobians: Array, residuals: Array, damping: Array
+    ) -> tuple[Array, Array]:
+        """Marquardt's steps, which do not depend on the parameters' units, and their gains.
 
-    def _steps(self, jacobians: Array, residuals: Array, damping: Array) -> Array:
-        """Marquardt's steps, which do not depend on the parameters' units."""
-        bent = self.bent
-        sizes = np.linalg.norm(jacobians, axis=2)
+        The gain is that of the linearised model, `|r|² - |r + δ J|²`.
+        """
+        bent, sizes = self.bent, np.linalg.norm(jacobians, axis=2)
+        # An entry that is pulled away from its prior, to where its transform is flat, stops there.
+        slopes = 2 * (jacobians @ residuals[..., None])[..., 0]
+        flat = bent & (np.abs(slopes) + sizes**2 < _FLAT / len(self.simulator.model))
+        leaving = slopes * (thetas - self.simulator.start) < 0
+        jacobians = np.where((flat & leaving)[..., None], 0.0, jacobians)
         # Bent parameters have no units, so they share a damping. One with little effect
         # then takes short steps, instead of the longest.
         sizes[:, bent] = sizes[:, bent].max(axis=1, keepdims=True, initial=0.0)
@@ -154,41 +112,77 @@ class Quadrature:
         matrices = scaled @ scaled.swapaxes(1, 2) + damping[:, None, None] * np.eye(len(bent))
         steps = -np.linalg.solve(matrices, scaled @ residuals[..., None])[..., 0] / sizes
         longest = np.abs(steps * bent).max(axis=1, keepdims=True)
-        return steps / np.maximum(1.0, longest / _LONGEST_STEP)
+        steps /= np.maximum(1.0, longest / _LONGEST_STEP)
+        moves = np.einsum("bp,bpf->bf", steps, jacobians)
+        return steps, -(moves * (2 * residuals + moves)).sum(axis=1)
 
-    def fit(self, thetas: Array, weights: Array, tick: Tick) -> Fitted:
-        """Minimise each row of `weights`' objective, from the same row of `thetas`."""
-        thetas, targets = thetas.copy(), self._targets(weights)
-        features, jacobians = self.linearise(thetas)
-        residuals = features - targets
+    def fit(self, thetas: Array, picks: Array, targets: Array) -> tuple[Fitted, Array]:
+        """Minimise for each target, from `thetas[picks]`. Also returns which fits hold the mass."""
+        features, jacobians = (each[picks] for each in self.linearise(thetas))
+        thetas, residuals = thetas[picks], features - targets
         damping, moving = np.full(len(thetas), _DAMPING), np.arange(len(thetas))
-        least_gain = _TOLERANCE / len(self.simulator.model)
         for _ in range(MOST_STEPS):
-            tick(1)
+            with np.errstate(all="ignore"):
+                steps, hoped = self._steps(
+                    thetas[moving], jacobians[moving], residuals[moving], damping[moving]
+                )
+            going = (hoped > self._least_gain) & (damping[moving] < _MOST_DAMPING)
+            moving, steps = moving[going], steps[going]
             if not len(moving):
-                continue
-            trials = thetas[moving] + self._steps(
-                jacobians[moving], residuals[moving], damping[moving]
-            )
+                break
+            trials = thetas[moving] + steps
             features, slopes = self.linearise(trials)
             misses = features - targets[moving]
-            gains = (residuals[moving] ** 2).sum(axis=1) - (misses**2).sum(axis=1)
-            better = gains > 0
+            with np.errstate(all="ignore"):
+                better = (misses**2).sum(axis=1) < (residuals[moving] ** 2).sum(axis=1)
             moved = moving[better]
             thetas[moved], residuals[moved] = trials[better], misses[better]
             jacobians[moved] = slopes[better]
             damping[moving] *= np.where(better, 1 / _DAMPING_FACTOR, _DAMPING_FACTOR)
             damping = np.maximum(damping, _RANK_TOLERANCE)
-            moving = moving[np.where(better, gains > least_gain, damping[moving] < _MOST_DAMPING)]
-        losses = (residuals**2).sum(axis=1) - (targets[:, :-2] ** 2).sum(axis=1)
-        return Fitted(thetas, losses, ~np.isin(np.arange(len(thetas)), moving))
+        with np.errstate(all="ignore"):
+            losses = (residuals**2).sum(axis=1) - (targets[:, : -self._totals] ** 2).sum(axis=1)
+        holds_mass = np.abs(residuals[:, -self._totals :]).max(axis=1) < _MASS_TOLERANCE
+        return Fitted(thetas, losses, ~np.isin(np.arange(len(thetas)), moving)), holds_mass
 
-    def optima(self, thetas: Array, weights: Array, rng: np.random.Generator) -> Array:
-        """Local optima under one set of weights, best first, from `thetas` and starts like them."""
+    def optima(self, thetas: Array, target: Array) -> Array:
+        """The local optimum for one target from each of `thetas`, best first."""
+        fitted, _ = self.fit(thetas, np.arange(len(thetas)), np.tile(target, (len(thetas), 1)))
+        return fitted.thetas[np.argsort(fitted.losses)]
+
+    def searched(self, thetas: Array, target: Array, rng: np.random.Generator) -> Array:
+        """As many of the best optima, from `thetas` and from starts like them."""
         scatter = thetas.std(axis=0)
         for _ in range(_ROUNDS):
             centres = thetas[evenly(len(thetas), _STARTS - len(thetas))]
             starts = np.vstack([thetas, centres + scatter * rng.normal(size=centres.shape)])
-            fitted = self.fit(starts, np.tile(weights, (_STARTS, 1)), lambda _: None)
-            thetas = fitted.thetas[np.argsort(fitted.losses)[: len(thetas)]]
+            thetas = self.optima(starts, target)[: len(thetas)]
         return thetas
+
+    def nearest(self, optima: Array, targets: Array) -> Array:
+        """For each target, the first of the optima that fit it best, as far as a fit can tell."""
+        features, _ = self.linearise(optima)
+        with np.errstate(all="ignore"):
+            losses = np.nan_to_num((features**2).sum(axis=1) - 2 * targets @ features.T, nan=np.inf)
+        slack = _RESOLVED / len(self.simulator.model)
+        return (losses <= losses.min(axis=1, keepdims=True) + slack).argmax(axis=1)
+
+    def resolves(self, thetas: Array, targets: Array, finer: Grid) -> Array:
+        """Which of these fits a finer grid would leave where they are."""
+        features, jacobians = self.linearise(thetas, self._rule(finer))
+        with np.errstate(all="ignore"):
+            _, gains = self._steps(
+                thetas, jacobians, features - targets, np.full(len(thetas), _DAMPING)
+            )
+        return gains < _RESOLVED / len(self.simulator.model)
+
+    def is_the_simulators(self, theta: Array, rng: np.random.Generator) -> bool:
+        """Whether the density at `theta`, and its slopes, describe what the model simulates."""
+        simulator, totals = self.simulator, self._totals
+        (features,), (jacobian,) = self.linearise(theta[None])
+        leaks = np.abs(jacobian[:, -totals:].mean(axis=1))
+        if (leaks > _MASS_SLOPE * np.linalg.norm(jacobian, axis=1) + _RANK_TOLERANCE).any():
+            return False
+        samples = simulator.view.simulate(simulator.values(theta[None]), _SIMULATIONS, rng)[0, 0]
+        difference = self._embedded(samples).mean(axis=0) - features[:-totals]
+        return bool(difference @ difference < _NOISE_MARGIN / _SIMULATIONS)

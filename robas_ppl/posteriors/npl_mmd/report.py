@@ -40,14 +40,13 @@ def to_draws(result: Result, simulator: Simulator, alpha: float, rng: np.random.
     samples = simulator.layout.split(values) | simulator.deterministics(values)
     samples = {name: _as_chains(sample) for name, sample in samples.items()}
     mmd = np.sqrt(np.maximum(result.fitted.losses + result.target_norms, 0))
-    estimator, _ = simulator.gradient
     return Draws(
         samples,
         axes_of(simulator.model, samples),
         _as_chains(usable),
         {"mmd": _as_chains(mmd), "converged": _as_chains(converged)},
         _notes(usable, converged, unidentified),
-        {"gradient_estimator": estimator, "unidentified": ", ".join(unidentified)},
+        {"gradient_estimator": result.estimator, "unidentified": ", ".join(unidentified)},
         result.kernel,
         indistinguishable,
         alpha,

@@ -93,7 +93,8 @@ def require_no_overflow(simulator: Simulator, theta: Array) -> None:
     model, block = simulator.model, simulator.full
     if not simulator.has_density:
         return
-    log_density = block.log_density(simulator.values(theta[None]), model.y[None])[0]
+    log_density = block.log_density(simulator.values(theta[None]), model.y[None, simulator.rows])
+    log_density = log_density[0, : len(model)]
     overflowing = np.isfinite(log_density) & (log_density < _NEAR_OVERFLOW)
     overflowing &= far_rows(covariate_distances(model))
     if overflowing.any():

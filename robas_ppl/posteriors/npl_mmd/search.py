@@ -12,6 +12,7 @@ import numpy as np
 
 from robas_ppl.core.data import Array, ceil_div
 from robas_ppl.core.errors import ModelError
+from robas_ppl.core.padding import with_zeros
 from robas_ppl.models.graph import DIFFERENCES
 from robas_ppl.models.simulation.simulator import Simulator
 from robas_ppl.models.tracing.staging import random_keys
@@ -68,7 +69,7 @@ class Search:
     Attributes
     ----------
     weights
-        Equal weights on the data, `(cells, points)`, or zero on a row that is left out.
+        Equal weights on the data, `(cells, points)`, or zero on padding and on a row left out.
     starts, frequencies
         How many starts there are, and how many Fourier frequencies each cell has.
     plan, diagonal
@@ -129,7 +130,7 @@ class Start:
     increments: Array
 
 
-def _bent(simulator: Simulator) -> Array:
+def bent_entries(simulator: Simulator) -> Array:
     """The first entry of an ordered vector has a transform, but is a location and is not bent."""
     ends = simulator.values(simulator.start + np.array([[-_BEND_PROBE], [_BEND_PROBE]]))
     bent = simulator.free.split(simulator.bounded.copy())
@@ -148,10 +149,10 @@ def _count_starts(simulator: Simulator, plan: Plan, cells: int) -> int:
     return _STARTS
 
 
-def prepare(simulator: Simulator, plan: Plan, problem: Problem) -> Search:
-    """Size a search to its model and data."""
+def prepare(simulator: Simulator, plan: Plan, problem: Problem, real: int) -> Search:
+    """Size a search to its model and data. The targets after the first `real` are padding."""
     cells, points, columns = problem.targets.shape
-    size, bent = simulator.free.size, _bent(simulator)
+    size, bent = simulator.free.size, bent_entries(simulator)
     can_sketch = plan.estimator != DIFFERENCES
     huge = can_sketch and (size > _DENSE_PARAMETERS or size * cells * columns > _DENSE_ENTRIES)
     large = can_sketch and size > MANY_PARAMETERS and cells == 1
@@ -163,7 +164,7 @@ def prepare(simulator: Simulator, plan: Plan, problem: Problem) -> Search:
     return Search(
         simulator=simulator,
         problem=problem,
-        weights=np.full((cells, points), 1 / (cells * points)),
+        weights=with_zeros(np.full(real, 1 / real), cells * points).reshape(cells, points),
         starts=_count_starts(simulator, plan, cells),
         frequencies=int(np.clip(ceil_div(frequencies, cells), *_FREQUENCIES_PER_CELL)),
         plan=plan._replace(simulations=simulations),

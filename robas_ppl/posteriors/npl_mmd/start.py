@@ -11,6 +11,7 @@ from robas_ppl.core import kernels
 from robas_ppl.core.data import Array
 from robas_ppl.core.errors import ModelError
 from robas_ppl.core.kernels import Kernel
+from robas_ppl.core.padding import with_zeros
 from robas_ppl.models.simulation.simulator import Simulator
 from robas_ppl.posteriors.npl_mmd import rows
 from robas_ppl.posteriors.npl_mmd.search import CAP, Search, Start, State, descend, evaluate, init
@@ -53,7 +54,7 @@ def approach(search: Search, rng: np.random.Generator) -> State:
     Even starts end at the best fit to the typical rows, since a flexible model would spend itself
     on distant ones. Odd starts end at the best fit to all the rows.
     """
-    guesses = _guesses(search.simulator, rng)
+    guesses = first_guesses(search.simulator, rng)
     distances = evaluate(search, guesses, search.weights, rng, energy=True)
     if not np.isfinite(distances).any():
         raise ModelError(
@@ -82,7 +83,7 @@ def approach(search: Search, rng: np.random.Generator) -> State:
     return state
 
 
-def _guesses(simulator: Simulator, rng: np.random.Generator) -> Array:
+def first_guesses(simulator: Simulator, rng: np.random.Generator) -> Array:
     """Points around the priors' centre, every third around zero, and the simulator's own probes."""
     centre = simulator.start
     widest = min(_MOST_SCATTER, _TOTAL_SCATTER / len(centre))
@@ -94,18 +95,21 @@ def _guesses(simulator: Simulator, rng: np.random.Generator) -> Array:
     return np.vstack([scattered, probes])
 
 
+def are_typical(points: Array) -> Array:
+    """Which points are not distant from the rest."""
+    squared = (((points - np.median(points, axis=0)) / kernels.spread(points)) ** 2).mean(axis=1)
+    return squared < max(rows.FAR**2, np.quantile(squared, _LEAST_KEPT))
+
+
 def _typical_weights(search: Search) -> Array:
     """Weights that discount distant outcomes or, with covariates, distant covariates."""
     weights = search.weights
     if search.problem.cells == 1:
-        points = search.problem.targets[0]
-        squared = (((points - np.median(points, axis=0)) / kernels.spread(points)) ** 2).mean(
-            axis=1
-        )
-        weights = weights * (squared < max(rows.FAR**2, np.quantile(squared, _LEAST_KEPT)))
+        typical = are_typical(search.problem.targets[0, weights[0] > 0])
+        weights = weights * with_zeros(typical, weights.size)
     elif search.starts > 1:
         distances = rows.covariate_distances(search.simulator.model)
-        weights = weights * rows.leverage_weights(distances)[:, None]
+        weights = weights * with_zeros(rows.leverage_weights(distances), len(weights))[:, None]
     return weights / weights.sum()
 
 
@@ -140,12 +144,13 @@ def settle(state: State, search: Search, rng: np.random.Generator) -> list[Start
 
 def _end_weights(search: Search) -> Array:
     """Weights on the rows at either end of the data's first principal component."""
-    points = search.problem.targets[0] / search.problem.scale[0]
+    points = search.problem.targets[0, search.weights[0] > 0] / search.problem.scale[0]
     squashed = np.tanh((points - np.median(points, axis=0)) / _END_REACH)
     direction = np.linalg.svd(squashed, full_matrices=False).Vh[0]
     ranks = (squashed @ direction).argsort().argsort()
     count = max(1, len(points) // _END_PARTS)
-    return np.array([ranks < count, ranks >= len(points) - count])[:, None] / count
+    ends = np.array([ranks < count, ranks >= len(points) - count]) / count
+    return with_zeros(ends, search.weights.size)[:, None]
 
 
 def assign(

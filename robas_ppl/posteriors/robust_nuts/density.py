@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from robas_ppl.core.data import Array
-from robas_ppl.models.graph import Values
+from robas_ppl.core.padding import with_zeros
+from robas_ppl.models.graph import Graph, Values
 from robas_ppl.models.joint import Target
 from robas_ppl.models.model import Model
 from robas_ppl.models.simulation.block import KEY, Layout
@@ -22,6 +23,14 @@ class Position(NamedTuple):
     discrete: jax.Array | Array
 
 
+def _padded(model: Model) -> Graph | None:
+    """The model at a standard number of rows, if masking the repeats gives the same posterior."""
+    graph = model.graph
+    if model.obstacle is not None or graph.likelihood_terms or graph.other_observed:
+        return None
+    return model.simulator.full.graph if model.simulator.padding_keeps_priors else None
+
+
 class Density:
     """The model, with `repaired` as the data that later rows see.
 
@@ -30,13 +39,17 @@ class Density:
     Attributes
     ----------
     potential
-        `(position, kept) -> minus the log density`, with the `kept` rows alone.
+        `(position, mask(kept)) -> minus the log density`, with the `kept` rows alone.
     rows
-        `(position, key) -> (log density, draw)` of each row of the data as they were recorded.
+        `(position, key) -> (log density, draw)` of each row of the data as they were recorded, and
+        then of any padding.
     """
 
     def __init__(self, model: Model, repaired: Array | None = None) -> None:
-        self.model, self.joint = model, model.joint
+        self.model, self._graph = model, _padded(model) or model.graph
+        self.joint = self._recorded = (
+            model.joint if self._graph is model.graph else self._graph.joint()
+        )
         if repaired is not None:
             arguments, data = model.repaired(repaired)
             self.joint = model.graph.rebuild(arguments).joint(data)
@@ -50,8 +63,12 @@ class Density:
         self.start = Position(
             self.continuous.join(starts), self.discrete.join(possible).astype(int)
         )
-        self.potential = stage(self._potential, self.start, np.ones(len(model), bool))
+        self.potential = stage(self._potential, self.start, self.mask(np.ones(len(model), bool)))
         self.rows = stage(self._rows, self.start, KEY)
+
+    def mask(self, kept: Array) -> Array:
+        """Rows that are only padding are never kept."""
+        return with_zeros(kept, len(self._graph.observed))
 
     def _named(self, position: Position) -> Values:
         continuous, discrete = map(jnp.asarray, position)
@@ -61,22 +78,23 @@ class Density:
         return self.joint.potential(self._named(position), kept)
 
     def _rows(self, position: Position, key: jax.Array) -> tuple[jax.Array, jax.Array]:
-        model, graph = self.model, self.model.graph
+        model, graph = self.model, self._graph
         variables = self.joint.variables(self._named(position))
         values: Values = {name: value for name, value in variables.items() if name in graph.sites}
         if model.obstacle is None and model.latents:
             # A row's own latent variable follows it wherever it is, so it is judged without that.
             shared = {name: value for name, value in values.items() if name not in model.latents}
             values = self.joint.forward(shared, ~key, Target(graph.outcome))[1]
-        y = jnp.asarray(graph.observed).reshape(len(model), -1)
+        y = jnp.asarray(graph.observed).reshape(len(graph.observed), -1)
         terms, drawn = self.joint.rows(values, jnp.asarray(graph.observed), key)
         # A factor in place of a row's density is the log probability of what is known of the row,
         # such as that it outlived its record. With that probability, a draw ties with the record.
-        factors = jnp.broadcast_to(model.joint.factors(values), len(model))
+        factors = jnp.broadcast_to(self._recorded.factors(values), len(y))
         chance = jax.random.uniform(jax.random.fold_in(typed(key), 1), factors.shape)
         ties = (factors != 0) & (jnp.log(chance) < factors)
         return terms + factors, jnp.where(ties[:, None], y, drawn.reshape(y.shape))
 
     def variables(self) -> Staged:
         """`position -> every site and deterministic`."""
-        return stage(lambda position: self.joint.variables(self._named(position)), self.start)
+        joint = self.joint if self._graph is self.model.graph else self.model.joint
+        return stage(lambda position: joint.variables(self._named(position)), self.start)

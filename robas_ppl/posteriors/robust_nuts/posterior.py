@@ -78,7 +78,7 @@ class RobustNUTS(NUTS):
             runs = [
                 sampler.run(
                     found.density.potential,
-                    found.kept,
+                    found.density.mask(found.kept),
                     found.chain._replace(
                         position=Position(*(part[start] for part in found.positions))
                     ),

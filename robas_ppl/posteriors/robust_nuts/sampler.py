@@ -19,6 +19,7 @@ from numpyro.infer.hmc_util import build_tree, euclidean_kinetic_energy, velocit
 
 from robas_ppl.core.data import Array, ceil_div
 from robas_ppl.core.errors import ModelError
+from robas_ppl.models.tracing.compiling import compiled
 from robas_ppl.models.tracing.samplers import typed
 from robas_ppl.models.tracing.staging import Staged, random_keys
 from robas_ppl.posteriors.robust_nuts.density import Position
@@ -85,7 +86,7 @@ class _State(NamedTuple):
     gradient: jax.Array
 
 
-@jax.jit
+@compiled()
 def _state_at(potential: Staged, kept: jax.Array, position: Position) -> _State:
     def energy(continuous: jax.Array) -> jax.Array:
         return potential(position._replace(continuous=continuous), kept)
@@ -112,7 +113,7 @@ def _metropolis(potential: Staged, kept: jax.Array, state: _State, key: jax.Arra
     return _state_at(potential, kept, position)
 
 
-@jax.jit
+@compiled()
 def _block(
     potential: Staged,
     kept: jax.Array,

@@ -50,11 +50,12 @@ def judge(density: Density, positions: Position, kept: Array, rng: np.random.Gen
     y = density.model.graph.observed.reshape(len(kept), -1)
     draws = len(positions.continuous)
     passes = int(np.clip(_VALUES // (draws * y.size), _FEWEST_PASSES, _MOST_PASSES))
-    chunk = int(np.clip(_CHUNK_VALUES // y.size, 1, _CHUNK_DRAWS))
+    chunk = int(np.clip(_CHUNK_VALUES // (density.mask(kept).size * y.shape[1]), 1, _CHUNK_DRAWS))
     at_most, at_least = np.zeros((2, draws, *y.shape))
     log_terms = np.full((draws, len(y)), -np.inf)
     for keys in random_keys(rng, passes, draws):
         terms, drawn = map_rows(density.rows, chunk, positions, keys)
+        terms, drawn = terms[:, : len(y)], drawn[:, : len(y)]
         # A missing entry is in neither tail.
         at_most += ~(drawn > y) / passes
         at_least += ~(drawn < y) / passes

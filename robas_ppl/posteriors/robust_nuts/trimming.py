@@ -76,7 +76,7 @@ class Trimmer:
     def run(self) -> Round:
         """The round whose rows are to be kept."""
         density, every = Density(self.model), np.ones(len(self.model), bool)
-        chain = sampler.first_chain(density.potential, every, density.start, self.rng)
+        chain = sampler.first_chain(density.potential, density.mask(every), density.start, self.rng)
         first = self._fit(density, every, None, chain, _FIRST_WARMUP)
         if self.model.graph.present.sum() < _FEWEST_ROWS:
             return first
@@ -110,7 +110,14 @@ class Trimmer:
         self, density: Density, kept: Array, repaired: Array | None, chain: Chain, warmup: int
     ) -> Round:
         chain, positions, _ = sampler.run(
-            density.potential, kept, chain, warmup, _DRAWS, self.target_accept, self.rng, self.tick
+            density.potential,
+            density.mask(kept),
+            chain,
+            warmup,
+            _DRAWS,
+            self.target_accept,
+            self.rng,
+            self.tick,
         )
         verdicts = tails.judge(density, positions, kept, self.rng)
         return Round(density, kept, repaired, chain, positions, verdicts)
