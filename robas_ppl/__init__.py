@@ -44,6 +44,7 @@ from robas_ppl.results.summary import summary
 from robas_ppl.workflow.compare import compare
 from robas_ppl.workflow.decorator import RobustModel, robust_decision
 from robas_ppl.workflow.fit import Fit
+from robas_ppl.workflow.fits import Fits
 from robas_ppl.workflow.solve import solve
 
 __version__ = "0.1.0"
@@ -65,6 +66,7 @@ __all__ = [
     "ExpectedKL",
     "FillRate",
     "Fit",
+    "Fits",
     "Guarantee",
     "Hinge",
     "InfeasibleError",

@@ -48,6 +48,8 @@ class Kind(StrEnum):
     UNMET_LIMIT = auto()
     # A comparison
     FAILED_SPLITS = auto()
+    # Many series
+    SERIES = auto()
 
 
 @dataclass(frozen=True)

@@ -38,6 +38,15 @@ def _signature(fn: ModelFunction) -> inspect.Signature:
     return inspect.signature(fn)
 
 
+def parameters(fn: ModelFunction) -> dict[str, bool]:
+    """The arguments that can be passed by name, and whether each is required."""
+    return {
+        name: parameter.default is Parameter.empty
+        for name, parameter in _signature(fn).parameters.items()
+        if parameter.kind in (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
+    }
+
+
 def bind(fn: ModelFunction, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
     """The arguments of a call, all by name. Those in `*args` are `args_0`, `args_1` and so on."""
     signature, named = _signature(fn), dict[str, Any]()

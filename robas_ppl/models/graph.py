@@ -1,7 +1,7 @@
 """What each probabilistic programming language provides: a model at given arguments."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -109,6 +109,13 @@ class Graph(ABC):
     @abstractmethod
     def joint(self, data: Array | None = None) -> "Joint":
         """The whole model; with `data` in place of the outcome's first rows, if they are given."""
+
+    def likeness(self) -> Hashable | None:
+        """Equal for two calls of one function whose variables have the same distributions.
+
+        It ignores the number of rows. None if there is no quick way to tell.
+        """
+        return None
 
     def shapes_agree(self) -> bool:
         """Whether the outcome's parameters fit its rows. Most models cannot be built otherwise."""

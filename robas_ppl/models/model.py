@@ -1,7 +1,5 @@
 """A user's model with its data: which arguments are rows, and what the outcome is."""
 
-import sys
-from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -20,43 +18,11 @@ from robas_ppl.models.graph import Arguments, Graph, ModelFunction
 from robas_ppl.models.joint import Joint
 from robas_ppl.models.numpyro import graph as numpyro_graph
 from robas_ppl.models.numpyro import sites as numpyro_sites
+from robas_ppl.models.simulation.peers import Peers
 from robas_ppl.models.simulation.simulator import MissingCovariateError, Simulator
+from robas_ppl.models.user_model import is_pymc_model
 
 MOST_VALUES = 20_000_000
-
-
-def is_pymc_model(value: object) -> bool:
-    """Whether `value` is a `pm.Model`, without importing PyMC."""
-    return "pymc" in sys.modules and isinstance(value, sys.modules["pymc"].Model)
-
-
-def named_arguments(model: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-    """A copy of the arguments of `fit`, by name. An existing `pm.Model`'s are its `pm.Data`."""
-    if isinstance(model, BambiFunction):
-        if args or kwargs:
-            raise DataError(
-                "A Bambi model holds its data, so pass none: fit(), compare(model, {})."
-            )
-        return dict(model.arguments)
-    if not is_pymc_model(model):
-        return args_.snapshot(args_.bind(model, args, kwargs))
-    from robas_ppl.models.pymc import snapshot
-
-    held = snapshot.data_arguments(model)
-    if args or set(kwargs) - set(held):
-        raise DataError(
-            f"fit() of an existing model takes only its pm.Data, by name: {list(held)}."
-        )
-    return held | args_.snapshot(dict(kwargs))
-
-
-def as_function(model: Any, names: Collection[str]) -> ModelFunction:
-    """The model as a function that takes these arguments by name."""
-    if not is_pymc_model(model):
-        return args_.by_name(model, names)
-    from robas_ppl.models.pymc import snapshot
-
-    return snapshot.as_function(model)
 
 
 def _build(fn: ModelFunction, arguments: Arguments, outcome: str | None) -> Graph:
@@ -92,7 +58,9 @@ class Model:
         arguments: Arguments,
         outcome: str | None,
         covariates: tuple[str, ...],
+        peers: Peers | None = None,
     ) -> None:
+        self._peers = peers
         if isinstance(fn, BambiFunction):
             covariates = fn.covariates
         self.fn, self.original, self.covariates = fn, dict(arguments), covariates
@@ -135,7 +103,7 @@ class Model:
         if self.origin and len(self.tables[self.origin.argument].values) > len(self):
             return ModelError(f"Only some rows of {self.origin.argument} are observed. {base.LAGS}")
         try:
-            return Simulator(self)
+            return self._peers.simulator(self) if self._peers else Simulator(self)
         except ModelError as error:
             return error
         except (NotImplementedError, TypeError) as error:

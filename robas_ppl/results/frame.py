@@ -5,7 +5,8 @@ import pandas as pd
 import xarray as xr
 
 from robas_ppl.core.data import Array
-from robas_ppl.results.schema import Result, read
+from robas_ppl.results.schema import Result, has, read, user_labels
+from robas_ppl.results.series_table import series_frame
 
 _COSTS = ("nominal_cost", "cost_if_real", "cost_bound", "worst_case_cost", "price_of_robustness")
 # A demand above the order by less than this share of it is a solver's rounding, not a shortage.
@@ -18,7 +19,12 @@ def to_frame(result: Result) -> pd.DataFrame:
     The columns are `x`; for orders, `shortage_chance`, `fill_rate`, `expected_demand` and
     `expected_leftover` under the scenarios; and, where a row is a whole decision, its costs and
     `radius`.
+
+    For `Fits.decide`, the index begins with the series' key. Further columns give each series'
+    `posterior`, `rows`, `rows_discounted`, `warning` and `error`. One that failed has a row of NaN.
     """
+    if has(result, "series"):
+        return series_frame(read(result, "series"))
     decision = read(result, "decision")
     x, template = decision["x"], decision["worst_case_cost"]
     columns = {"x": x.values.ravel()}
@@ -28,23 +34,11 @@ def to_frame(result: Result) -> pd.DataFrame:
         for name in (*_COSTS, "radius"):
             if name in decision.data_vars:
                 columns[name] = decision[name].values.ravel()
-    levels = [_labels(x[dim]) for dim in x.dims]
+    levels = [user_labels(x[dim].to_index(), x[dim].attrs) for dim in x.dims]
     if not levels:
         levels = [pd.Index([decision["label"].values[()] if "label" in decision else "decision"])]
     index = levels[0] if len(levels) == 1 else pd.MultiIndex.from_product(levels)
     return pd.DataFrame(columns, index, copy=True)
-
-
-def _labels(coordinate: xr.DataArray) -> pd.Index:
-    """The user's labels, with the time zone or period that a result holds as an attribute."""
-    index = coordinate.to_index()
-    if "period" in coordinate.attrs:
-        return pd.DatetimeIndex(index).to_period(coordinate.attrs["period"])
-    if "time_zone" in coordinate.attrs:
-        # A result does not say which reading of a repeated hour is meant, so take the first.
-        first = np.ones(len(index), bool)
-        return pd.DatetimeIndex(index).tz_localize(coordinate.attrs["time_zone"], ambiguous=first)
-    return index
 
 
 def _service(decision: xr.Dataset, scenarios: xr.Dataset) -> dict[str, Array]:

@@ -48,6 +48,17 @@ def labels_of(axis: Axis) -> xr.Variable:
     return xr.Variable("label", values, attributes)
 
 
+def user_labels(index: pd.Index, attributes: Mapping[Any, Any]) -> pd.Index:
+    """The inverse of `labels_of`, given the attributes that it made."""
+    if "period" in attributes:
+        return pd.DatetimeIndex(index).to_period(attributes["period"])
+    if "time_zone" in attributes:
+        # A result does not say which reading of a repeated hour is meant, so take the first.
+        first = np.ones(len(index), bool)
+        return pd.DatetimeIndex(index).tz_localize(attributes["time_zone"], ambiguous=first)
+    return index
+
+
 def dataset(variables: Mapping[str, Variable], **attributes: str | int) -> xr.Dataset:
     """A group. A dimension whose name is taken, by a variable or other labels, gains a `_`."""
     held: dict[str, Axis] = {}
@@ -97,6 +108,11 @@ def has(result: Result, group: str) -> bool:
 
 def read(result: Result, group: str) -> xr.Dataset:
     """A group of a result in either container."""
+    if has(result, "series") and not has(result, group):
+        raise DataError(
+            "This result holds many series, as a table for rp.to_frame. For the whole result of "
+            "one of them, call fits[key].decide()."
+        )
     if not has(result, group):
         raise DataError(
             f"This is not a result with a {group!r} group. Pass what fit.decide(), rp.solve() or "

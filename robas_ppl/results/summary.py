@@ -8,6 +8,7 @@ import xarray as xr
 from robas_ppl.core.data import Array
 from robas_ppl.results import advice, limit_words, migration
 from robas_ppl.results.comparison_table import method_table
+from robas_ppl.results.frame import to_frame
 from robas_ppl.results.schema import Result, has, read
 
 _FIGURES = (
@@ -82,6 +83,8 @@ def summary(result: Result) -> pd.DataFrame:
     """
     if has(result, "comparison"):
         return Summary(method_table(read(result, "comparison")))
+    if has(result, "series"):
+        return to_frame(result)
     return Summary(_decisions(result))
 
 

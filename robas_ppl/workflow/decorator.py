@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any
 
@@ -12,19 +12,17 @@ from robas_ppl.ambiguity.base import Ambiguity
 from robas_ppl.core import runtime
 from robas_ppl.core.errors import SettingError
 from robas_ppl.core.notes import warn
-from robas_ppl.core.scenarios import Needs
 from robas_ppl.costs.base import Cost
-from robas_ppl.costs.intervention import Intervention
 from robas_ppl.costs.limits import AnyLimit
 from robas_ppl.models.bambi import adapted, is_bambi_model
-from robas_ppl.models.model import Model, as_function, is_pymc_model, named_arguments
+from robas_ppl.models.model import Model
+from robas_ppl.models.user_model import is_pymc_model
 from robas_ppl.posteriors.base import Posterior
-from robas_ppl.predictive.base import no_density
 from robas_ppl.results import fit_file
-from robas_ppl.workflow import saving
+from robas_ppl.workflow import binding, saving
 from robas_ppl.workflow.fit import Fit
+from robas_ppl.workflow.fits import Fits, fit_each
 from robas_ppl.workflow.fitted import FittedModel
-from robas_ppl.workflow.intervention import require_suitable
 from robas_ppl.workflow.settings import Settings
 
 
@@ -51,47 +49,49 @@ class RobustModel:
         return RobustModel(self._model, replace(self._settings, **settings))
 
     def _with_data(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Model:
-        user_model = adapted(self._model)
-        arguments = named_arguments(user_model, args, kwargs)
-        fn = as_function(user_model, arguments)
-        model, posterior = (
-            Model(fn, arguments, self._settings.outcome, self._settings.covariates),
-            self._settings.posterior,
-        )
-        return (
-            model.with_covariates_found()
-            if posterior is None or posterior._takes_any_model
-            else model
-        )
+        return binding.with_data(self._model, self._settings, args, kwargs)
 
     def fit(self, /, *args: Any, **kwargs: Any) -> Fit:
         """Fit the posterior. Takes exactly the model's own arguments."""
         with runtime.modelling():
             model = self._with_data(args, kwargs)
-            self._refuse_early(model)
+            binding.refuse_early(model, self._settings)
             fitted = FittedModel.fit(model, self._settings)
         warn(fitted.notes)
         return Fit(fitted)
 
-    def _refuse_early(self, model: Model) -> None:
-        """A cost or a set that does not suit the model should fail now, not after the fit."""
-        posterior, ambiguity = self._settings.posterior, self._settings.ambiguity
-        if isinstance(self._settings.cost, Intervention):
-            require_suitable(self._settings.cost, model, ambiguity)
-            return
-        # With dependent rows, the cost may be meant for a forecast of another shape.
-        independent = (
-            posterior is not None and not posterior._takes_any_model
-        ) or model.obstacle is None
-        # With covariates, several unit costs for one column are those of the new rows.
-        by_row = (
-            model.covariates and model.columns.size == 1 and self._settings.cost._has_several_rates
-        )
-        if independent and not by_row:
-            self._settings.cost._bind(model.columns, model.y)
-        needs_density = ambiguity is not None and Needs.LOG_RATIO in ambiguity._needs
-        if needs_density and (model.obstacle or not model.simulator.has_density):
-            raise no_density()
+    def fit_each(
+        self,
+        data: Any,
+        /,
+        by: str | Sequence[str],
+        *,
+        executor: Any = None,
+        columns: Mapping[str, str | Sequence[str]] | None = None,
+        constants: Mapping[str, Any] | None = None,
+    ) -> Fits:
+        """Fit each series of a long frame on its own, just as `fit` would.
+
+        A series that fails is listed in the result's `failures`, and loses no other.
+
+        Parameters
+        ----------
+        data
+            A pandas or polars DataFrame. A column that has an argument's name is that argument.
+            The rows of a series keep their order, and need not be next to each other.
+        by
+            The column, or columns, that say which series a row belongs to.
+        executor
+            A `concurrent.futures.Executor` or a Dask client. It gives the same numbers, and the
+            result's `decide` uses it too.
+        columns
+            For an argument with another name, its column; or a list, to pass it a frame.
+        constants
+            The arguments that are the same for every series.
+        """
+        fits = fit_each(self._model, self._settings, data, by, executor, columns, constants)
+        warn(fits._notes)
+        return fits
 
     def load(self, path: str | os.PathLike[str], /, **arguments: Any) -> Fit:
         """The fit that `Fit.save` wrote. Nothing is fitted again.

@@ -2,35 +2,28 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import cloudpickle
 import xarray as xr
 
 from robas_ppl.ambiguity.base import Ambiguity
-from robas_ppl.core import checks, clock, runtime
+from robas_ppl.core import runtime
 from robas_ppl.core.data import Axis
 from robas_ppl.core.errors import DataError, SettingError
 from robas_ppl.core.notes import Note, warn
 from robas_ppl.costs.base import Cost
-from robas_ppl.costs.intervention import Intervention
 from robas_ppl.costs.limits import AnyLimit
 from robas_ppl.models import query
 from robas_ppl.predictive.replicates import for_each_draw
 from robas_ppl.results import fit_file, schema
-from robas_ppl.results.decision import decision_groups
 from robas_ppl.results.fit import predictions
 from robas_ppl.results.schema import Groups, Result
-from robas_ppl.workflow import decision, evaluation, limits, saving
-from robas_ppl.workflow.evidence import ModelEvidence
+from robas_ppl.workflow import saving
+from robas_ppl.workflow.answer import answer
 from robas_ppl.workflow.fitted import FittedModel
-from robas_ppl.workflow.intervention import intervene
 from robas_ppl.workflow.prediction import centred, predict
-from robas_ppl.workflow.review import review
-
-# The number in the RoBAS paper's studies.
-SCENARIOS = 900
+from robas_ppl.workflow.request import SCENARIOS, Request
 
 
 class Fit:
@@ -132,16 +125,17 @@ class Fit:
         The installed ArviZ's container, read as `result[group][variable]`.
         """
         result, notes = self._result(
-            None,
-            cost,
-            ambiguity,
-            given,
-            scenarios,
-            outcome,
-            joint,
-            uncensored,
-            subject_to,
-            time_limit,
+            Request(
+                cost,
+                ambiguity,
+                given,
+                scenarios,
+                outcome,
+                joint,
+                uncensored,
+                subject_to,
+                time_limit,
+            )
         )
         warn(notes)
         return result
@@ -169,62 +163,18 @@ class Fit:
         if x is None:
             raise DataError("x is None. Give the decision to price, or call decide().")
         result, notes = self._result(
-            x, cost, ambiguity, given, scenarios, outcome, joint, uncensored, subject_to
+            Request(cost, ambiguity, given, scenarios, outcome, joint, uncensored, subject_to, x=x)
         )
         warn(notes)
         return result
 
-    def _result(
-        self,
-        x: Any,
-        cost: Cost | None,
-        ambiguity: Ambiguity | None,
-        given: Any,
-        scenarios: int,
-        outcome: str | None,
-        joint: bool,
-        uncensored: bool,
-        subject_to: Sequence[AnyLimit] | None,
-        time_limit: float | None = None,
-    ) -> tuple[Result, tuple[Note, ...]]:
-        """At `x`, or at the best decision if that is None."""
-        checks.count("scenarios", scenarios, 1)
-        checks.flag("joint", joint)
-        fitted = self._fitted
-        if joint and given is None and outcome is None:
-            raise SettingError(
-                'joint=True needs rows to decide together: pass given=, or "observed".'
-            )
-        if joint and outcome is None:
-            outcome = fitted.model.graph.outcome
-        settings = replace(
-            fitted.settings,
-            cost=fitted.settings.cost if cost is None else cost,
-            ambiguity=fitted.settings.ambiguity if ambiguity is None else ambiguity,
-            subject_to=fitted.settings.subject_to if subject_to is None else subject_to,  # type: ignore[arg-type]
-        )
-        with runtime.modelling(), clock.running(time_limit, settings.progress):
-            if isinstance(settings.cost, Intervention):
-                asked = given, scenarios, outcome, joint, uncensored
-                return intervene(fitted, settings, x, *asked)
-            prediction = predict(fitted, query.read(fitted.model, given, outcome, uncensored))
-            ambiguity = settings.chosen_set(prediction.default_set)
-            evidence = ModelEvidence(fitted, settings.cost, ambiguity, prediction, scenarios)
-            own = None if x is None else evaluation.read(x, evidence.loss, evidence.cases)
-            solved = limits.solve(
-                settings.subject_to, settings.cost, ambiguity, evidence, evidence.cases
-            )
-            if own is not None:
-                solved = limits.restated(evaluation.priced(own, evidence, solved))
-            notes = prediction.notes + solved.notes + review(evidence, solved)
-            report = decision.report(solved, settings.cost, ambiguity, evidence.cases)
-            notes = clock.noted(notes)
+    def _result(self, request: Request) -> tuple[Result, tuple[Note, ...]]:
+        with runtime.modelling():
+            decided, notes, discounted = answer(self._fitted, request)
             groups = self._groups()
-        decided = decision_groups(report, fitted.notes + notes)
-        decided["decision"].attrs["outcome"] = outcome or fitted.model.graph.outcome
         decided["diagnostics"] = schema.merged(decided["diagnostics"], groups["diagnostics"])
         if "discounted" in decided["diagnostics"]:
-            decided["diagnostics"]["discounted"].values[:] = evidence.discounted
+            decided["diagnostics"]["discounted"].values[:] = discounted
         return schema.container(groups | decided), notes
 
 

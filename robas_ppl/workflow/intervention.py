@@ -13,7 +13,7 @@ from robas_ppl.ambiguity.kl import KL, ExpectedKL
 from robas_ppl.ambiguity.mmd.ball import MMD
 from robas_ppl.ambiguity.transport.sinkhorn import Sinkhorn
 from robas_ppl.ambiguity.transport.wasserstein import Wasserstein
-from robas_ppl.core import checks, clock, runtime
+from robas_ppl.core import checks, clock
 from robas_ppl.core.data import Array, Axis
 from robas_ppl.core.errors import DataError, SettingError
 from robas_ppl.core.notes import Kind, Note, one_of_each
@@ -25,10 +25,10 @@ from robas_ppl.models.inputs import Setting
 from robas_ppl.models.model import Model
 from robas_ppl.radius.base import Choice
 from robas_ppl.radius.cross_validated import CrossValidated
-from robas_ppl.results import advice, schema
+from robas_ppl.results import advice
 from robas_ppl.results.decision import Appraisal, Case, Decision, Distribution, Report
 from robas_ppl.results.intervention import Along, Profile, intervention_groups
-from robas_ppl.results.schema import Result
+from robas_ppl.results.schema import Groups
 from robas_ppl.solvers.solution import Solution
 from robas_ppl.workflow import own_decision
 from robas_ppl.workflow.appraisal import appraise
@@ -41,6 +41,7 @@ from robas_ppl.workflow.candidates import (
 )
 from robas_ppl.workflow.decision import Solved
 from robas_ppl.workflow.fitted import FittedModel
+from robas_ppl.workflow.request import Request
 from robas_ppl.workflow.review import review
 from robas_ppl.workflow.settings import Settings
 
@@ -85,14 +86,10 @@ class _Priced:
 def intervene(
     fitted: FittedModel,
     settings: Settings,
-    own: Mapping[str, Any] | None,
-    given: Any,
-    scenarios: int,
-    outcome: str | None,
-    joint: bool,
-    uncensored: bool,
-) -> tuple[Result, tuple[Note, ...]]:
-    """The result at the best inputs, or at the user's `own`, and the warnings to raise."""
+    request: Request,
+) -> tuple[Groups, tuple[Note, ...]]:
+    """The groups at the best inputs, or at the user's own, and the warnings to raise."""
+    own, outcome, joint = request.x, request.outcome, request.joint
     cost, ambiguity, model = settings.cost, settings.ambiguity or KL(), fitted.model
     assert isinstance(cost, Intervention)
     if settings.subject_to:
@@ -102,24 +99,22 @@ def intervene(
         )
     if fitted.draws is None:
         raise SettingError("Empirical() has no model to set an input of. Use another posterior.")
-    with runtime.modelling():
-        require_suitable(cost, model, ambiguity)
-        setting = Setting(model, cost.inputs, given, outcome, uncensored)
-        case_axis = None if joint else setting.cases
-        columns = {name: each.columns for name, each in setting.inputs.items()}
-        space = InputSpace(cost, columns, setting.cases if joint else None)
-        rows = np.arange(setting.cases.size if setting.cases else 1)
-        if case_axis and case_axis.size > 1 and model.obstacle is not None:
-            raise SettingError(
-                "The model's rows are not independent, so one row's input may change the next. "
-                "Pass joint=True, or give one row at a time."
-            )
-        xs = None if own is None else _read(own, space, case_axis)
-        cases = []
-        for case, chosen in enumerate([rows] if joint else rows[:, None]):
-            candidates = Candidates(fitted, space, setting, chosen, ambiguity, scenarios)
-            cases.append(_case(candidates, None if xs is None else xs[case]))
-        groups = {name: group.copy(deep=True) for name, group in fitted.groups.items()}
+    require_suitable(cost, model, ambiguity)
+    setting = Setting(model, cost.inputs, request.given, outcome, request.uncensored)
+    case_axis = None if joint else setting.cases
+    columns = {name: each.columns for name, each in setting.inputs.items()}
+    space = InputSpace(cost, columns, setting.cases if joint else None)
+    rows = np.arange(setting.cases.size if setting.cases else 1)
+    if case_axis and case_axis.size > 1 and model.obstacle is not None:
+        raise SettingError(
+            "The model's rows are not independent, so one row's input may change the next. "
+            "Pass joint=True, or give one row at a time."
+        )
+    xs = None if own is None else _read(own, space, case_axis)
+    cases = []
+    for case, chosen in enumerate([rows] if joint else rows[:, None]):
+        candidates = Candidates(fitted, space, setting, chosen, ambiguity, request.scenarios)
+        cases.append(_case(candidates, None if xs is None else xs[case]))
     priced = [each for case in cases for each in case]
     along = _along(space, setting)
     notes = setting.notes + _outside(space, setting, along, [each.x for each in priced])
@@ -148,11 +143,7 @@ def intervene(
         },
     )
     centres, profiles = [each.centre for each in priced], [each.profiles for each in priced]
-    decided = intervention_groups(report, centres, profiles, along, fitted.notes + notes)
-    decided["diagnostics"] = schema.merged(decided["diagnostics"], groups["diagnostics"])
-    if rule._outliers_are_real and "discounted" in decided["diagnostics"]:
-        decided["diagnostics"]["discounted"].values[:] = False
-    return schema.container(groups | decided), notes
+    return intervention_groups(report, centres, profiles, along, fitted.notes + notes), notes
 
 
 def _read(own: Mapping[str, Any], space: InputSpace, cases: Axis | None) -> Array:

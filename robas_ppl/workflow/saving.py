@@ -7,7 +7,8 @@ from typing import Any
 from robas_ppl.core.errors import DataError, ModelError, SettingError
 from robas_ppl.models.bambi import adapted
 from robas_ppl.models.fingerprint import fingerprint, shapes
-from robas_ppl.models.model import Model, as_function
+from robas_ppl.models.model import Model
+from robas_ppl.models.user_model import as_function
 from robas_ppl.posteriors.base import Posterior
 from robas_ppl.posteriors.empirical import Empirical
 from robas_ppl.posteriors.npl_mmd.posterior import NPLMMD

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias, cast
 
-import cloudpickle
 import numpy as np
 
 from robas_ppl.ambiguity.base import Ambiguity, Ball
@@ -18,14 +17,14 @@ from robas_ppl.core.scenarios import Scenarios, uniform
 from robas_ppl.costs.base import Loss
 from robas_ppl.models.model import Model
 from robas_ppl.results.comparison import Decisions, Score
-from robas_ppl.workflow import decision, limits
+from robas_ppl.workflow import decision, executors, limits
 from robas_ppl.workflow.decision import Solved
 from robas_ppl.workflow.decorator import RobustModel
 from robas_ppl.workflow.evidence import ModelEvidence
-from robas_ppl.workflow.fit import SCENARIOS
 from robas_ppl.workflow.fitted import FittedModel
 from robas_ppl.workflow.holdout import Forecast, Holdout, Split
 from robas_ppl.workflow.prediction import predict
+from robas_ppl.workflow.request import SCENARIOS
 from robas_ppl.workflow.rival import Rival, RivalError, held_out_rows
 from robas_ppl.workflow.samples import SampleEvidence
 from robas_ppl.workflow.settings import Settings
@@ -224,26 +223,16 @@ def _on_training_rows(ambiguity: Ambiguity, outcome: Table, train: Array) -> Amb
     return ambiguity if cut is rule else replace(cast(Ball, ambiguity), radius=cut)
 
 
-def _run_pickled(payload: bytes) -> list[Score]:
-    return cloudpickle.loads(payload).run()
-
-
 def execute(tasks: list[Task], executor: Any) -> list[list[Score]]:
     if executor is None:
         return [task.run() for task in tasks]
-    context = getattr(executor, "_mp_context", None)
-    if context is not None and context.get_start_method() == "fork":
-        raise SettingError(
-            "This process pool forks, and JAX deadlocks in a forked process. Create it with "
-            'mp_context=multiprocessing.get_context("spawn").'
-        )
-    # Cloudpickle carries lambdas and models defined in a notebook, which plain pickle cannot.
-    futures = [executor.submit(_run_pickled, cloudpickle.dumps(task)) for task in tasks]
+    executors.require_usable(executor)
+    futures = [executors.submit(executor, task.run) for task in tasks]
     done = []
     try:
         for task, future in zip(tasks, futures, strict=True):
             try:
-                done.append(future.result())
+                done.append(executors.result(future))
             except RivalError:
                 raise
             except Exception as error:

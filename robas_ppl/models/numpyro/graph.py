@@ -3,7 +3,7 @@
 import contextlib
 import io
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 
 import jax
 import jax.numpy as jnp
@@ -143,6 +143,26 @@ class NumPyroGraph(Graph):
 
         scanned = {n: self.trace[n]["value"] for n in self.sites if "scan" in self.trace[n]}
         return run(self.fn, self.arguments, visit, {**scanned, **values})[1]
+
+    def likeness(self) -> Hashable | None:
+        """Every distribution's family and numbers, at values at which no coefficient is zero."""
+        if any(site.start is None for site in self.sites.values()):
+            return None
+        noise, starts = np.random.default_rng(0), {}
+
+        def visit(msg: Message) -> None:
+            if (site := self.sites.get(msg["name"])) is not None and site.start is not None:
+                starts[msg["name"]] = site.start + noise.uniform(0.3, 0.7, site.start.shape)
+                msg["value"] = transform_of(msg)(starts[msg["name"]])
+
+        trace = run(self.fn, self.arguments, visit)[1]
+        fns = {name: core_of(msg["fn"]) for name, msg in trace.items() if msg["type"] == "sample"}
+        if self.outcome not in fns or self.limits is not None:
+            return None
+        leaves, tree = jax.tree.flatten((starts, fns), is_leaf=_is_users_own)
+        if any(map(_is_users_own, leaves)):
+            return None
+        return tree, tuple((np.shape(leaf), np.asarray(leaf).tobytes()) for leaf in leaves)
 
     def require_traceable(self) -> None:
         """Raise what a sampler would, if the model cannot take these kinds of array under JAX."""
@@ -293,6 +313,12 @@ class NumPyroGraph(Graph):
         with contextlib.redirect_stderr(sys.stderr if progress else io.StringIO()):
             mcmc.run(jax.random.key(seed), extra_fields=tuple(fields), **self.arguments)
         return read_mcmc(mcmc)
+
+
+def _is_users_own(node: object) -> bool:
+    """A user's own family or transform may hold numbers that are not among its leaves."""
+    is_part = isinstance(node, dist.Distribution | dist.transforms.Transform)
+    return is_part and not type(node).__module__.startswith("numpyro.")
 
 
 def read_mcmc(mcmc: numpyro.infer.MCMC) -> tuple[dict[str, Array], dict[str, Array]]:

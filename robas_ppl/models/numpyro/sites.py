@@ -52,11 +52,7 @@ class _Visit(AllRows):
 
     def process_message(self, msg: Message) -> None:
         super().process_message(msg)
-        if msg["type"] == "plate" and msg["value"] is None:
-            # NumPyro's own `jnp.arange` would be compiled for every new number of rows.
-            with jax.ensure_compile_time_eval():
-                msg["value"] = jax.device_put(np.arange(msg["args"][0]))
-        elif msg["type"] == "control_flow":
+        if msg["type"] == "control_flow":
             numpyro.handlers.seed(rng_seed=self._next_key()).process_message(msg)
             values = {name: jnp.asarray(value) for name, value in self.inside.items()}
             numpyro.handlers.substitute(data=values).process_message(msg)

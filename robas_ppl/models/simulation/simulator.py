@@ -1,5 +1,6 @@
 """A model as a simulator: flat parameters in, outcomes out, at its own rows or at new ones."""
 
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -166,6 +167,21 @@ class Simulator:
         self._require_indices_in_range()
         self._signature = self.probe.signature(block)
         self._check_rows()
+
+    def for_model(self, model: "Model", rows: Array, padded: Graph) -> "Simulator":
+        """For a model that differs only in its outcome's data. `padded` is it on these rows."""
+        twin = copy(self)
+        twin.view, twin.log_prior = self.view, self.log_prior
+        twin.model, twin.rows, twin.full = model, rows, copy(self.full)
+        twin.full.graph = padded
+        for of_the_data in ("limits", "padding_keeps_priors", "_resampled"):
+            vars(twin).pop(of_the_data, None)
+        return twin
+
+    @property
+    def mark(self) -> Array:
+        """Numbers that change with the distribution of any row: outcomes, and their densities."""
+        return np.hstack([self.probe.y[:, 0], self._signature.values[: len(self.model)].T])
 
     def _at_rows(self, chosen: Array, **replaced: Any) -> Graph | None:
         """The model on these rows of the full block."""

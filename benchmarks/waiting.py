@@ -1,0 +1,215 @@
+"""Where users wait: each piece of work with default settings, beside its baseline in the same run.
+
+    git worktree add ../released d462fac
+    python -m benchmarks.waiting --released ../released [PART ...]
+
+Every measurement has a process of its own, with no compilation cache on disk.
+"""
+
+import argparse
+import json
+import multiprocessing
+import os
+import resource
+import subprocess
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pandas as pd
+
+import robas_ppl as rp
+from benchmarks.common import NEWSVENDOR, covariance, figure, location, show, timed
+
+# Cold runs are made this many times, and warm ones this many. The median counts.
+COLD, WARM = 3, 5
+
+
+def default(model, cost=NEWSVENDOR, **settings):
+    return rp.robust_decision(model, cost=cost, progress=False, **settings)
+
+
+def sales(y):
+    mean = numpyro.sample("mean", dist.LogNormal(3, 2))
+    shape = numpyro.sample("shape", dist.LogNormal(1, 2))
+    with numpyro.plate("day", len(y)):
+        numpyro.sample("y", dist.NegativeBinomial2(mean, shape), obs=y)
+
+
+def regression(x, y):
+    a, b = (numpyro.sample(name, dist.Normal(0, 100)) for name in "ab")
+    numpyro.sample("y", dist.Normal(a + b * x, numpyro.sample("sd", dist.HalfNormal(10))), obs=y)
+
+
+def counts(rng, rows, mean=20.0, shape=4.0):
+    return rng.negative_binomial(shape, shape / (shape + mean), rows)
+
+
+def gigabytes():
+    """The most memory that this process has held."""
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak / (1e9 if sys.platform == "darwin" else 1e6)
+
+
+def first_decision():
+    y = counts(np.random.default_rng(0), 60)
+    return {"seconds": timed(lambda: default(sales).fit(y).decide())[0]}
+
+
+def first_nuts():
+    y = counts(np.random.default_rng(0), 60)
+    kernel = numpyro.infer.NUTS(sales)
+    mcmc = numpyro.infer.MCMC(kernel, num_warmup=500, num_samples=500, progress_bar=False)
+
+    def run():
+        mcmc.run(jax.random.key(0), y)
+        return np.asarray(mcmc.get_samples()["mean"])
+
+    return {"seconds": timed(run)[0]}
+
+
+def window(expanding):
+    """A window that starts at 60 rows, and grows or slides."""
+    y, model = counts(np.random.default_rng(0), 160), default(sales)
+    windows = [y[0 if expanding else step : 60 + step] for step in range(100)]
+    seconds, _ = timed(lambda: [figure(model.fit(rows).decide()) for rows in windows])
+    return {"seconds": seconds, "memory": gigabytes()}
+
+
+def many_series(count, workers=0):
+    """Means from 3 to 90, and shapes from 2 to 10."""
+    rng = np.random.default_rng(0)
+    lengths = rng.integers(30, 91, count)
+    means, shapes = np.exp(rng.uniform(1, 4.5, count)), rng.uniform(2, 10, count)
+    y = counts(rng, lengths.sum(), means.repeat(lengths), shapes.repeat(lengths))
+    long = pd.DataFrame({"sku": np.arange(count).repeat(lengths), "y": y})
+
+    def run(executor=None):
+        return rp.to_frame(default(sales).fit_each(long, by="sku", executor=executor).decide())
+
+    if workers:
+        with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
+            seconds, table = timed(partial(run, pool))
+    else:
+        seconds, table = timed(run)
+    return {
+        "seconds": seconds,
+        "memory": gigabytes(),
+        "failed": int((table["error"] != "").sum()),
+        "by MCMC": int((table["posterior"] == "RobustNUTS").sum()),
+    }
+
+
+def five_columns():
+    fit = default(location).fit(np.random.default_rng(0).normal(25, 5, (100, 5)))
+    seconds, result = timed(fit.decide, WARM)
+    return {"seconds": seconds, "gap": float(figure(result, "gap") / figure(result))}
+
+
+def stocks():
+    """260 weeks of 28 returns with one common factor, and an unknown mean and covariance."""
+    rng = np.random.default_rng(0)
+    y = rng.normal(0.002 + rng.normal(size=(260, 1)) * np.linspace(0.01, 0.03, 28), 0.025)
+    model = default(covariance, rp.CVaR(rp.Portfolio(), level=0.95, weight=0.5))
+    fitting, fit = timed(partial(model.fit, y))
+    return {"seconds": fitting + timed(fit.decide)[0], "fit": fitting}
+
+
+def budget(integer):
+    rng = np.random.default_rng(0)
+    means, prices = rng.uniform(3, 40, 224), rng.uniform(1, 5, 224)
+    days = rng.gamma(30, 1 / 30, (900, 1))
+    demand = rng.poisson(means * days * rng.gamma(8, 1 / 8, (900, 224)))
+    cost = rp.Newsvendor(1, 4, integer, lambda x: [prices @ x <= 0.9 * prices @ means])
+    seconds, result = timed(partial(rp.solve, cost, demand, rp.KL(), progress=False), WARM)
+    return {"seconds": seconds, "gap": float(figure(result, "gap") / figure(result))}
+
+
+def jax_cost(name):
+    def cost(x, xi):
+        return 3 * jnp.logaddexp(0, x - xi[:, 0]) + 8 * jnp.logaddexp(0, xi[:, 0] - x)
+
+    model = default(location, rp.JaxCost(cost, 20.0), ambiguity=getattr(rp, name)())
+    seconds, result = timed(model.fit(np.random.default_rng(0).normal(25, 5, 60)).decide, WARM)
+    return {"seconds": seconds, "x": figure(result, "x").item()}
+
+
+def cases(count):
+    rng = np.random.default_rng(0)
+    x, new = rng.normal(size=200), rng.normal(size=224)
+    fit = default(regression, covariates=["x"]).fit(x, rng.normal(50 + 10 * x, 5))
+    return {"seconds": timed(partial(fit.decide, given={"x": new[:count]}), COLD)[0]}
+
+
+def measure(job, *arguments, package=None, repeats=1):
+    """The run of median time. `package` is a checkout to import `robas_ppl` from."""
+    paths = [*([package] if package else []), Path(__file__).parents[1]]
+    # The checkout's `benchmarks` must not hide this one, so it is imported first.
+    program = (
+        f"import sys; sys.path[:0] = {[str(path) for path in paths[::-1]]}; import benchmarks\n"
+        f"sys.path.insert(0, {str(paths[0])!r}); import json; from benchmarks import waiting\n"
+        f"if __name__ == '__main__': print(json.dumps(waiting.{job.__name__}(*{arguments!r})))"
+    )
+    clean = {name: v for name, v in os.environ.items() if name != "JAX_COMPILATION_CACHE_DIR"}
+    runs = [
+        subprocess.run(
+            [sys.executable, "-c", program], env=clean, stdout=subprocess.PIPE, check=True
+        )
+        for _ in range(repeats)
+    ]
+    made = [json.loads(run.stdout.splitlines()[-1]) for run in runs]
+    return sorted(made, key=lambda each: each["seconds"])[repeats // 2]
+
+
+def row(work, ours, baseline):
+    others = [
+        {name: v for name, v in each.items() if name != "seconds"} for each in (ours, baseline)
+    ]
+    show(work, ours["seconds"], baseline["seconds"], ours["seconds"] / baseline["seconds"], *others)
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parts = ["first", "window", "series", "columns", "stocks", "budget", "jax", "cases"]
+    parser.add_argument("parts", nargs="*", default=parts, help=", ".join(parts))
+    parser.add_argument("--released", type=Path, help="a checkout of d462fac")
+    parser.add_argument("--series", type=int, nargs="+", default=[1000, 10_000])
+    options = parser.parse_args()
+    wanted = set(options.parts)
+    if wanted & {"columns", "stocks"} and options.released is None:
+        parser.error("columns and stocks need --released")
+
+    show("work", "ours (s)", "baseline (s)", "ratio", "ours", "baseline")
+    if wanted & {"first", "series"}:
+        nuts = measure(first_nuts, repeats=COLD)
+        row("first fit and decision", measure(first_decision, repeats=COLD), nuts)
+    if "window" in wanted:
+        row("an expanding window", measure(window, True), measure(window, False))
+    if "series" in wanted:
+        fewest, *more = options.series
+        base = measure(many_series, fewest)
+        row(f"{fewest} series", base, nuts)
+        row(f"{fewest} series, two processes", measure(many_series, fewest, 2), nuts)
+        for count in more:
+            row(f"{count} series", measure(many_series, count), base)
+    for name, job in (("columns", five_columns), ("stocks", stocks)):
+        if name in wanted:
+            row(name, measure(job), measure(job, package=options.released.resolve()))
+    if "budget" in wanted:
+        row("224 whole orders", measure(budget, True), measure(budget, False))
+    if "jax" in wanted:
+        row("a scalar JaxCost", measure(jax_cost, "MMD"), measure(jax_cost, "KL"))
+    if "cases" in wanted:
+        row("224 cases", measure(cases, 224), measure(cases, 1))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,53 @@
+"""The kinds of model that a user may pass, all as one: a function of named arguments."""
+
+import sys
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from robas_ppl.core.errors import DataError
+from robas_ppl.models import arguments as args_
+from robas_ppl.models.bambi import BambiFunction
+from robas_ppl.models.graph import ModelFunction
+
+
+def is_pymc_model(value: object) -> bool:
+    """Whether `value` is a `pm.Model`, without importing PyMC."""
+    return "pymc" in sys.modules and isinstance(value, sys.modules["pymc"].Model)
+
+
+def named_arguments(model: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy of the arguments of `fit`, by name. An existing `pm.Model`'s are its `pm.Data`."""
+    if isinstance(model, BambiFunction):
+        if args or kwargs:
+            raise DataError(
+                "A Bambi model holds its data, so pass none: fit(), compare(model, {})."
+            )
+        return dict(model.arguments)
+    if not is_pymc_model(model):
+        return args_.snapshot(args_.bind(model, args, kwargs))
+    from robas_ppl.models.pymc import snapshot
+
+    held = snapshot.data_arguments(model)
+    if args or set(kwargs) - set(held):
+        raise DataError(
+            f"fit() of an existing model takes only its pm.Data, by name: {list(held)}."
+        )
+    return held | args_.snapshot(dict(kwargs))
+
+
+def parameters_of(model: Any) -> dict[str, bool]:
+    """The names that `fit` takes, and whether each is required."""
+    if not is_pymc_model(model):
+        return args_.parameters(model)
+    from robas_ppl.models.pymc import snapshot
+
+    return dict.fromkeys(snapshot.data_arguments(model), False)
+
+
+def as_function(model: Any, names: Collection[str]) -> ModelFunction:
+    """The model as a function that takes these arguments by name."""
+    if not is_pymc_model(model):
+        return args_.by_name(model, names)
+    from robas_ppl.models.pymc import snapshot
+
+    return snapshot.as_function(model)

@@ -1,0 +1,90 @@
+"""Work on a process pool or a Dask cluster."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, TypeVar
+
+import cloudpickle
+
+from robas_ppl.core.errors import RobasError, SettingError
+
+_Item = TypeVar("_Item")
+_Made = TypeVar("_Made")
+
+# A batch spreads a task's overhead over this many items. There are smaller ones if the items would
+# otherwise make too few tasks to keep several workers busy.
+_BATCH, _FEWEST_BATCHES = 25, 32
+
+
+def require_usable(executor: Any) -> None:
+    """Refuse anything but None, or an executor in which JAX can run."""
+    if executor is not None and not hasattr(executor, "submit"):
+        raise SettingError(
+            f"executor must be a concurrent.futures.Executor or a Dask client, not {executor!r}."
+        )
+    context = getattr(executor, "_mp_context", None)
+    if context is not None and context.get_start_method() == "fork":
+        raise SettingError(
+            "This process pool forks, and JAX deadlocks in a forked process. Create it with "
+            'mp_context=multiprocessing.get_context("spawn").'
+        )
+
+
+def _run_pickled(payload: bytes) -> bytes:
+    return cloudpickle.dumps(cloudpickle.loads(payload)())
+
+
+def submit(executor: Any, task: Callable[[], Any]) -> Any:
+    """A future for `result`. Cloudpickle carries lambdas and a notebook's models; pickle cannot."""
+    return executor.submit(_run_pickled, cloudpickle.dumps(task))
+
+
+def result(future: Any) -> Any:
+    """What the task returned."""
+    return cloudpickle.loads(future.result())
+
+
+def each(
+    work: Callable[[Sequence[_Item]], Iterator[_Made]], items: Sequence[_Item], executor: Any
+) -> Iterator[_Made | Exception]:
+    """What `work` makes of each item, in order; or the error of a worker that was lost with it."""
+    if executor is None:
+        return work(items)
+    size = min(max(len(items) // _FEWEST_BATCHES, 1), _BATCH)
+    return _in_batches(work, items, executor, size)
+
+
+def _listed(
+    work: Callable[[Sequence[_Item]], Iterator[_Made]], items: Sequence[_Item]
+) -> list[_Made]:
+    return list(work(items))
+
+
+def _in_batches(
+    work: Callable[[Sequence[_Item]], Iterator[_Made]],
+    items: Sequence[_Item],
+    executor: Any,
+    size: int,
+) -> Iterator[_Made | Exception]:
+    """The items of a lost batch are tried again singly, so that one cannot sink the rest."""
+    batches = [items[start : start + size] for start in range(0, len(items), size)]
+    futures, refusal = [], None
+    try:
+        for batch in batches:
+            futures.append(submit(executor, partial(_listed, work, batch)))
+    except RuntimeError as error:  # a pool that is broken or shut down takes no more work
+        refusal = RobasError(
+            f"The executor takes no more work ({error}). Pass a new one, or executor=None."
+        )
+    try:
+        for batch, future in zip(batches, futures, strict=False):
+            try:
+                made = result(future)
+            except Exception as error:
+                made = [error] if len(batch) == 1 else _in_batches(work, batch, executor, 1)
+            yield from made
+    finally:
+        for future in futures:
+            future.cancel()
+    if refusal is not None:
+        yield from (refusal for _ in items[len(futures) * size :])
