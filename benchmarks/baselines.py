@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from scipy.linalg.lapack import dpstrf
 from scipy.spatial.distance import cdist
 
 
@@ -16,16 +17,31 @@ def _cost(x, points):
     return cp.sum(cp.maximum(3 * left, -8 * left), axis=1)
 
 
+def _mmd_dual(features, points, count, radius):
+    x = cp.Variable(points.shape[1], nonneg=True)
+    level, w = cp.Variable(), cp.Variable(features.shape[1])
+    objective = level + features[:count].mean(axis=0) @ w + radius * cp.norm(w)
+    return cp.Problem(cp.Minimize(objective), [_cost(x, points) <= level + features @ w])
+
+
+def _gram(points, lengthscale):
+    return np.exp(-cdist(points, points, "sqeuclidean") / (2 * lengthscale**2))
+
+
 def full_rank_mmd(samples, extra, lengthscale, radius):
     """The dual on a full Cholesky factor. Clarabel fails on the form in the Gram matrix itself."""
     points = np.vstack([samples, extra])
-    gram = np.exp(-cdist(points, points, "sqeuclidean") / (2 * lengthscale**2))
-    root = np.linalg.cholesky(gram + 1e-9 * np.eye(len(points)))
-    x, level, w = cp.Variable(points.shape[1], nonneg=True), cp.Variable(), cp.Variable(len(points))
-    objective = level + root[: len(samples)].mean(axis=0) @ w + radius * cp.norm(w)
-    return cp.Problem(cp.Minimize(objective), [_cost(x, points) <= level + root @ w]).solve(
-        "CLARABEL"
-    )
+    root = np.linalg.cholesky(_gram(points, lengthscale) + 1e-9 * np.eye(len(points)))
+    return _mmd_dual(root, points, len(samples), radius).solve("CLARABEL")
+
+
+def low_rank_mmd(samples, extra, lengthscale, radius, tolerance):
+    """The same on LAPACK's pivoted Cholesky factor, with the quicker of Clarabel's two solvers."""
+    points = np.vstack([samples, extra])
+    root, pivots, rank, _ = dpstrf(_gram(points, lengthscale), tol=tolerance, lower=True)
+    features = np.tril(root)[np.argsort(pivots), :rank]
+    problem = _mmd_dual(features, points, len(samples), radius)
+    return problem.solve("CLARABEL", direct_solve_method="qdldl")
 
 
 def exponential_cone(samples, radius, groups=1):
@@ -56,8 +72,11 @@ def rsome_kl(samples, radius):
     return model.get()
 
 
-def adam(simulations):
-    """The paper's optimiser for a Gaussian mean: 1,000 steps at rate 0.1, from the median."""
+def adam(simulations, steps):
+    """The paper's optimiser for a Gaussian mean, at rate 0.1 from the median.
+
+    The draw is the mean of the later half of the steps, which is far nearer than the last step.
+    """
     optimiser = optax.adam(0.1)
 
     def draw(weights, key, y, lengthscale):
@@ -69,9 +88,10 @@ def adam(simulations):
 
         def step(carry, key):
             change, state = optimiser.update(jax.grad(loss)(carry[0], key), carry[1])
-            return (carry[0] + change, state), None
+            return (carry[0] + change, state), carry[0] + change
 
         start = jnp.median(y)
-        return jax.lax.scan(step, (start, optimiser.init(start)), jax.random.split(key, 1000))[0][0]
+        _, path = jax.lax.scan(step, (start, optimiser.init(start)), jax.random.split(key, steps))
+        return path[steps // 2 :].mean()
 
     return jax.jit(jax.vmap(draw, (0, 0, None, None)))

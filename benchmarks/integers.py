@@ -1,10 +1,5 @@
-"""Integer decisions, by processor time: `python -m benchmarks.integers budget|scip`.
+"""Our branch and bound against SCIP, by processor time. It needs `pyscipopt`."""
 
-`budget` times whole orders under a budget against continuous ones. `scip` times our branch and
-bound against SCIP on the same problems, and needs `pyscipopt`.
-"""
-
-import sys
 from collections.abc import Callable
 from functools import partial
 from time import process_time
@@ -21,25 +16,6 @@ def timed(work: Callable[[], Any]) -> tuple[Any, float]:
     return work(), process_time() - start
 
 
-def orders(columns: int, ambiguity: rp.KL) -> None:
-    rng = np.random.default_rng(0)
-    means, prices = rng.uniform(3, 40, columns), rng.uniform(1, 5, columns)
-    demand = rng.poisson(
-        means * rng.gamma(8, 1 / 8, (900, columns)) * rng.gamma(30, 1 / 30, (900, 1))
-    )
-    for integer in (False, True):
-        cost = rp.Newsvendor(1, 4, integer, lambda x: [prices @ x <= 0.9 * prices @ means])
-        result, seconds = timed(partial(rp.solve, cost, demand, ambiguity))
-        gap = float(result["decision"]["gap"] / result["decision"]["worst_case_cost"])
-        print(f"{columns} {ambiguity} {integer=}: {seconds:.2f} s, gap {gap:.1e}", flush=True)
-
-
-def budget() -> None:
-    for ambiguity in (rp.KL(0.05), rp.KL()):
-        for columns in (32, 224):
-            orders(columns, ambiguity)
-
-
 def race(name: str, cost: rp.ConvexCost, points: np.ndarray) -> None:
     result, ours = timed(partial(rp.solve, cost, points, rp.Nominal()))
     x = cp.Variable(cost.shape, integer=cost.integer)
@@ -50,8 +26,9 @@ def race(name: str, cost: rp.ConvexCost, points: np.ndarray) -> None:
     print(f"{name}: ours {ours:.2f} s, {found:.6g}; SCIP {theirs:.2f} s, {value:.6g}", flush=True)
 
 
-def scip() -> None:
+def main() -> None:
     rng = np.random.default_rng(0)
+    cp.Problem(cp.Minimize(cp.norm(cp.Variable(2)))).solve()  # so that neither pays to load cvxpy
     size = 8
     mixing = np.eye(size) + 0.3 * rng.normal(size=(size, size))
     points = rng.normal(rng.uniform(2, 9, size), 1, (30, size))
@@ -74,4 +51,4 @@ def scip() -> None:
 
 
 if __name__ == "__main__":
-    {"budget": budget, "scip": scip}[sys.argv[1]]()
+    main()

@@ -1,15 +1,15 @@
-"""Time the package beside each baseline in one run, then measure how it scales."""
+"""Time each solver beside its rivals in one run, then measure how the package scales.
+
+Every time is the median of warm runs.
+"""
 
 import argparse
-import subprocess
-import sys
 from functools import partial
+from itertools import product
 from unittest import mock
 
 import jax
 import numpy as np
-import numpyro
-import numpyro.distributions as dist
 from scipy.stats import qmc
 
 import robas_ppl as rp
@@ -18,25 +18,10 @@ from benchmarks.common import NEWSVENDOR, figure, location, robust, show, timed
 from robas_ppl.posteriors.npl_mmd.dirichlet import Process
 
 RADIUS = 0.1
-PROGRAM = """
-import jax, numpy as np, numpyro, numpyro.distributions as dist
-y = np.random.default_rng(0).normal(25, 5, 100)
-def model(y):
-    mu = numpyro.sample("mu", dist.Normal(0, 100))
-    with numpyro.plate("day", len(y)):
-        numpyro.sample("y", dist.Normal(mu, 5), obs=y)
-"""
-OURS = """
-import robas_ppl as rp
-result = rp.robust_decision(model, cost=rp.Newsvendor(3, 8)).fit(y).decide()
-print(float(result["posterior"]["mu"].mean()))
-"""
-NUTS = """
-from numpyro.infer import MCMC, NUTS
-mcmc = MCMC(NUTS(model), num_warmup=1000, num_samples=1000, num_chains=4)
-mcmc.run(jax.random.key(0), y)
-print(mcmc.get_samples()["mu"].mean())
-"""
+# The median error of a draw, in posterior deviations, at which it adds about 2% to their spread.
+DRAW_ERROR = 0.15
+# Simulations and steps, in order of the work that they take.
+ADAM_SETTINGS = sorted(product((8, 16, 32, 64), (25, 50, 100, 200, 400, 800, 1600)), key=np.prod)
 
 
 def agree(ours, theirs, tolerance):
@@ -61,8 +46,17 @@ def mmd():
         lengthscale = np.sqrt(np.median(((samples[:, None] - samples) ** 2).sum(-1)) / 2)
         ball = rp.MMD(RADIUS, lengthscale=lengthscale, support=extra)
         ours, result = timed(partial(rp.solve, NEWSVENDOR, samples, ball), 7)
-        theirs, value = timed(partial(baselines.full_rank_mmd, samples, extra, lengthscale, RADIUS))
-        faster(f"MMD, D={size}", ours, theirs, agree(figure(result), value, 1e-3))
+        problem = samples, extra, lengthscale, RADIUS
+        theirs, value = timed(partial(baselines.full_rank_mmd, *problem), 3)
+        faster(f"MMD, D={size}, full rank", ours, theirs, agree(figure(result), value, 1e-3))
+        # The rival gets the coarsest factor that is as accurate as we promise, and no charge for
+        # finding it.
+        for tolerance in 10.0 ** -np.arange(1, 7, 0.5):
+            rival = partial(baselines.low_rank_mmd, *problem, tolerance)
+            if abs(rival() / value - 1) <= 1e-3:
+                break
+        theirs, low = timed(rival, 7)
+        faster(f"MMD, D={size}, pivoted Cholesky", ours, theirs, agree(figure(result), low, 2e-3))
 
 
 def kl():
@@ -70,7 +64,7 @@ def kl():
     samples = rng.normal(25, 5, (900, 1))
     ours, result = timed(partial(rp.solve, NEWSVENDOR, samples, rp.KL(RADIUS)), 15)
     for name, baseline in (("cvxpy", baselines.exponential_cone), ("rsome", baselines.rsome_kl)):
-        theirs, value = timed(partial(baseline, samples, RADIUS), 7 if name == "cvxpy" else 1)
+        theirs, value = timed(partial(baseline, samples, RADIUS), 7 if name == "cvxpy" else 3)
         faster(f"KL against {name}", ours, theirs, agree(figure(result), value, 1e-4))
     fit = robust(location, posterior=rp.Trace({"mu": rng.normal(25, 1, 900)})).fit(samples[:25, 0])
     ours, result = timed(partial(fit.decide, ambiguity=rp.BayesianKL(RADIUS)), 15)
@@ -115,47 +109,20 @@ def bootstrap():
         unit = (np.quantile(exact, 0.84) - np.quantile(exact, 0.16)) / 2
         error = np.median(np.abs(found - exact)) / unit
         arguments = weights, jax.random.split(jax.random.key(0), 200), y, np.sqrt(squared)
-        # More simulations make Adam more accurate and slower. Stop at our error, or at 10 s.
-        for simulations in (16, 32, 64, 128, 256):
-            compiled = baselines.adam(simulations).lower(*arguments).compile()
-            theirs, draws = timed(lambda f=compiled, a=arguments: np.asarray(f(*a)))
-            their_error = np.median(np.abs(draws - exact)) / unit
-            if their_error <= error or theirs > 10:
+        # Adam gets the least work that meets a fixed error, and no charge for finding it.
+        for simulations, steps in ADAM_SETTINGS:
+            compiled = baselines.adam(simulations, steps).lower(*arguments).compile()
+            their_error = np.median(np.abs(np.asarray(compiled(*arguments)) - exact)) / unit
+            if their_error <= DRAW_ERROR:
                 break
-        errors = f"errors {error:.2f} and {their_error:.2f} sd; Adam with {simulations} simulations"
+        if max(error, their_error) > DRAW_ERROR:
+            raise SystemExit(f"The errors are {error} and {their_error}, above {DRAW_ERROR}.")
+        theirs, _ = timed(lambda f=compiled, a=arguments: np.asarray(f(*a)), 7)
+        errors = f"errors {error:.3f} and {their_error:.2f} sd; Adam {steps} steps of {simulations}"
         faster(f"NPL-MMD, n={rows}", ours, theirs, errors)
 
 
-def cold_start():
-    def run(ending):
-        command = [sys.executable, "-c", PROGRAM + ending]
-        return float(subprocess.run(command, capture_output=True, check=True).stdout)
-
-    (ours, mean), (theirs, their_mean) = (timed(partial(run, end), 2) for end in (OURS, NUTS))
-    slower("a new process against NUTS", ours, theirs, agree(mean, their_mean, 0.02))
-
-
-def regression(x, y):
-    a, b = (numpyro.sample(name, dist.Normal(0, 100)) for name in "ab")
-    numpyro.sample("y", dist.Normal(a + b * x, numpyro.sample("sd", dist.HalfNormal(10))), obs=y)
-
-
-def cases():
-    rng = np.random.default_rng(0)
-    x, new = rng.normal(size=200), rng.normal(size=100)
-    fit = robust(regression, covariates=["x"]).fit(x, rng.normal(50 + 10 * x, 5))
-    (one, first), (many, every) = (
-        timed(partial(fit.decide, given={"x": v}), 3) for v in (new[:1], new)
-    )
-    slower(
-        "100 cases against one",
-        many,
-        one,
-        agree(figure(every, "x")[0], figure(first, "x")[0], 0.01),
-    )
-
-
-PARTS = {part.__name__: part for part in (mmd, kl, radii, bootstrap, cold_start, cases)}
+PARTS = {part.__name__: part for part in (mmd, kl, radii, bootstrap)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

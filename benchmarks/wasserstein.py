@@ -74,7 +74,7 @@ def skfolio(options):
     )
     ours, result = timed(lambda: rp.solve(cost, returns, ball), 5)
     peer = DistributionallyRobustCVaR(wasserstein_ball_radius=1e-3)
-    theirs, peer = timed(lambda: peer.fit(returns))
+    theirs, peer = timed(lambda: peer.fit(returns), 2)
     show("ours (s)", "skfolio (s)", "ratio", "our objective", "theirs, halved")
     objectives = figure(result), peer.problem_values_["objective"] / 2
     show(ours, theirs, f"{theirs / ours:.0f}", *(f"{value:.8f}" for value in objectives))

@@ -361,20 +361,25 @@ def test_a_classifier_with_an_exact_program_keeps_its_gap(cost, flip_cost):
 def test_an_unsettled_search_is_approximate_and_gives_one_answer(monkeypatch):
     monkeypatch.setattr(mmd, "_SEARCH_WORK", 1e7)
     demand = np.random.default_rng(0).normal(20, 5, (40, 5))
-    chosen = rp.solve(NEWSVENDOR, demand, rp.MMD())
+    box = rp.Box(demand.min(axis=0), demand.max(axis=0))
+    chosen = rp.solve(NEWSVENDOR, demand, rp.MMD(rp.Credible(), support=box))
     with pytest.warns(rp.RobasWarning, match="not settled"):
-        given = rp.solve(NEWSVENDOR, demand, rp.MMD(get(chosen, "radius")))
+        given = rp.solve(NEWSVENDOR, demand, rp.MMD(get(chosen, "radius"), support=box))
     for result in (chosen, given):
         assert result["decision"].attrs["approximate"] and np.isnan(get(result, "gap"))
     for name in ("x", "worst_case_cost"):
         assert get(chosen, name) == pytest.approx(get(given, name), rel=1e-9)
 
 
+@pytest.mark.parametrize("on_a_box", [False, True])
 @pytest.mark.parametrize("columns", [1, 2])
-def test_a_settled_search_is_exact_and_gives_one_answer(columns):
+def test_a_settled_search_is_exact_and_gives_one_answer(columns, on_a_box):
     demand = np.random.default_rng(1).normal(20, 5, (40, columns))
-    chosen = rp.solve(NEWSVENDOR, demand, rp.MMD())
-    given = rp.solve(NEWSVENDOR, demand, rp.MMD(get(chosen, "radius")))
+    box = rp.Box(demand.min(axis=0), demand.max(axis=0))
+    chosen = rp.solve(NEWSVENDOR, demand, rp.MMD(support=box if on_a_box else None))
+    # The default radius of several columns moves mass among the scenarios alone.
+    support = box if on_a_box or columns == 1 else demand
+    given = rp.solve(NEWSVENDOR, demand, rp.MMD(get(chosen, "radius"), support=support))
     assert not chosen["decision"].attrs["approximate"]
     assert get(chosen, "worst_case_cost") == pytest.approx(get(given, "worst_case_cost"), rel=2e-3)
 
@@ -447,10 +452,10 @@ def test_a_solvers_own_exception_is_a_solver_error(monkeypatch, kind):
 def test_a_feasible_branch_is_not_pruned_on_a_solvers_word(monkeypatch, status):
     statuses = conic._statuses
 
-    def doubtful(problem):
+    def doubtful(problem, gap=0.0):
         if problem.constraints and not problem.objective.expr.is_constant():
             yield status
-        yield from statuses(problem)
+        yield from statuses(problem, gap)
 
     monkeypatch.setattr(conic, "_statuses", doubtful)
     cost = rp.ConvexCost(lambda x, xi: cp.square(x[0] - xi[:, 0]), 2, lambda x: [x[1] == 0], True)

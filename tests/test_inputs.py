@@ -179,9 +179,12 @@ def test_bad_settings_are_named(make, message):
         make()
 
 
-def test_ctrl_c_stops_a_fit_at_its_next_step(monkeypatch):
-    module, calls = rp.posteriors.npl_mmd.objective, []
-    step = module.gradients
+@pytest.mark.parametrize("by_quadrature", [False, True])
+def test_ctrl_c_stops_a_fit_at_its_next_step(by_quadrature, monkeypatch):
+    npl, calls = rp.posteriors.npl_mmd, []
+    module, name = (npl.density, "_block") if by_quadrature else (npl.objective, "gradients")
+    step = getattr(module, name)
+    monkeypatch.setattr(npl.on_grid, "suits", lambda *_: by_quadrature)
 
     def counted(*arguments):
         calls.append(1)
@@ -189,7 +192,7 @@ def test_ctrl_c_stops_a_fit_at_its_next_step(monkeypatch):
             signal.raise_signal(signal.SIGINT)
         return step(*arguments)
 
-    monkeypatch.setattr(module, "gradients", counted)
+    monkeypatch.setattr(module, name, counted)
     # A shell starts background jobs with Ctrl-C ignored.
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:

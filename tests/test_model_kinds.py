@@ -12,8 +12,18 @@ from helpers import NEWSVENDOR, get, quiet
 from zoo import KINDS, groups, regression
 
 import robas_ppl as rp
+from robas_ppl.posteriors.npl_mmd import on_grid
 
 ROWS = 400
+ON_A_GRID = [
+    "normal",
+    "poisson",
+    "negative_binomial",
+    "bernoulli",
+    "zero_inflated",
+    "mixture",
+    "truncated",
+]
 
 
 def fit(name, language, corrupt=False, **settings):
@@ -48,15 +58,28 @@ def clean(name, language):
 @pytest.mark.parametrize("name", KINDS)
 def test_clean_data_in_both_languages(name):
     kind, orders = KINDS[name], []
+    estimator = "quadrature" if name in ON_A_GRID else kind.estimator
     for language in ["numpyro"] * bool(kind.numpyro) + ["pymc"]:
         result = clean(name, language)
         assert error(result, name) < kind.tolerance
-        assert result["posterior"].attrs["gradient_estimator"] == kind.estimator
+        assert result["posterior"].attrs["gradient_estimator"] == estimator
         assert get(result, "converged", "sample_stats").mean() >= 0.8
         orders.append(get(result, "x"))
     assert orders[0] == pytest.approx(
         orders[-1], rel=0.03, abs=1 if kind.estimator == "score-function" else 0
     )
+
+
+@pytest.mark.parametrize("language", ["numpyro", "pymc"])
+@pytest.mark.parametrize("name", [name for name in ON_A_GRID if name != "mixture"])
+def test_simulation_agrees_with_quadrature(name, language, monkeypatch):
+    kind, on_a_grid = KINDS[name], get(clean(name, language), "x")
+    monkeypatch.setattr(on_grid, "suits", lambda *_: False)
+    result = clean.__wrapped__(name, language)
+    assert error(result, name) < kind.tolerance
+    assert result["posterior"].attrs["gradient_estimator"] == kind.estimator
+    whole = kind.estimator == "score-function"
+    assert get(result, "x") == pytest.approx(on_a_grid, rel=0.03, abs=int(whole))
 
 
 @pytest.mark.parametrize("name", [name for name, kind in KINDS.items() if kind.outlier])

@@ -13,7 +13,7 @@ from scipy import optimize, special, stats
 from zoo import groups, normal, regression
 
 import robas_ppl as rp
-from robas_ppl.posteriors.npl_mmd import bootstrap, posterior
+from robas_ppl.posteriors.npl_mmd import bootstrap, on_grid, posterior
 
 # The priors here are far from the data on purpose, so that the search must find its own way.
 pytestmark = pytest.mark.filterwarnings("ignore:NPLMMD ignores priors")
@@ -283,6 +283,7 @@ def displace(monkeypatch, count, by):
         return fitted
 
     monkeypatch.setattr(bootstrap, "run", displaced)
+    monkeypatch.setattr(on_grid, "suits", lambda *_: False)
 
 
 @pytest.mark.parametrize("with_covariates", [False, True])

@@ -16,7 +16,7 @@ from scipy import optimize, stats
 from zoo import KINDS, gaussian, gaussian_pm, lkj
 
 import robas_ppl as rp
-from robas_ppl.posteriors.npl_mmd import bootstrap
+from robas_ppl.posteriors.npl_mmd import bootstrap, on_grid
 from robas_ppl.posteriors.npl_mmd.dirichlet import Process
 
 ROBUST = rp.robust_decision(gaussian, cost=NEWSVENDOR)
@@ -110,9 +110,10 @@ def test_other_kernels_are_robust_too(kernel):
 )
 def test_the_prior_counts_as_alpha_rows(base):
     y = stats.norm(26, 5).ppf((np.arange(20) + 0.5) / 20)
-    found = draws(ROBUST.using(posterior=rp.NPLMMD(alpha=60, base_measure=base)).fit(y))
+    posterior = rp.NPLMMD(2000, alpha=60, base_measure=base)
+    found = draws(ROBUST.using(posterior=posterior).fit(y))
     assert found.mean() == pytest.approx(29, abs=0.5)
-    assert found.std() < 0.7 * draws(ROBUST.fit(y)).std()
+    assert found.std() < 0.7 * draws(ROBUST.using(posterior=rp.NPLMMD(2000)).fit(y)).std()
 
 
 def test_the_embedding_variance_has_its_closed_form():
@@ -141,15 +142,18 @@ def test_a_refit_compiles_nothing(name, caplog):
     assert not [r.message for r in caplog.records if "XLA compilation" in r.message]
 
 
-def test_failed_draws_are_reported_and_left_out(monkeypatch):
-    run = bootstrap.run
+@pytest.mark.parametrize("by_quadrature", [True, False])
+def test_failed_draws_are_reported_and_left_out(monkeypatch, by_quadrature):
+    owner, name = (on_grid, "fit") if by_quadrature else (bootstrap, "run")
+    run = getattr(owner, name)
 
     def failing(*arguments):
-        fitted = run(*arguments)
-        fitted.thetas[:7] = np.nan
-        return fitted
+        made = run(*arguments)
+        (made.fitted if by_quadrature else made).thetas[:7] = np.nan
+        return made
 
-    monkeypatch.setattr(bootstrap, "run", failing)
+    monkeypatch.setattr(on_grid, "suits", lambda *_: by_quadrature)
+    monkeypatch.setattr(owner, name, failing)
     with pytest.warns(rp.RobasWarning, match="7 of 200 draws failed"):
         fit = ROBUST.fit(contaminated()[:16])
     result = fit.decide()

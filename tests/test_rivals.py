@@ -136,7 +136,7 @@ def test_forecasts_of_different_lengths_keep_their_decisions(tmp_path):
 @pytest.mark.parametrize(
     ("rival", "message"),
     [
-        (lambda y: y, r"has shape \(30,\). Return one number"),
+        (lambda y: y, r"has shape \(30,\). Give one number"),
         (lambda y: None, "must be numbers"),
         (lambda y, level: 1, r"takes \['level'\], which the data do not have"),
     ],

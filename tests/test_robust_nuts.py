@@ -91,7 +91,8 @@ def test_an_error_in_a_series_spoils_neither_later_rows_nor_the_forecast(model):
     ahead = level + rho * (level + rho * y[-2])
     y[errors] *= 10
     with pytest.warns(rp.RobasWarning, match=r"4 of \d+ rows were left out.*20, 40, 41, 79"):
-        result = robust(model).fit(y).decide(given={"future": 2}, outcome="y_forecast")
+        fit = robust(model, rp.RobustNUTS(500, 300, 2)).fit(y)
+        result = fit.decide(given={"future": 2}, outcome="y_forecast")
     assert get(result, "rho", "posterior").mean() == pytest.approx(rho, abs=0.1)
     assert get(result, "x")[0] == pytest.approx(ahead + 2 * 0.6, abs=0.8)
 

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 from helpers import NEWSVENDOR, get
-from scipy import stats
+from scipy import special, stats
 from zoo import KINDS, groups
 
 import robas_ppl as rp
@@ -100,3 +100,10 @@ def test_an_unknown_jax_checks_indices_or_says_that_it_cannot(unknown_jax, monke
     monkeypatch.setattr(indices, "_gathers", lambda jaxpr: False)
     with pytest.warns(rp.RobasWarning, match="cannot check that group codes"):
         robust.fit(CODES, 1.0 * CODES)
+
+
+def test_stirlings_series_is_the_log_factorial():
+    k = np.r_[np.arange(50.0), 1e3, 1e6]
+    with jax.enable_x64(True):
+        found = np.asarray(samplers._log_factorial(k))
+    assert found == pytest.approx(special.gammaln(k + 1), abs=3e-7)

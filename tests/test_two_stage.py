@@ -1,5 +1,7 @@
 """TwoStage against the extensive form, written out in cvxpy."""
 
+from contextlib import nullcontext
+
 import cvxpy as cp
 import numpy as np
 import pandas as pd
@@ -60,16 +62,26 @@ def two_stage(second, **settings):
     return TwoStage(first, second, 2, lambda x: [x >= 0], **settings)
 
 
+def its_warning(name):
+    """Without complete recourse, an outcome beyond the scenarios has no finite cost."""
+    if name == "incomplete":
+        return pytest.warns(rp.RobasWarning, match="cost_bound is infinite")
+    return nullcontext()
+
+
 @pytest.mark.parametrize("radius", [0.0, 0.1])
 @pytest.mark.parametrize("name", SECONDS)
 def test_it_agrees_with_the_extensive_form(name, radius):
-    result = rp.solve(two_stage(SECONDS[name]), DEMAND, rp.KL(radius) if radius else rp.Nominal())
+    ball = rp.KL(radius) if radius else rp.Nominal()
+    with its_warning(name):
+        result = rp.solve(two_stage(SECONDS[name]), DEMAND, ball)
     assert get(result, "worst_case_cost") == pytest.approx(extensive(SECONDS[name], radius), 1e-5)
 
 
 @pytest.mark.parametrize("name", ["linear", "incomplete"])
 def test_whole_numbers(name):
-    result = rp.solve(two_stage(SECONDS[name], integer=True), DEMAND, rp.Nominal())
+    with its_warning(name):
+        result = rp.solve(two_stage(SECONDS[name], integer=True), DEMAND, rp.Nominal())
     assert get(result, "nominal_cost") == pytest.approx(extensive(SECONDS[name], integer=True))
 
 

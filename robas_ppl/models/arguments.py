@@ -99,6 +99,15 @@ def read_arrays(arguments: Arguments) -> dict[str, Table]:
     }
 
 
+def tuples_of(observed: Array, arguments: Arguments, read: Collection[str]) -> dict[str, Table]:
+    """The tuples that were not `read` as arrays, but have turned out to be the outcome's data."""
+    return {
+        name: data.read_with_gaps(name, value)
+        for name, value in arguments.items()
+        if name not in read and isinstance(value, tuple) and np.array_equal(value, observed)
+    }
+
+
 def _widened(column: pd.Series) -> pd.Series:
     """Numbers in 64 bits, so that arithmetic on a narrow type does not overflow in the model."""
     if isinstance(column.dtype, pd.CategoricalDtype):
@@ -157,6 +166,11 @@ def variants(
         if form not in seen:
             seen.append(form)
             yield dict(arguments) | plain | change
+
+
+def kinds(arguments: Arguments) -> dict[str, tuple[type, int]]:
+    """What tells one of the `variants` from another, whatever the number of rows."""
+    return {name: (type(v), len(getattr(v, "shape", ()))) for name, v in arguments.items()}
 
 
 def take(value: Any, rows: Array) -> Any:

@@ -25,11 +25,16 @@ from robas_ppl.models.user_model import is_pymc_model
 MOST_VALUES = 20_000_000
 
 
-def _build(fn: ModelFunction, arguments: Arguments, outcome: str | None) -> Graph:
+def _build(
+    fn: ModelFunction, arguments: Arguments, outcome: str | None, *, is_traceable: bool = False
+) -> Graph:
     returned, trace = numpyro_sites.run(fn, arguments, numpyro_sites.at_prior_centre)
     if not is_pymc_model(returned):
         graph = numpyro_graph.NumPyroGraph(fn, arguments, trace, outcome)
-        if any(data.is_array(v) and not isinstance(v, np.ndarray) for v in arguments.values()):
+        foreign = any(
+            data.is_array(v) and not isinstance(v, np.ndarray) for v in arguments.values()
+        )
+        if foreign and not is_traceable:
             graph.require_traceable()
         return graph
     from robas_ppl.models.pymc.graph import PyMCGraph
@@ -67,6 +72,9 @@ class Model:
         self.tables = args_.read_arrays(arguments)
         self._check_arguments()
         self.arguments, self.graph = self._first_working(outcome)
+        if outcomes := args_.tuples_of(self.graph.observed, arguments, self.tables):
+            self.tables |= outcomes
+            self.arguments, self.graph = self._first_working(outcome)
         self.origin = origin.find(self.tables, self.graph.outcome, self.graph.observed)
         self.sources = self._sources()
         self._check_gaps()
@@ -182,10 +190,15 @@ class Model:
                 raise DataError(f"{name} is beyond the limit of {MOST_VALUES:,} values. Sample it.")
 
     def _first_working(self, outcome: str | None) -> tuple[dict[str, Any], Graph]:
-        errors = []
-        for arguments in args_.variants(self.original, self.tables, self.covariates):
+        errors, peers = [], self._peers or Peers()
+        forms = list(args_.variants(self.original, self.tables, self.covariates))
+        # The form that worked for a peer comes first, and is known to be traceable.
+        for arguments in sorted(forms, key=lambda form: args_.kinds(form) != peers.kinds):
             try:
-                return arguments, _build(self.fn, arguments, outcome)
+                known = args_.kinds(arguments) == peers.kinds
+                graph = _build(self.fn, arguments, outcome, is_traceable=known)
+                peers.kinds = args_.kinds(arguments)
+                return arguments, graph
             except Exception as error:
                 errors.append(error)
         # The model's own error is often the symptom of a fault in the data that has a name.

@@ -46,6 +46,10 @@ _EXPANSION, _MOST_TRIALS = 4, 16
 # L-BFGS hands over after so many steps in a row that each gain less than this share of the value.
 _MOST_SLOW_STEPS, _SLOW = 3, 1e-6
 
+# On a line, the bracket ends when it could gain this share of the value. A secant step cuts off at
+# least this share of it, so that a kink cannot stall it.
+_LINE_TOLERANCE, _LEAST_SHARE, _MOST_LINE_STEPS = 1e-7, 0.05, 40
+
 _STEPS_PER_ROUND, _MOST_ROUNDS = 20, 80
 # The descent has converged when so many rounds together gain less than this share of the value.
 _PATIENCE, _TOLERANCE = 4, 2e-4
@@ -178,11 +182,52 @@ def _round(objective: _Objective, rate: Array) -> Array:
     return rate * np.select([covered > _STEADY, covered < _WAVERING], [_SPEED_UP, _SLOW_DOWN], 1.0)
 
 
-def minimise(loss: Loss, worst_case: Oracle, x: Array) -> tuple[Array, float, bool]:
-    """A local minimum from `x`, its value, and whether that had stopped falling."""
+def _on_a_line(objective: _Objective) -> bool:
+    """Close in on a minimum of one variable, smooth or kinked. False if none was bracketed.
+
+    `near` is the lowest point so far, and slopes down towards `far`, which is higher. So a minimum
+    lies between them, and if the function is convex there it is within `|slope| * width` of `near`.
+    """
+    near = objective.best
+    stride = _CAUTIOUS_STEP * (abs(near.x[0]) or 1.0)
+    for _ in range(_MOST_TRIALS):
+        far = objective(near.x - np.sign(near.gradient) * stride)
+        if far.value >= near.value or far.gradient @ near.gradient < 0:
+            break
+        near, stride = far, _EXPANSION * stride
+    else:
+        return False
+    for _ in range(_MOST_LINE_STEPS):
+        if far.value < near.value:
+            near, far = far, near
+        slope, width = abs(near.gradient[0]), far.x - near.x
+        if slope * abs(width[0]) <= _LINE_TOLERANCE * abs(near.value):
+            return slope > 0  # a flat stretch need not be a minimum
+        if clock.cuts_short():
+            return False
+        share = 0.5
+        if far.gradient @ near.gradient < 0:
+            share = np.clip(slope / (slope + abs(far.gradient[0])), _LEAST_SHARE, 1 - _LEAST_SHARE)
+        trial = objective(near.x + share * width)
+        if trial.value < near.value and trial.gradient @ near.gradient > 0:
+            near = trial
+        else:
+            far = trial
+    return False
+
+
+def minimise(
+    loss: Loss, worst_case: Oracle, x: Array, *, is_near: bool = False
+) -> tuple[Array, float, bool]:
+    """A local minimum from `x`, its value, and whether that had stopped falling.
+
+    `is_near` says that `x` solved a similar problem.
+    """
     with jax.enable_x64(True):
         objective = _Objective(loss, worst_case, x)
         initial = objective.best.value
+        if is_near and len(x) == 1 and not loss.projected and _on_a_line(objective):
+            return objective.best.x, objective.best.value, True
         step = _first_step(objective)
         if loss.projected:
             rate = np.full(len(x), _PROJECTED_RATE * step)

@@ -272,7 +272,9 @@ class Program(ABC):
 
     def _descend(self, track: gradient.Oracle, worst_case: gradient.Oracle) -> Solution:
         start = self.loss.start(self.scenarios.points)[0] if self._last is None else self._last
-        x, tracked, converged = gradient.minimise(self.loss, track, start)
+        x, tracked, converged = gradient.minimise(
+            self.loss, track, start, is_near=self._last is not None
+        )
         worst = worst_case(x)
         if worst.value - tracked > self.allowance(Solution(x, worst, tracked), _CONVERGED):
             # The descent settled where the quick worst case was too low, not where the true one is.

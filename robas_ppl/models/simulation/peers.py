@@ -11,9 +11,13 @@ if TYPE_CHECKING:
 
 
 class Peers:
-    """The last simulator of each padded size, among models that come from one function."""
+    """What models that come from one function, with data of one kind, have found.
+
+    `kinds` are those of the arguments that the last one took.
+    """
 
     def __init__(self) -> None:
+        self.kinds: dict[str, tuple[type, int]] | None = None
         self._last: dict[int, tuple[Hashable, Simulator]] = {}
 
     def simulator(self, model: "Model") -> Simulator:

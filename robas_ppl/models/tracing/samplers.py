@@ -121,6 +121,13 @@ def _poisson_by_inversion(key: jax.Array, rate: jax.Array) -> jax.Array:
     ).total
 
 
+def _log_factorial(k: jax.Array) -> jax.Array:
+    """Stirling's series at `k + 3`, which is within 3e-7, and far quicker than `lgamma`."""
+    x = k + 3
+    series = (1 / 12 - (1 / 360 - 1 / (1260 * x**2)) / x**2) / x
+    return (x - 0.5) * jnp.log(x) - x + series - jnp.log((k + 1) * (k + 2) / np.sqrt(2 * np.pi))
+
+
 def poisson(key: jax.Array, rate: jax.Array) -> jax.Array:
     """Poisson variates, and -1 where the rate is NaN, as in JAX.
 
@@ -138,7 +145,7 @@ def poisson(key: jax.Array, rate: jax.Array) -> jax.Array:
         k = jnp.floor((2 * a / edge + b) * u + rate + 0.43)
         hat = jnp.log(v * (1.1239 + 1.1328 / (b - 3.4)) / (a / edge**2 + b))
         sure = (edge >= 0.07) & (v <= 0.9277 - 3.6224 / (b - 2))
-        under = hat <= k * jnp.log(rate) - rate - jax.lax.lgamma(k + 1)
+        under = hat <= k * jnp.log(rate) - rate - _log_factorial(k)
         return k, sure | (under & (k >= 0) & ((edge >= 0.013) | (v <= edge)))
 
     rejected = jnp.nan_to_num(_first_accepted(propose, small | jnp.isnan(rate)), nan=-1)

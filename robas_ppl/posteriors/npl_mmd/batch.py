@@ -71,11 +71,16 @@ class Batch:
         placed = jax.device_put(np.tile(weights, (len(self.chunks[0]), 1, 1)), self.sharding)
         return replace(self, weights=[placed] * len(self.chunks))
 
+    @property
+    def shares_noise(self) -> bool:
+        """With a cell per row, noise is costly to make, so all the draws use the same."""
+        return self.problem.cells > 1
+
     def keys(self, rng: np.random.Generator) -> Array:
-        """Fresh noise. With a cell per row it is costly to make, so the draws share it."""
-        if self.problem.cells == 1:
-            return random_keys(rng, self.draws, self.calls)
-        return random_keys(rng, self.calls)
+        """Fresh noise."""
+        if self.shares_noise:
+            return random_keys(rng, self.calls)
+        return random_keys(rng, self.draws, self.calls)
 
     def gradients(self, thetas: Array, keys: Array) -> tuple[Array, Array]:
         """Each draw's objective and gradient, at its own row of `thetas`."""

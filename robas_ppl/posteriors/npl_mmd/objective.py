@@ -12,7 +12,8 @@ That is the cells' weighted MMD², less a term in the data alone. From `m` simul
 the first expectation is estimated over the `m (m - 1)` unequal pairs, and the second over all `m`.
 Both are unbiased. `models/simulation/gradients.py` picks one of three estimators of the gradient:
 
-- Pathwise, if `Y = g(θ, noise)` is smooth in θ: differentiate the estimate. See `_pathwise_loss`.
+- Pathwise, if `Y = g(θ, noise)` is smooth in θ: differentiate the estimate. See `_pathwise_loss`,
+  and with covariates `_loss_of_rows`.
 - Score function, for counts and mixtures, where that misses the jumps: `_importance_weighted`.
 - Central differences, for a black box. See `central_differences`.
 
@@ -39,6 +40,8 @@ _Tree = TypeVar("_Tree")
 
 # Up to this many columns, subtracting the points is cheaper than a matrix product.
 _FEW_COLUMNS = 2
+# With a cell for each row, a simulation is paired with the ones this many places after it.
+_PARTNERS = (1, 2)
 # Keeps the slope of a square root finite at zero.
 _TINY = 1e-30
 # Points nearer than this, squared, differ by rounding alone, and have no direction between them.
@@ -145,6 +148,8 @@ def loss(
     targets = scaled(problem, problem.targets)
     if problem.cells == 1 and plan.estimator == PATHWISE:
         return _pathwise_loss(plan.kernel, z[0], targets[0], weights[0], energy)
+    if problem.cells > 1 and plan.estimator == PATHWISE:
+        return _loss_of_rows(kernel, z, targets, weights[:, 0])
     m, mass = z.shape[1], cell_masses(weights)
     within = kernel(squared_distances(z, z)) * (1 - jnp.eye(m))
     across = (kernel(squared_distances(z, targets)) * weights[:, None]).sum(-1)
@@ -154,6 +159,23 @@ def loss(
     pairs, singles = _importance_weighted(log_ratio, within, across, mass)
     surrogate = m / (m - 2) * pairs - 2 * m / (m - 1) * singles
     return value + surrogate + jax.lax.stop_gradient(pairs - 2 * singles - value - surrogate)
+
+
+def _loss_of_rows(
+    kernel: Callable[[jax.Array], jax.Array], z: jax.Array, targets: jax.Array, mass: jax.Array
+) -> jax.Array:
+    """`loss` for cells of one point each, from a few of the pairs: an incomplete U-statistic.
+
+    It is still unbiased. Every simulation is in equally many pairs, so the leading term of the
+    variance is that of all the pairs. The cells go last, where XLA can vectorise over them.
+    """
+    z, targets = z.T, targets.T
+
+    def against(others: jax.Array) -> jax.Array:
+        return kernel(((z - others) ** 2).sum(axis=0))
+
+    within = sum(against(jnp.roll(z, shift, axis=1)) for shift in _PARTNERS) / len(_PARTNERS)
+    return ((within - 2 * against(targets)) @ mass).mean()
 
 
 def _importance_weighted(

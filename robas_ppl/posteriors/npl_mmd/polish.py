@@ -17,6 +17,8 @@ from robas_ppl.posteriors.npl_mmd.search import Search, Start, measure
 _MOST_STEPS, _MOST_FAILURES = 20, 3
 # Shares of the MMD² between two draws: a step too short to matter, and a gain that is a failure.
 _NEGLIGIBLE_STEP, _LEAST_GAIN = 0.004, 1e-3
+# Sets of shared simulations from which the noise of a step is judged.
+_REPLICATES = 3
 # The line search's dampings and step lengths, from the full Gauss-Newton step to a timid one.
 _TRIALS = ((0, 1), (0, 0.3), (0.03, 0.5), (0.5, 0.3), (0.5, 0.05))
 
@@ -30,7 +32,7 @@ def polish(
     for _ in range(_MOST_STEPS):
         keys = batch.keys(rng)
         loss, gradients = _mean_loss(batch, members, mode.start.theta, keys)
-        if _at_optimum(mode, gradients, spread):
+        if _at_optimum(mode, _independent(batch, members, mode, gradients, rng), spread):
             break
         for damping, length in _TRIALS:
             theta = mode.start.theta + _step(mode, gradients.mean(axis=0), damping, length)
@@ -55,6 +57,22 @@ def _mean_loss(batch: Batch, members: Array, theta: Array, keys: Array) -> tuple
     if kept.sum() <= members.sum() / 2:
         return np.inf, np.zeros((1, len(theta)))
     return losses[kept].mean(), gradients[kept]
+
+
+def _independent(
+    batch: Batch, members: Array, mode: Mode, gradients: Array, rng: np.random.Generator
+) -> Array:
+    """Estimates of the mean gradient whose scatter shows its noise.
+
+    Draws that share their simulations all err alike, and the polish would chase that error.
+    """
+    if not batch.shares_noise:
+        return gradients
+    more = [
+        _mean_loss(batch, members, mode.start.theta, batch.keys(rng))[1]
+        for _ in range(_REPLICATES - 1)
+    ]
+    return np.array([each.mean(axis=0) for each in (gradients, *more)])
 
 
 def _at_optimum(mode: Mode, gradients: Array, spread: float) -> bool:

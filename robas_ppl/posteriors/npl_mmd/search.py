@@ -165,7 +165,7 @@ def prepare(simulator: Simulator, plan: Plan, problem: Problem, real: int) -> Se
         simulator=simulator,
         problem=problem,
         weights=with_zeros(np.full(real, 1 / real), cells * points).reshape(cells, points),
-        starts=_count_starts(simulator, plan, cells),
+        starts=_count_starts(simulator, plan, min(cells, real)),
         frequencies=int(np.clip(ceil_div(frequencies, cells), *_FREQUENCIES_PER_CELL)),
         plan=plan._replace(simulations=simulations),
         diagonal=huge or large,
