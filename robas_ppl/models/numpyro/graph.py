@@ -18,6 +18,7 @@ from robas_ppl.models import graph as base
 from robas_ppl.models.graph import Arguments, Drawn, Graph, ModelFunction, Site, Values, per_row
 from robas_ppl.models.joint import Joint
 from robas_ppl.models.numpyro.censored import Clipped, censoring_limits
+from robas_ppl.models.numpyro.densities import quicker
 from robas_ppl.models.numpyro.joint import NumPyroJoint
 from robas_ppl.models.numpyro.sites import (
     OWN_NOISE,
@@ -262,7 +263,7 @@ class NumPyroGraph(Graph):
             value = fn.sample(jax.random.fold_in(typed(key), len(drawn)) if drawn else typed(key))
             if score is not None and not self._exact(fn) and (score or not fn.has_rsample):
                 value = jax.lax.stop_gradient(value)
-                terms.append(per_row(fn.log_prob(value)))
+                terms.append(per_row(quicker(fn).log_prob(value)))
             msg["value"] = drawn[msg["name"]] = value
 
         self._run(values, visit)
@@ -274,7 +275,7 @@ class NumPyroGraph(Graph):
         if self._exact(fn):
             total = per_row(fn.mean)
         else:
-            total = per_row(fn.log_prob(y.astype(int) if self.discrete else y))
+            total = per_row(quicker(fn).log_prob(y.astype(int) if self.discrete else y))
             if fn.support is not None and not constraints.is_dependent(fn.support):
                 total = jnp.where(per_row(~jnp.asarray(fn.support(y))) > 0, -jnp.inf, total)
         for name in latents:

@@ -17,6 +17,7 @@ from robas_ppl.models import sequences
 from robas_ppl.models.graph import Values, per_row
 from robas_ppl.models.joint import Joint, Target
 from robas_ppl.models.numpyro.censored import Clipped, as_recorded
+from robas_ppl.models.numpyro.densities import quicker
 from robas_ppl.models.numpyro.sites import (
     Message,
     Trace,
@@ -87,7 +88,7 @@ class NumPyroJoint(Joint):
         if jnp.ndim(value) == 1 and isinstance(core, dist.MultivariateNormal):
             return dist.Normal(*sequences.gaussian_steps(value, core.loc, core.scale_tril))
         try:
-            return by_row(site["fn"], jnp.shape(value))
+            return quicker(by_row(site["fn"], jnp.shape(value)))
         except ModelError as error:
             raise NotImplementedError(str(error)) from error
 
