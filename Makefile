@@ -2,9 +2,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-TESTS ?=
+TESTS ?= -m "not long"
 
-.PHONY: env demo test lint docs wheel constraints
+.PHONY: env demo test test-long lint docs wheel constraints
 
 env: $(VENV)/ready
 
@@ -18,6 +18,9 @@ demo: env
 
 test: env
 	$(BIN)/pytest -n 2 --dist loadfile $(TESTS)
+
+test-long: env
+	$(BIN)/pytest -n 2 --dist loadfile -m long
 
 lint: env
 	$(BIN)/ruff check .

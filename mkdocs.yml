@@ -11,6 +11,7 @@ nav:
       - Service levels and limits: service.md
       - Prices, spend and arms: interventions.md
       - Decide with recourse: recourse.md
+      - Many series, and nightly jobs: series.md
       - Compare methods: comparing.md
       - Train a robust learner: learning.md
       - Read a result: results.md

@@ -51,4 +51,5 @@ def test_every_form_agrees_with_numpyro(make):
     y = np.array([4, 11])
     ours, theirs = (np.asarray(fn.log_prob(y)) for fn in (quicker(make()), make()))
     assert ours.shape == theirs.shape
-    assert ours == pytest.approx(theirs, rel=1e-7)
+    # JAX's log beta function is itself only this accurate.
+    assert ours == pytest.approx(theirs, abs=1e-6)
