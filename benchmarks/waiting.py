@@ -182,6 +182,7 @@ def main():
     parser.add_argument("parts", nargs="*", default=parts, help=", ".join(parts))
     parser.add_argument("--released", type=Path, help="a checkout of d462fac")
     parser.add_argument("--series", type=int, nargs="+", default=[1000, 10_000])
+    parser.add_argument("--workers", type=int, default=0, help="time a process pool as well")
     options = parser.parse_args()
     wanted = set(options.parts)
     if wanted & {"columns", "stocks"} and options.released is None:
@@ -197,7 +198,8 @@ def main():
         fewest, *more = options.series
         base = measure(many_series, fewest)
         row(f"{fewest} series", base, nuts)
-        row(f"{fewest} series, two processes", measure(many_series, fewest, 2), nuts)
+        if options.workers:
+            row(f"{fewest} series in a pool", measure(many_series, fewest, options.workers), nuts)
         for count in more:
             row(f"{count} series", measure(many_series, count), base)
     for name, job in (("columns", five_columns), ("stocks", stocks)):

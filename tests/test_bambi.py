@@ -19,7 +19,7 @@ from robas_ppl.posteriors import choice
 COST = rp.Newsvendor(1, 3)
 DRAWS = 1000
 # The traces below are not posteriors, so the fits rightly complain of them.
-pytestmark = pytest.mark.filterwarnings("ignore::robas_ppl.RobasWarning")
+pytestmark = [pytest.mark.long, pytest.mark.filterwarnings("ignore::robas_ppl.RobasWarning")]
 
 
 def shops(rows=48):

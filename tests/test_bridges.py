@@ -18,6 +18,8 @@ import robas_ppl as rp
 from robas_ppl.models.model import Model
 from robas_ppl.models.tracing.staging import random_keys
 
+pytestmark = pytest.mark.long
+
 # Each family has one free positive parameter, which is 2 in the comparisons.
 FAMILIES = {
     "normal": lambda s: pm.Normal.dist(1, s),

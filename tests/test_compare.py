@@ -17,6 +17,8 @@ import robas_ppl as rp
 from robas_ppl.posteriors.base import Posterior
 from robas_ppl.posteriors.mcmc import from_samples
 
+pytestmark = pytest.mark.long
+
 ROBUST = rp.robust_decision(gaussian, cost=NEWSVENDOR)
 Y = np.r_[contaminated(), np.random.default_rng(1).normal(25, 5, 30)]
 SPLITS = [(range(20), range(20, 35)), (range(20), range(35, 50))]

@@ -14,6 +14,8 @@ from helpers import NEWSVENDOR, get, newsvendor_cost, newsvendor_in_cvxpy, quiet
 
 import robas_ppl as rp
 
+pytestmark = pytest.mark.long
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

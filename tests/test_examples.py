@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 from helpers import get, quiet
 
+pytestmark = pytest.mark.long
+
 
 def order(names):
     return get(names["result"], "x")

@@ -16,6 +16,8 @@ from zoo import KINDS, regression
 
 import robas_ppl as rp
 
+pytestmark = pytest.mark.long
+
 COST, Z = rp.Newsvendor(1, 3), stats.norm.ppf(0.75)
 Y = ar_data(40)
 AR = {"level": 10, "rho": 0.8, "sigma": 2}

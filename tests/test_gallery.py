@@ -5,6 +5,8 @@ import pytest
 import robas_ppl as rp
 from benchmarks.gallery import trial
 
+pytestmark = pytest.mark.long
+
 NAMES = ["random_walk", "missing_values", "survival", "counties"]
 
 

@@ -10,6 +10,8 @@ from robas_ppl.core import runtime
 from robas_ppl.models.pymc import to_jax
 from robas_ppl.models.tracing import staging
 
+pytestmark = pytest.mark.long
+
 
 @pytest.mark.parametrize("origin", [0, 1990])
 @pytest.mark.parametrize("kernel", [pm.gp.cov.Matern52, pm.gp.cov.ExpQuad])

@@ -12,6 +12,8 @@ from zoo import KINDS, gaussian, gaussian_pm, normal
 
 import robas_ppl as rp
 
+pytestmark = pytest.mark.long
+
 Y = np.random.default_rng(0).normal(25, 5, 20)
 # The conjugate predictive's critical quantile.
 ORDER = stats.norm(Y.sum() / 20.0025, np.sqrt(25 + 25 / 20.0025)).ppf(8 / 11)

@@ -14,6 +14,8 @@ from zoo import KINDS, groups, regression
 import robas_ppl as rp
 from robas_ppl.posteriors.npl_mmd import on_grid
 
+pytestmark = pytest.mark.long
+
 ROWS = 400
 ON_A_GRID = [
     "normal",

@@ -16,7 +16,7 @@ import robas_ppl as rp
 from robas_ppl.posteriors.npl_mmd import bootstrap, on_grid, posterior
 
 # The priors here are far from the data on purpose, so that the search must find its own way.
-pytestmark = pytest.mark.filterwarnings("ignore:NPLMMD ignores priors")
+pytestmark = [pytest.mark.long, pytest.mark.filterwarnings("ignore:NPLMMD ignores priors")]
 
 
 def fit(model, *data, covariates=(), **settings):

@@ -19,6 +19,8 @@ import robas_ppl as rp
 from robas_ppl.posteriors.npl_mmd import bootstrap, on_grid
 from robas_ppl.posteriors.npl_mmd.dirichlet import Process
 
+pytestmark = pytest.mark.long
+
 ROBUST = rp.robust_decision(gaussian, cost=NEWSVENDOR)
 
 

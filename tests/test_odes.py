@@ -13,7 +13,7 @@ from scipy import stats
 import robas_ppl as rp
 
 # A trace of one point is no posterior, and the new times lie outside the data.
-pytestmark = pytest.mark.filterwarnings("ignore::robas_ppl.RobasWarning")
+pytestmark = [pytest.mark.long, pytest.mark.filterwarnings("ignore::robas_ppl.RobasWarning")]
 
 RATE, NOISE = 0.4, 0.2
 TIMES = np.repeat([0.5, 1.0, 1.5, 2.0, 2.5, 3.0], 2)

@@ -12,6 +12,8 @@ from scipy import stats
 import robas_ppl as rp
 from robas_ppl.models.pymc import snapshot
 
+pytestmark = pytest.mark.long
+
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")  # PyMC 5 calls the module experimental
     import pymc.dims as pmd

@@ -159,3 +159,14 @@ def test_a_wide_log_normal_prior_does_not_matter_however_steep_it_is():
     # The log of a log-normal density falls by about one for each unit of the log of its variable.
     assert stats.iqr(np.log(get(result, "p1", "posterior")), scale="normal") > 0.7
     assert result["posterior"].attrs["method"] == "NPLMMD"
+
+
+def test_a_score_that_is_nan_is_not_read_as_no_effect():
+    class Awkward(dist.Normal):
+        def log_prob(self, value):
+            return super().log_prob(value) + jnp.sqrt(self.loc - self.loc)
+
+    y = np.random.default_rng(0).normal(50, 5, 60)
+    draws, estimator = fitted(model_of(Awkward, REAL, POSITIVE), y)
+    assert estimator == "pathwise"
+    assert np.median(draws, axis=0) == pytest.approx([y.mean(), y.std()], abs=1)

@@ -12,6 +12,8 @@ from benchmarks.real_series import rivals, tables
 from benchmarks.real_series.series import SERIES, sample
 from benchmarks.real_series.trials import Trial, mean_cost
 
+pytestmark = pytest.mark.long
+
 SPENDING = next(series for series in SERIES if series.name == "Ecdat/BudgetUK")
 
 

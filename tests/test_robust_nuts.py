@@ -14,6 +14,8 @@ from zoo import KINDS, gaussian, gaussian_pm, normal
 import robas_ppl as rp
 from robas_ppl.posteriors import choice
 
+pytestmark = pytest.mark.long
+
 SHORT = rp.RobustNUTS(500, 150, 2)
 
 

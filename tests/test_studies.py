@@ -4,6 +4,8 @@ import pytest
 
 from benchmarks import studies
 
+pytestmark = pytest.mark.long
+
 
 def test_a_study_resumes_and_reports(tmp_path, capsys):
     first = studies.run(tmp_path, ["gaussian_20"], 1, 1)

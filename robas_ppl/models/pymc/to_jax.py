@@ -26,14 +26,19 @@ from pytensor.graph.traversal import ancestors, graph_inputs
 from pytensor.link.utils import fgraph_to_python
 from pytensor.raise_op import CheckAndRaise
 from pytensor.scalar.basic import Clip
+from pytensor.scalar.math import Log1mexp, Softplus
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 from scipy import special
 
+from robas_ppl.models.pymc.gradients import StopGradient, make_differentiable
+
 # Rounding, as a share of the largest squared distance. It allows for inputs far from their origin,
 # such as years, whose squares are thousands of times the distances between them.
 _ROUNDING = 1e-9
+# From here, two terms of its asymptotic series give `erfcx` to twelve digits.
+_ERFCX_TAIL = 1e3
 _BACKEND = "pytensor.link.jax.dispatch"
 _private_modules: dict[str, ModuleType] = {}
 
@@ -114,8 +119,10 @@ def _own_erfcx(fgraph: FunctionGraph, node: Apply) -> list[Variable]:
 
 def _erfcx(x: jax.Array) -> jax.Array:
     # It overflows below -26. The log CDF discards it there, but its gradient would be NaN.
-    x = jnp.maximum(x, -26.0)
-    return 2 * jnp.exp(x**2 + jax.scipy.special.log_ndtr(-np.sqrt(2) * x))
+    near, far = jnp.clip(x, -26.0, _ERFCX_TAIL), jnp.maximum(x, _ERFCX_TAIL)
+    exact = 2 * jnp.exp(near**2 + jax.scipy.special.log_ndtr(-np.sqrt(2) * near))
+    # In the tail, the two terms of that exponent cancel to rounding error.
+    return jnp.where(x < _ERFCX_TAIL, exact, (1 - 0.5 / far**2) / (np.sqrt(np.pi) * far))
 
 
 class _NonNegative(Op):
@@ -166,9 +173,20 @@ def _non_negative_jvp(
     return _non_negative(x), jnp.where(x > _ROUNDING * largest, change, 0)
 
 
+# PyTensor's JAX forms of these choose among formulas that overflow, which makes a gradient NaN.
+_ELEMENTWISE: dict[type, Callable[[jax.Array], jax.Array]] = {
+    Softplus: jax.nn.softplus,
+    Log1mexp: lambda x: jax.nn.log1mexp(-x),
+}
+
+
 def _convert(op: jax.Array, node: Any = None, **options: Any) -> Any:
+    if isinstance(op, Elemwise) and type(op.scalar_op) in _ELEMENTWISE:
+        return _ELEMENTWISE[type(op.scalar_op)]
     if isinstance(op, _Erfcx):
         return _erfcx
+    if isinstance(op, StopGradient):
+        return jax.lax.stop_gradient
     if isinstance(op, _NonNegative):
         return _non_negative
     if not (isinstance(op, RandomVariable) and op.name in _SAMPLERS):
@@ -230,10 +248,12 @@ class Function:
         nodes = [v.owner for v in ancestors(graph.outputs) if v.owner]
         drawn = [node.outputs[1] for node in nodes if isinstance(node.op, RandomVariable)]
         self.discrete = any(not v.dtype.startswith("float") for v in drawn)
+        make_differentiable(graph)
         in2out(_soften_checks, _own_erfcx, _own_clip).rewrite(graph)
         with _backend(), warnings.catch_warnings(), pytensor.config.change_flags(cxx=""):
             warnings.simplefilter("ignore")
-            JAX.optimizer.rewrite(graph)
+            # XLA does its own fusing, and PyTensor 2's would hide operations from `_convert`.
+            JAX.excluding("fusion").optimizer.rewrite(graph)
         # A density may read a random node for its shape alone, which the rewrites resolve.
         self.random = any(graph.clients[generator] for generator in graph.inputs[len(inputs) :])
         # The function outlives the trace that first needs it, so its constants must be concrete.

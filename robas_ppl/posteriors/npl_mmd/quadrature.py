@@ -179,6 +179,11 @@ class Quadrature:
     def is_the_simulators(self, theta: Array, rng: np.random.Generator) -> bool:
         """Whether the density at `theta`, and its slopes, describe what the model simulates."""
         simulator, totals = self.simulator, self._totals
+        # A score that is NaN counts as zero, and its parameter would seem to have no effect.
+        (logs,), (scores,) = log_densities(simulator, theta[None], self._own.nodes)
+        held = logs > np.nanmax(logs, initial=-np.inf) + np.log(_MASS_TOLERANCE)
+        if not np.isfinite(scores[held]).all():
+            return False
         (features,), (jacobian,) = self.linearise(theta[None])
         leaks = np.abs(jacobian[:, -totals:].mean(axis=1))
         if (leaks > _MASS_SLOPE * np.linalg.norm(jacobian, axis=1) + _RANK_TOLERANCE).any():
