@@ -47,7 +47,7 @@ from robas_ppl.workflow.fit import Fit
 from robas_ppl.workflow.fits import Fits
 from robas_ppl.workflow.solve import solve
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "KL",

@@ -10,6 +10,7 @@ import json
 import warnings
 from pathlib import Path
 
+import cvxpy as cp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
@@ -105,6 +106,29 @@ def _compared(radius):
     return rp.compare(MODEL, {"y": Y}, {"saa": "saa", "kl": ball}, 2)
 
 
+def _priced():
+    profit = rp.Intervention(lambda x, xi: x["x"] * 20 - xi[:, 0], {"x": rp.Box(0.95, 1.05)})
+    model = rp.robust_decision(_regression, cost=profit, progress=False)
+    fit = model.using(posterior=rp.Trace({"slope": DRAWS["mu"]})).fit(X, Y)
+    return fit.decide(ambiguity=rp.KL(0.1), scenarios=50)
+
+
+def _joint():
+    model = rp.robust_decision(_regression, cost=COST, covariates=["x"], progress=False)
+    fit = model.using(posterior=rp.Trace({"slope": DRAWS["mu"]})).fit(X, Y)
+    return fit.decide(given={"x": [0.95, 1.05]}, joint=True, ambiguity=rp.KL(0.1), scenarios=50)
+
+
+def _rush_order(x, xi):
+    rushed = cp.Variable(1, nonneg=True)
+    return 3 * cp.sum(rushed), [x + rushed >= xi]
+
+
+def _each():
+    long = pd.DataFrame({"sku": np.repeat(["rye", "wheat"], 20), "y": np.r_[Y, Y + 5]})
+    return MODEL.fit_each(long, by="sku").decide()
+
+
 CALLS = {
     "default": lambda: _fit("default").decide(),
     "sweep": lambda: _fit("default").decide(ambiguity=rp.MMD([0.01, 0.1]), scenarios=50),
@@ -121,6 +145,12 @@ CALLS = {
     "Logistic": lambda: rp.solve(rp.Logistic(), LABELLED, rp.Nominal()),
     "compare": lambda: _compared(0.1),
     "compare a sweep": lambda: _compared([0.01, 0.1]),
+    "evaluate": lambda: _fit("default").evaluate(30.0),
+    "joint": _joint,
+    "subject_to": lambda: rp.solve(COST, Y, rp.KL(0.01), subject_to=[rp.FillRate(0.95)]),
+    "Intervention": _priced,
+    "TwoStage": lambda: rp.solve(rp.TwoStage(cp.sum, _rush_order, shape=1), Y, rp.KL(0.1)),
+    "fit_each": _each,
 }
 
 
