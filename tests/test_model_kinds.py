@@ -9,6 +9,7 @@ import pandas as pd
 import pymc as pm
 import pytest
 from helpers import NEWSVENDOR, get, quiet
+from scipy import stats
 from zoo import KINDS, groups, regression
 
 import robas_ppl as rp
@@ -170,19 +171,23 @@ def test_covariates_centred_inside_the_model_are_refused_at_new_rows():
         robust.fit(**data).decide(given={"x": [9.0]})
 
 
-def test_covariates_in_pm_data_are_found():
+@pytest.mark.parametrize("hold", [pm.Data, lambda name, values: values], ids=["pm.Data", "array"])
+def test_covariates_of_a_pymc_model_are_found(hold):
     def model(heat, rain, y):
         with pm.Model() as built:
-            mean = pm.Normal("a") * pm.Data("heat", heat) + pm.Normal("b") * pm.Data("rain", rain)
+            mean = pm.Normal("a") * hold("heat", heat) + pm.Normal("b") * hold("rain", rain)
             pm.Normal("y", mean, 1, observed=y)
         return built
 
     trace = rp.Trace({"a": np.ones((1, 4)), "b": np.ones((1, 4))})
     heat, rain, noise = np.random.default_rng(0).normal(size=(3, 20))
     robust = rp.robust_decision(model, cost=NEWSVENDOR, posterior=trace)
-    result = robust.fit(heat, rain, heat + rain + noise).to_arviz()
+    fit = robust.fit(heat, rain, heat + rain + noise)
+    result = fit.to_arviz()
     assert set(result["constant_data"].data_vars) == {"heat", "rain"}
     assert "misfit" in result["diagnostics"]
+    orders = fit.decide(given={"heat": [0, 1], "rain": [0.5, 1]}, ambiguity=rp.Nominal())
+    assert get(orders, "x").ravel() == pytest.approx(stats.norm([0.5, 2]).ppf(8 / 11), abs=0.05)
 
 
 def test_training_rows_are_judged_where_they_stand():

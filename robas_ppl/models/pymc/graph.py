@@ -163,9 +163,7 @@ class PyMCGraph(Graph):
         return PyMCJoint(self, data)
 
     def shapes_agree(self) -> bool:
-        """One `pm.Data` can be resized without the others, which shows only when the model runs."""
-        if not self.model.data_vars:
-            return True
+        """PyMC builds a model whose arrays differ in length, and fails only when it is run."""
         at = {v: np.asarray(self.centre[name], v.dtype) for name, v in self.inputs.items()}
         try:
             with np.errstate(all="ignore"):
