@@ -41,6 +41,17 @@ def test_a_decision_is_named_by_its_case():
     assert title.startswith("case 2024-03-02: cost")
 
 
+@pytest.mark.parametrize(("rows", "panels"), [(1, 1), (3, 3), (9, 6)])
+def test_a_joint_decision_is_shown_without_the_data_of_other_rows(rows, panels):
+    draws = {"a": np.full(9, 20.0), "b": np.ones(9), "sigma": np.ones(9)}
+    model = rp.robust_decision(regression, cost=NEWSVENDOR, posterior=rp.Trace(draws))
+    x = np.linspace(0, 3, 20)
+    result = model.fit(x=x, y=20 + x + (Y[:20] - 25) / 5).decide(given={"x": x[:rows]}, joint=True)
+    axes = np.atleast_1d(rp.plot_decision(result))
+    assert len(axes) == panels
+    assert "data" not in [line.get_label() for panel in axes for line in panel.lines]
+
+
 def test_a_portfolio_is_shown_by_its_own_return():
     returns = Y.reshape(20, 3) / 100 - 0.25
     result = rp.solve(rp.CVaR(rp.Portfolio(), 0.8), returns, rp.Nominal())

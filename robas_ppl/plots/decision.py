@@ -73,12 +73,14 @@ def plot_decision(
     name, rows, flagged = _data(result)
     labels, x = entries(decision)
     width = centre["points"].shape[-1]
+    # The data are no sample of a case with covariates of its own, or of several rows together.
+    if rows is not None and (has(result, "constant_data") or rows.shape[1] != width):
+        rows = None
     weights = len(x) == width > 1 and _are_weights(decision, x)
     portfolio = weights and columns is None
     if portfolio or decision.attrs.get("on_total"):
         shares = x if portfolio else np.ones(width)
-        # A total over several rows of the observed variable is not like the total of one row.
-        rows = rows @ shares[:, None] if rows is not None and rows.shape[1] == width else None
+        rows = None if rows is None else rows @ shares[:, None]
         name = "return of the portfolio" if portfolio else f"total of {name}"
         centre, worst = _summed(centre, shares), _summed(worst, shares)
     index = centre[centre["points"].dims[-1]].to_index()
