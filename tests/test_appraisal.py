@@ -5,7 +5,7 @@ import numpyro
 import numpyro.distributions as dist
 import pytest
 from helpers import NEWSVENDOR, get, newsvendor_cost, quiet
-from zoo import normal
+from zoo import normal, regression
 
 import robas_ppl as rp
 
@@ -48,6 +48,17 @@ def test_one_discounted_row_that_matters_shows_both_readings():
     clean = model.fit(np.r_[y[:-1], 25]).decide()
     assert get(clean, "cost_if_real") == pytest.approx(get(clean, "nominal_cost"))
     assert "cost_if_real" not in repr(rp.summary(clean))
+
+
+def test_a_joint_decision_says_that_it_has_only_one_reading():
+    x = np.linspace(0, 3, 40)
+    y = 20 + x + np.r_[np.random.default_rng(0).normal(size=39), 400]
+    fit = rp.robust_decision(regression, cost=NEWSVENDOR).fit(x, y)
+    result = fit.decide(given={"x": [1.0, 2.0]}, joint=True)
+    assert "(39); every cost takes them for errors" in rp.summary(result)["rows_discounted"].item()
+    real = rp.KL(rp.Credible(outliers="real"))
+    counted = fit.decide(given={"x": [1.0, 2.0]}, joint=True, ambiguity=real)
+    assert get(counted, "nominal_cost") > 5 * get(result, "nominal_cost")
 
 
 @pytest.mark.parametrize("columns", [1, 2])

@@ -146,6 +146,13 @@ def test_missing_values_that_the_model_imputes_are_no_obstacle(model):
     assert "(16)" in rp.summary(result)["rows_discounted"].iloc[0]
 
 
+def test_rows_that_cannot_be_counted_as_real_are_not_said_to_be():
+    y = contaminated()[:17]
+    y[2] = np.nan
+    with pytest.raises(rp.SettingError, match="cannot bring back the rows"):
+        robust(masked).fit(y).decide(ambiguity=rp.KL(rp.Credible(outliers="real")))
+
+
 def test_a_factor_for_a_censored_row_is_left_out_with_that_row():
     def model(failed, y):
         rate = numpyro.sample("rate", dist.Gamma(1, 1))

@@ -138,6 +138,8 @@ def _decisions(result: Result) -> pd.DataFrame:
 def _readings(decision: xr.Dataset) -> str:
     if "cost_if_real" not in decision:
         return ""
+    if decision["cost_if_real"].isnull().any():
+        return "; every cost takes them for errors"
     if not advice.readings_differ(decision["nominal_cost"].values, decision["cost_if_real"].values):
         return ""
     return "; expect nominal_cost if they are errors, and cost_if_real if they come again"

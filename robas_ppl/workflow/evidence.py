@@ -48,6 +48,13 @@ class ModelEvidence(Appraisable):
             self.predictor = prediction.predictor
         else:
             self.predictor = centred(fitted, prediction, self.outliers_are_real)
+        can_count_rows = prediction.like_the_data or self.is_corrected
+        if self.outliers_are_real and fitted.discounted.any() and not can_count_rows:
+            raise SettingError(
+                'outliers="real" cannot bring back the rows that the fit left out, because they '
+                "are not outcomes of the kind that is decided for. Refit with posterior=NUTS(), "
+                "which keeps every row, and a likelihood with room for the peaks."
+            )
         columns = (self.predictor or fitted.model).columns
         require_size("scenarios", size, columns.size * self.case_count)
         self.prior_rows = 0.0 if fitted.draws is None else fitted.draws.prior_rows
