@@ -27,9 +27,10 @@ from robas_ppl.results.decision import Appraisal
 from robas_ppl.solvers import cutting
 
 _LEVEL = 0.9
-# The unseen row lies this many mean excesses beyond the extreme one. It was set on the tuning half
-# of the real series: at one the bound covers three fits in four, and at two five in six.
-_EXCESSES = 2.3
+# The unseen row lies this many mean excesses beyond the extreme one. On the tuning half of the real
+# series, without covariates, the bound then covers 88% of fits at a median of 1.5 times the cost.
+# At 2.3 it covers 85% at 1.4 times, and at 4 it covers 91% at 1.7 times.
+_EXCESSES = 3.0
 # With fewer rows, a bound also needs the posterior's quantile; and without one, there is none.
 FEW_ROWS = 5
 # Without a convex form the optimism is not measured, so it must be small: this many rows an entry.
