@@ -162,8 +162,9 @@ def test_width_of_a_censored_regression(seed, low, high):
     y = np.clip(rng.normal(x, 2), low, high)
     losses = censored_losses(low, high, y, median_heuristic((y - x)[(y > low) & (y < high)]))
     exact = exact_draws(lambda a, b, s: losses(a + b * x, s), [0, 1, 2], [1.1, 0.5, 1.2])
-    found = draws(fit(censored_line, x, y, low, high, covariates=["x"]), "a", "b", "sigma")
-    assert_same_law(found, exact)
+    # These draws have heavy tails, so that 200 of them give the width only to 7%.
+    fitted = fit(censored_line, x, y, low, high, covariates=["x"], draws=800)
+    assert_same_law(draws(fitted, "a", "b", "sigma"), exact)
 
 
 def sold_out(y):

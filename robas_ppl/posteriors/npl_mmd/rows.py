@@ -53,6 +53,14 @@ def leverage_weights(distances: Array) -> Array:
     return weights / weights.sum()
 
 
+def at_atom(model: Model, samples: Array) -> Array:
+    """The rows of a continuous outcome that their simulations repeat, as at a censoring limit."""
+    if model.graph.discrete:
+        return np.zeros(len(model), bool)
+    _, spreads = kernels.row_scales(samples)
+    return (np.abs(samples - model.y[:, None]) <= _SAME * spreads[:, None]).any(axis=(1, 2))
+
+
 def lengthscales(model: Model, samples: Array) -> Array:
     """The median heuristic on the residuals of a first fit, scaled by each row's own spread.
 
@@ -63,8 +71,7 @@ def lengthscales(model: Model, samples: Array) -> Array:
     if not model.graph.discrete:
         # At an atom, such as a censoring limit, residuals and spreads are near zero however noisy
         # the process is. A kernel that narrow gives gradients that are mostly noise.
-        repeated = np.abs(samples - model.y[:, None]) <= _SAME * spreads[:, None]
-        off_atom = ~repeated.any(axis=(1, 2))
+        off_atom = ~at_atom(model, samples)
         if off_atom.sum() >= _LEAST_ROWS:
             measured = off_atom
         has_atom = (np.diff(np.sort(samples, axis=1), axis=1) == 0).any(axis=1)
