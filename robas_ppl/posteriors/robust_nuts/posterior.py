@@ -51,6 +51,10 @@ class RobustNUTS(NUTS):
         Raise it towards 1 if there are divergences.
     """
 
+    # This sampler accepts about what it aims at, whereas NumPyro's accepts over 0.9 when it aims at
+    # 0.8. At a true 0.8, a plain AR(1) has divergences in most runs.
+    target_accept: float = 0.9
+
     _discounts_outliers = True
 
     def _fit(self, model: Model, rng: np.random.Generator, progress: bool) -> Draws:
