@@ -151,7 +151,9 @@ def linear(X, y):
 def test_given_columns_are_matched_by_name():
     rng = np.random.default_rng(0)
     X = pd.DataFrame({"one": 1, "heat": rng.normal(size=50), "rain": rng.random(50) < 0.5})
-    y = 30 + 5 * X["heat"] - 8 * X["rain"] + rng.normal(size=50)
+    # Quantiles, since one random sample in a hundred is warned of as not Gaussian.
+    noise = rng.permutation(stats.norm.ppf((np.arange(50) + 0.5) / 50))
+    y = 30 + 5 * X["heat"] - 8 * X["rain"] + noise
     fitted = rp.robust_decision(linear, cost=NEWSVENDOR, covariates=["X"]).fit(X, y)
     week = pd.DataFrame({"rain": [True, False], "one": 1, "heat": [0, 1.0]}, ["Mon", "Tue"])
     orders = fitted.decide(given={"X": week})["decision"]["x"].to_series()
