@@ -44,8 +44,8 @@ _SIMULATIONS_OF_MANY, _SIMULATIONS_WITH_ATOM = 192, 128
 _SIMULATIONS_OF_ALL_ROWS, _SIMULATIONS_PER_ROW = 512, (4, 32)
 # Finite differences are noisier still, and get this many times more: for one cell, and per row.
 _DIFFERENCES_FACTOR, _DIFFERENCES_FACTOR_PER_ROW = 2, 4
-# Rows at an atom say little, so fewer rows share the noise. Where over this share of them lie there,
-# the draws get this many times more, or their width would be off by up to a quarter.
+# Rows at an atom say little, so fewer rows share the noise. Where over this share of them lie
+# there, the draws get this many times more, or their width would be off by up to a quarter.
 _MANY_AT_ATOM, _ATOM_FACTOR_PER_ROW = 0.25, 4
 # The search sees only this many rows: more where there are more than a few columns to fill.
 _FEW_COLUMNS, _SEARCH_ROWS, _WIDE_SEARCH_ROWS = 2, 128, 512
