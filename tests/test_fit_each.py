@@ -91,8 +91,13 @@ def test_series_that_share_a_simulator_sample_their_own_data():
     with quiet():
         fits = model.fit_each(LONG[LONG["sku"] != "=cake"], by="sku")
     for sku, fit in fits.items():
-        rate = get(fit.to_arviz(), "rate", "posterior").mean()
-        assert rate == pytest.approx(LONG.loc[LONG["sku"] == sku, "y"].mean(), abs=0.7)
+        with quiet():
+            result = fit.decide(ambiguity=rp.Nominal())
+        y = LONG.loc[LONG["sku"] == sku, "y"].to_numpy()
+        # The tarts hold a 70, whose tail probability is so near the cut that it may be left out.
+        kept = ~get(result, "discounted", "diagnostics").astype(bool)
+        assert kept[y != 70].all()
+        assert get(result, "rate", "posterior").mean() == pytest.approx(y[kept].mean(), abs=0.7)
 
 
 @pytest.mark.parametrize(
