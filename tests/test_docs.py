@@ -10,7 +10,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
-from helpers import NEWSVENDOR, get, newsvendor_cost, newsvendor_in_cvxpy, quiet
+from helpers import NEWSVENDOR, get, mmd_worst_case, newsvendor_cost, newsvendor_in_cvxpy, quiet
 
 import robas_ppl as rp
 
@@ -88,6 +88,36 @@ def fitted(posterior):
         return rp.robust_decision(pair, cost=NEWSVENDOR, posterior=posterior, progress=False).fit(Y)
 
 
+def mmd_primal(result, x):
+    """The worst case on a grid over the scenarios' range, which is the default support."""
+    scenarios = get(result, "points", "scenarios")
+    axes = np.linspace(scenarios.min(axis=0), scenarios.max(axis=0), 15).T
+    points = np.vstack([scenarios, np.stack(np.meshgrid(*axes), -1).reshape(-1, 2)])
+    lengthscale, radius = get(result, "lengthscale", "diagnostics"), get(result, "radius")
+    return mmd_worst_case(newsvendor_cost(x, points), points, len(scenarios), lengthscale, radius)
+
+
+def total_variation_primal(result, x):
+    """The cheapest scenarios give a mass of `radius` to the costliest one."""
+    costs = np.sort(newsvendor_cost(x, get(result, "points", "scenarios")))
+    radius = get(result, "radius")
+    mass_left_up_to = np.maximum(np.linspace(0, 1, len(costs) + 1) - radius, 0)
+    return np.diff(mass_left_up_to) @ costs + radius * costs[-1]
+
+
+# These sets hedge towards the most extreme scenario, so their orders have no fixed ceiling.
+PRIMALS = {"MMD": mmd_primal, "TotalVariation": total_variation_primal}
+
+
+def assert_optimal(result, primal):
+    at_the_order, *nearby = (
+        primal(result, get(result, "x") + step)
+        for step in np.vstack([np.zeros(2), np.eye(2), -np.eye(2)])
+    )
+    assert get(result, "worst_case_cost") == pytest.approx(at_the_order, rel=4e-3)
+    assert min(nearby) > at_the_order
+
+
 @pytest.mark.parametrize("posterior", table("posterior"))
 def test_the_table_of_posteriors(posterior):
     fit = fitted(POSTERIORS[posterior])
@@ -99,7 +129,11 @@ def test_the_table_of_posteriors(posterior):
             result = fit.decide(ambiguity=ambiguity(name), scenarios=256)
             # The critical quantile, 8 / 11, is 3 above the mean. A set may hedge above that.
             margins = get(result, "x") - Y.mean(axis=0)
-            assert margins.min() > 2 and margins.max() < 5.5, name
+            assert margins.min() > 2, name
+            if name in PRIMALS:
+                assert_optimal(result, PRIMALS[name])
+            else:
+                assert margins.max() < 5.5, name
             points, weights = (get(result, n, "scenarios") for n in ("points", "weight"))
             nominal = weights @ newsvendor_cost(get(result, "x"), points)
             assert get(result, "nominal_cost") == pytest.approx(nominal), name
