@@ -13,8 +13,10 @@ from robas_ppl.posteriors.npl_mmd import objective
 from robas_ppl.posteriors.npl_mmd.objective import Plan, Problem
 from robas_ppl.posteriors.npl_mmd.search import Start
 
-# Each device takes up to this many numbers, and this many draws, in one compiled call.
-_CHUNK_NUMBERS, _CHUNK_DRAWS = 4_000_000, 256
+# Each device takes up to this many numbers, and this many draws, in one compiled call. That is
+# about 8 MB of scratch memory. glibc maps a block of over 32 MB afresh at every call, and the page
+# faults then take nearly as long as the arithmetic.
+_CHUNK_NUMBERS, _CHUNK_DRAWS = 1_000_000, 256
 # Roughly how many copies of each simulation, and of θ, a gradient keeps.
 _SIMULATION_COPIES, _THETA_COPIES = 4, 8
 
