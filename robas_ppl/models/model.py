@@ -19,7 +19,8 @@ from robas_ppl.models.joint import Joint
 from robas_ppl.models.numpyro import graph as numpyro_graph
 from robas_ppl.models.numpyro import sites as numpyro_sites
 from robas_ppl.models.simulation.peers import Peers
-from robas_ppl.models.simulation.simulator import MissingCovariateError, Simulator
+from robas_ppl.models.simulation.row_checks import MissingCovariateError
+from robas_ppl.models.simulation.simulator import Simulator
 from robas_ppl.models.user_model import is_pymc_model
 
 MOST_VALUES = 20_000_000

@@ -15,7 +15,7 @@ from robas_ppl.models.graph import Values
 from robas_ppl.models.model import Model
 from robas_ppl.models.query import Query
 from robas_ppl.models.simulation.block import KEY
-from robas_ppl.models.simulation.simulator import undefined_rows
+from robas_ppl.models.simulation.new_views import undefined_rows
 from robas_ppl.models.tracing.staging import Staged, map_rows, random_keys, stage
 from robas_ppl.models.variant import Variant
 from robas_ppl.predictive.base import Predictor

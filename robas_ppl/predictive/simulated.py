@@ -7,7 +7,9 @@ from robas_ppl.core.draws import Parameters
 from robas_ppl.core.errors import ModelError
 from robas_ppl.core.predictive import Predictive
 from robas_ppl.models.query import NewRows
-from robas_ppl.models.simulation.simulator import Simulator, View
+from robas_ppl.models.simulation.new_views import views_at
+from robas_ppl.models.simulation.simulator import Simulator
+from robas_ppl.models.simulation.view import View
 from robas_ppl.predictive.base import Predictor, no_density
 
 # Two draws give a case the same distribution if this many of its outcomes agree to this accuracy.
@@ -33,7 +35,7 @@ class SimulatedRows(Predictor):
             view = simulator.view if among is None else View(simulator.full, among[:, None])
             self.views, self.cases = [view], Axis("case", len(view.slots))
         else:
-            self.views, self.cases = simulator.views(given.values, given.cases), given.cases
+            self.views, self.cases = views_at(simulator, given.values, given.cases), given.cases
 
     def simulate(
         self,

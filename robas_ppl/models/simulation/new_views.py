@@ -1,0 +1,101 @@
+"""A fitted simulator at new rows, and the refusal of rows at which it is not defined."""
+
+import numpy as np
+import pandas as pd
+
+from robas_ppl.core.data import Array, Axis, Table
+from robas_ppl.core.errors import DataError, ModelError
+from robas_ppl.models import arguments
+from robas_ppl.models.graph import Arguments, Graph
+from robas_ppl.models.simulation.block import Block
+from robas_ppl.models.simulation.simulator import Simulator
+from robas_ppl.models.simulation.view import View
+from robas_ppl.models.tracing.staging import random_keys
+
+
+def undefined_rows(given: Table, rows: Array) -> DataError:
+    """The refusal of new rows at which the model has no distribution."""
+    return DataError(
+        f"The model is not defined in {given.name_rows(rows)} of given: its parameters there are "
+        "NaN or out of range, as after the logarithm of a negative number. Correct those rows."
+    )
+
+
+def views_at(simulator: Simulator, given: Arguments, cases: Axis) -> list[View]:
+    """Views that together hold these new rows, in order."""
+    simulator.require_unchanged()
+    views = (
+        _tiled(simulator, given, cases.size)
+        if simulator.row_wise
+        else [_appended(simulator, given, cases.size)]
+    )
+    start = 0
+    for view in views:
+        _require_defined(simulator, view, cases.index[start : start + len(view.slots)])
+        start += len(view.slots)
+    return views
+
+
+def _tiled(simulator: Simulator, given: Arguments, cases: int) -> list[View]:
+    """Tiled to the training length, any number of new rows shares one compiled function."""
+    n, views = simulator.full.rows, []
+    for start in range(0, cases, n):
+        size = min(n, cases - start)
+        tiled = {k: arguments.take(v, start + np.arange(n) % size) for k, v in given.items()}
+        block = _new_block(simulator, simulator.at_rows(np.arange(n), **tiled))
+        views.append(View(block, np.arange(n // size * size).reshape(-1, size).T))
+    return views
+
+
+def _appended(simulator: Simulator, given: Arguments, cases: int) -> View:
+    """New rows after the training rows, for a model that numbers groups as it meets them."""
+    simulator.require_later(given)
+    n, held = simulator.full.rows, simulator.model.arguments
+    joined = {name: arguments.append(held[name], value) for name, value in given.items()}
+    graph = simulator.model.at_rows(np.arange(n + cases) % n, **joined)
+
+    def keeps_fitted_rows(graph: Graph) -> bool:
+        return (
+            simulator.alike(_new_block(simulator, graph).graph, slice(n), slice(None)) is not None
+        )
+
+    if graph is not None and not keeps_fitted_rows(graph):
+        # An HSGP, say, takes its centre from the data as it is built, and must keep that one.
+        graph = simulator.model.graph.with_data(held, joined, n + cases)
+        graph = graph if graph is not None and keeps_fitted_rows(graph) else None
+    if graph is None:
+        raise ModelError(
+            "The model cannot be used at new rows: a row's distribution depends on the other "
+            "rows, as when the covariates are centred or scaled inside the model, or on an "
+            "array that is not among the covariates. Prepare the covariates outside the model, "
+            "and name all of them in covariates=[...]."
+        )
+    return View(_new_block(simulator, graph), n + np.arange(cases)[:, None])
+
+
+def _new_block(simulator: Simulator, graph: Graph | None) -> Block:
+    if graph is None or any(
+        np.prod(graph.sites[name].shape) > np.prod(site.shape)
+        for name, site in simulator.sites.items()
+    ):
+        raise DataError(
+            "given holds a group, or another value, that the fitted model has no parameter "
+            "for. Use only values that the model was built with."
+        )
+    return simulator.block_of(graph)
+
+
+def _require_defined(simulator: Simulator, view: View, labels: pd.Index) -> None:
+    """Refuse new rows at which the model picks a parameter that it lacks, or has no density."""
+    block, rows, table = view.block, view.slots[:, 0], Table(view.slots, labels)
+    if (bad := simulator.bad_index(block)) and bad.rows[rows].any():
+        raise bad.in_given(table, rows)
+    values = simulator.probe.values
+    y = block.simulate(values, random_keys(np.random.default_rng(0), len(values)))
+    undefined = ~np.isfinite(y).all(axis=2)
+    if block.density is not None and not block.latents:
+        # A sampler may hide a NaN parameter: Poisson's returns -1.
+        undefined |= ~(block.log_density(values, y) > -np.inf)
+    always = np.asarray(undefined.all(axis=0))[rows]
+    if always.any():
+        raise undefined_rows(table, always)
