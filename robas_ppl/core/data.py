@@ -246,16 +246,32 @@ def setting_values(name: str, value: Any, *, finite: bool = True) -> Array:
 
 
 def per_column(name: str, value: Any, columns: Axis) -> Array:
-    """One number per column, matched by label where `value` has labels."""
+    """One number per column, matched by label. Only a number with no label serves them all."""
     values = np.atleast_1d(setting_values(name, value, finite=False))
     labels = _labelled(value)[1]
     values = values[align(name, labels, _level_of(labels, columns))]
-    if values.size not in (1, columns.size):
+    if values.size != columns.size and (values.size > 1 or labels is not None):
         raise SettingError(
             f"{name} has {values.size} values, but the outcome has {columns.size} column(s) or "
-            "new row(s). Give one number, or one for each."
+            "new row(s). Give one plain number, or one for each."
         )
     return np.broadcast_to(values, columns.size).copy()
+
+
+def is_per_case(value: Any, column: Axis | None = None) -> bool:
+    """Whether a setting for an outcome of one `column` speaks of its cases: new rows, or series.
+
+    It does if it has several values, or a label that is not the column's own.
+    """
+    values, labels = _labelled(value)
+    if labels is None:
+        return np.size(values) > 1
+    return column is None or column.labels is None or not labels.equals(column.labels)
+
+
+def per_case(name: str, value: Any, cases: Axis) -> list[float]:
+    """One number per case. Unlike a lone column, a lone case must have the label that names it."""
+    return per_column(name, value, Axis(cases.name, cases.size, cases.index)).tolist()
 
 
 def _level_of(labels: pd.Index | None, axis: Axis) -> Axis:

@@ -48,7 +48,10 @@ class Cost(ABC):
 
     @property
     def _has_several_rates(self) -> bool:
-        """Whether it has several unit costs, which for one column must be those of the cases."""
+        return self._varies_by_case()
+
+    def _varies_by_case(self, column: Axis | None = None) -> bool:
+        """Whether its unit costs, for an outcome of this one column, are those of the cases."""
         return False
 
     def _by_case(self, cases: Axis) -> list[Cost]:

@@ -57,9 +57,8 @@ class CVaR(Cost):
             return self.cost._measure
         return "CVaR" if self.weight == 1 else "blend of mean cost and CVaR"
 
-    @property
-    def _has_several_rates(self) -> bool:
-        return self.cost._has_several_rates
+    def _varies_by_case(self, column: Axis | None = None) -> bool:
+        return self.cost._varies_by_case(column)
 
     def _by_case(self, cases: Axis) -> list[Cost]:
         return [replace(self, cost=each) for each in self.cost._by_case(cases)]

@@ -61,7 +61,13 @@ class Labelled(cp.reshape):
         if isinstance(other, Mapping):
             other = pd.Series(other)
         if isinstance(other, pd.Series | pd.DataFrame):
-            return other.to_numpy()[self._order_of(other.index)]
+            values = other.to_numpy()[self._order_of(other.index)]
+            if len(values) != self.size:
+                raise SettingError(
+                    f"A constraint has values for {list(other.index)[:12]}, but x has {self.size} "
+                    "entries. Give one for each, or a plain number."
+                )
+            return values
         return other
 
     def _compared(self, other: Any) -> tuple[cp.Expression, Any]:

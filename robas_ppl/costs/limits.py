@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from robas_ppl.core import checks
 from robas_ppl.core.aliases import PerColumn
-from robas_ppl.core.data import Axis, per_column, setting_values
+from robas_ppl.core.data import Axis, is_per_case, per_case, setting_values
 from robas_ppl.core.errors import SettingError
 from robas_ppl.costs.base import Cost
 
@@ -94,14 +94,16 @@ def read_limits(subject_to: AnyLimit | Sequence[AnyLimit], cost: Cost) -> tuple[
     return checked
 
 
-def by_case(limits: Sequence[AnyLimit], cases: Axis) -> list[tuple[AnyLimit, ...]]:
-    """The limits of each case. With one column, several levels or rates are those of the cases."""
+def by_case(
+    limits: Sequence[AnyLimit], cases: Axis, column: Axis | None = None
+) -> list[tuple[AnyLimit, ...]]:
+    """The limits of each case, for an outcome of one `column`."""
 
     def split(limit: AnyLimit) -> Sequence[AnyLimit]:
-        if isinstance(limit, Limit) and limit.cost._has_several_rates:
+        if isinstance(limit, Limit) and limit.cost._varies_by_case(column):
             return [replace(limit, cost=cost) for cost in limit.cost._by_case(cases)]
-        if not isinstance(limit, Limit) and setting_values("p", limit.p).size > 1:
-            return [replace(limit, p=float(p)) for p in per_column("p", limit.p, cases)]
+        if not isinstance(limit, Limit) and is_per_case(limit.p, column):
+            return [replace(limit, p=p) for p in per_case("p", limit.p, cases)]
         return [limit] * cases.size
 
     return list(zip(*map(split, limits), strict=True))

@@ -6,7 +6,7 @@ import numpy as np
 
 from robas_ppl.core import checks
 from robas_ppl.core.aliases import PerColumn
-from robas_ppl.core.data import Array, Axis, per_column, setting_values
+from robas_ppl.core.data import Array, Axis, is_per_case, per_case, per_column, setting_values
 from robas_ppl.core.errors import SettingError
 from robas_ppl.core.kernels import spread
 from robas_ppl.costs.base import Cost, Loss
@@ -45,17 +45,16 @@ class Newsvendor(Cost):
     def _constrained(self) -> bool:
         return self.constraints is not None
 
-    @property
-    def _has_several_rates(self) -> bool:
-        return any(setting_values("rate", rate).size > 1 for rate in (self.holding, self.backorder))
+    def _varies_by_case(self, column: Axis | None = None) -> bool:
+        return is_per_case(self.holding, column) or is_per_case(self.backorder, column)
 
     def _by_case(self, cases: Axis) -> list[Cost]:
         holding, backorder = (
-            per_column(n, getattr(self, n), cases) for n in ("holding", "backorder")
+            per_case(n, getattr(self, n), cases) for n in ("holding", "backorder")
         )
         return [
             replace(self, holding=left, backorder=short)
-            for left, short in zip(holding.tolist(), backorder.tolist(), strict=True)
+            for left, short in zip(holding, backorder, strict=True)
         ]
 
     def _bind(self, columns: Axis, rows: Array) -> Loss:

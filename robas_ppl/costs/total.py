@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 
 from robas_ppl.core import checks
 from robas_ppl.core.data import Array, Axis
@@ -18,7 +19,8 @@ from robas_ppl.costs.portfolio import Portfolio
 if TYPE_CHECKING:
     import cvxpy as cp
 
-_SUM = Axis("total", 1)
+# The sum has a label, so that a value which names one of the columns is not taken for the sum's.
+SUM = Axis("total", 1, pd.Index(["total"]))
 
 
 @dataclass(frozen=True)
@@ -60,9 +62,15 @@ class Total(Cost):
     def _measure(self) -> str:
         return self.cost._measure
 
+    def _varies_by_case(self, column: Axis | None = None) -> bool:
+        return self.cost._varies_by_case(SUM)
+
+    def _by_case(self, cases: Axis) -> list[Cost]:
+        return [replace(self, cost=each) for each in self.cost._by_case(cases)]
+
     def _bind(self, columns: Axis, rows: Array) -> Loss:
         try:
-            inner = self.cost._bind(_SUM, _summed(rows))
+            inner = self.cost._bind(SUM, _summed(rows))
         except (DataError, SettingError) as error:
             raise type(error)(
                 f"Inside Total the outcome is one column, the sum. {error}"
@@ -92,7 +100,7 @@ class _OfSum(Loss):
         self.in_outcome_units = inner.in_outcome_units
         self.slow = inner.slow
         # An order for the sum is one number, and belongs to no column.
-        self.axes = () if inner.axes == (_SUM,) else inner.axes
+        self.axes = () if inner.axes == (SUM,) else inner.axes
         if inner.pieces is not None:
             # One column makes one group, whose table ends in `[slope, intercept]`.
             self.pieces = Pieces(np.repeat(inner.pieces.table, [columns, 1], axis=-1))

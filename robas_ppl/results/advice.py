@@ -82,6 +82,15 @@ def constrained_alone(rows: int) -> Note:
     )
 
 
+def totalled_alone(rows: int) -> Note:
+    """For a `Total` of one column, which the user must have meant for the sum of the rows."""
+    return Note(
+        Kind.CONSTRAINED_ALONE,
+        f"Total sums the outcome's columns, and each of the {rows} rows of given has only one, so "
+        "each row is decided alone. For one decision on the sum of the rows, pass joint=True.",
+    )
+
+
 def readings_differ(if_errors: float | Array, if_real: float | Array) -> bool:
     """Whether it matters, for any decision, that rows were discounted."""
     return bool(np.any(np.abs(if_real - if_errors) > _DIFFERENT * np.abs(if_errors)))

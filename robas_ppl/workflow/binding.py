@@ -39,8 +39,8 @@ def refuse_early(model: Model, settings: Settings) -> None:
         return
     # With dependent rows, the cost may be meant for a forecast of another shape.
     needs_independent_rows = posterior is not None and not posterior._takes_any_model
-    # With covariates, several unit costs for one column are those of the new rows.
-    by_row = model.covariates and model.columns.size == 1 and cost._has_several_rates
+    # With covariates, the unit costs of one column may be those of the new rows.
+    by_row = model.covariates and model.columns.size == 1 and cost._varies_by_case(model.columns)
     if (needs_independent_rows or model.obstacle is None) and not by_row:
         cost._bind(model.columns, model.y)
     needs_density = ambiguity is not None and Needs.LOG_RATIO in ambiguity._needs

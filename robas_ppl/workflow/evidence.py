@@ -60,7 +60,7 @@ class ModelEvidence(Appraisable):
         self.prior_rows = 0.0 if fitted.draws is None else fitted.draws.prior_rows
         cases = self._scenarios()
         rows = fitted.model.y if prediction.like_the_data else cases[0].points
-        if self.cases and columns.size == 1 and cost._has_several_rates:
+        if self.cases and columns.size == 1 and cost._varies_by_case(columns):
             losses = [each._bind(columns, rows) for each in cost._by_case(self.cases)]
             cases = cases * (
                 len(losses) // len(cases)

@@ -38,8 +38,8 @@ def solve(
         return decision.solve(ambiguity, evidence, count)
     free, on_total = _without_limits(ambiguity, evidence), is_on_total(cost)
     own_limits = [tuple(limits)] * count
-    if cases and evidence.centres[0].columns.size == 1:
-        own_limits = by_case(limits, cases)
+    if cases and (column := evidence.centres[0].columns).size == 1:
+        own_limits = by_case(limits, cases, column)
     programs, choices, appraisals, held = [], [], [], []
     for case, own in enumerate(own_limits):
         at = case % len(evidence.programs)  # one program may serve all the cases

@@ -4,6 +4,7 @@ import numpy as np
 
 from robas_ppl.core.data import Array
 from robas_ppl.core.notes import Note
+from robas_ppl.costs.total import is_on_total
 from robas_ppl.results import advice
 from robas_ppl.results.advice import Misfit
 from robas_ppl.workflow.decision import Solved
@@ -17,6 +18,9 @@ def review(evidence: ModelEvidence, solved: Solved) -> tuple[Note, ...]:
     notes += [_undetermined(evidence), _censored(evidence, solved)]
     if evidence.case_count > 1 and evidence.cost._constrained:
         notes.append(advice.constrained_alone(evidence.case_count))
+    one_column = evidence.centres[0].columns.size == 1
+    if evidence.case_count > 1 and one_column and is_on_total(evidence.cost):
+        notes.append(advice.totalled_alone(evidence.case_count))
     return tuple(note for note in notes if note is not None)
 
 

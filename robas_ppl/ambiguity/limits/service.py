@@ -16,6 +16,7 @@ from robas_ppl.core.scenarios import Scenarios
 from robas_ppl.core.standing import Accuracy, Standing
 from robas_ppl.costs.base import Loss
 from robas_ppl.costs.limits import FillRate, ServiceLevel
+from robas_ppl.costs.total import SUM
 
 # A level may fall short by this much, which is the rounding of a sum of weights.
 _ROUNDING = 1e-9
@@ -53,7 +54,7 @@ class Service(ABC):
                 f"{self.kind} needs a decision that is an order for each of the outcome's "
                 f"{self.axis.size} column(s), as a Newsvendor's is. For any other, use Limit."
             )
-        self.required = per_column(f"{self.kind}'s p", limit.p, self.axis)
+        self.required = per_column(f"{self.kind}'s p", limit.p, SUM if on_total else columns)
         self.spreads = spread(centre.points @ self.picks.T)
         unit = float(self.spreads.min())
         self.shortfall = Adversary(ambiguity, centre, Shortfall(columns.size), unit)
