@@ -35,7 +35,8 @@ _DOUBTFUL_EXCESSES = 1.5
 class Correction:
     """What the `kept` rows say of new ones.
 
-    The `doubtful` among them count as high rows, but not at their full height.
+    The `doubtful` among them count as high rows, but not at their full height. Rows that are no
+    sample of the outcome say nothing of its shape.
     """
 
     rows: ScoredRows
@@ -44,12 +45,15 @@ class Correction:
     limits: Array
     discrete: bool
     refit: Refit
+    are_a_sample: bool
 
     @cached_property
     def _scale(self) -> NoiseScale:
         sound = self.kept & ~self.doubtful
-        features, scores = self.rows.features[sound], self.rows.middle[sound]
-        return noise_scale.fit(features, np.abs(scores).mean(axis=1))
+        # A row that ties counts with the whole range of its scores. Its middle alone would make a
+        # row that was sure to be zero look free of noise.
+        sizes = np.abs(self.rows.scores[:, sound]).mean(axis=(0, 2))
+        return noise_scale.fit(self.rows.features[sound], sizes)
 
     @cached_property
     def _scores(self) -> Array:
@@ -86,6 +90,8 @@ class Correction:
     @property
     def _has_enough_rows(self) -> bool:
         """Rows that are all the same have no shape."""
+        if not self.are_a_sample:
+            return False
         if self.kept.sum() < _FEWEST_ROWS or self.rows.leverage >= _MOST_LEVERAGE:
             return False
         return bool(np.ptp(self.rows.middle[self.kept], axis=0).any())

@@ -93,7 +93,8 @@ def _or_infinite(figure: Callable[[], float]) -> float:
 def _bound(loss: Loss, centre: Scenarios, grounds: Grounds, x: Array, optimism: float) -> float:
     nominal, kept = float(centre.weights @ loss.values(x, centre.points)), grounds.kept
     if kept is None or (grounds.are_data and len(kept.rows) < FEW_ROWS):
-        return nominal + posterior_margin(loss, centre, x, _LEVEL)
+        # A few costly draws can put the mean above the quantile.
+        return nominal + float(np.maximum(posterior_margin(loss, centre, x, _LEVEL), 0.0))
     costs, counts = loss.values(x, kept.rows), kept.counts
     if grounds.are_data:
         costs, counts = np.r_[costs, _unseen(loss, x, kept.rows, costs)], np.r_[counts, 1.0]

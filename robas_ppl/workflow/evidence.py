@@ -79,9 +79,15 @@ class ModelEvidence(Appraisable):
         """Whether each training row has a predictive of its own."""
         return self.predictor is not None and bool(self.fitted.model.covariates)
 
+    @property
+    def _has_a_sample(self) -> bool:
+        """Whether the rows can show what a decision costs."""
+        is_sample = self.predictor is None or self.fitted.rows_are_a_sample
+        return self.prediction.like_the_data and is_sample
+
     def _scenarios(self) -> list[Scenarios]:
         needs, like_the_data = self.ambiguity._needs, self.prediction.like_the_data
-        if not like_the_data or len(self.fitted.model) < 2 * FEW_ROWS:
+        if not self._has_a_sample or len(self.fitted.model) < 2 * FEW_ROWS:
             needs |= Needs.BY_DRAW  # for the bound
         cases = self.fitted.scenarios(self.predictor, self.size, needs)
         if Needs.COVER in needs and like_the_data:
@@ -111,7 +117,7 @@ class ModelEvidence(Appraisable):
 
     @property
     def centre_is_refuted(self) -> bool:
-        if self.is_corrected:
+        if self.is_corrected or not self.fitted.rows_are_a_sample:
             return False
         if self.outliers_are_real and self.suspects.any():
             return True
@@ -139,13 +145,13 @@ class ModelEvidence(Appraisable):
         return Sample(values[case, chosen[rows]], counts[chosen[rows]])
 
     def sample(self, case: int) -> Sample | None:
-        if not self.prediction.like_the_data:
+        if not self._has_a_sample:
             return None
         return self.rows_at(case, ~self.suspects | self.ambiguity._rule._trusts_outliers)
 
     def grounds(self, case: int) -> Grounds:
         discounted = self.discounted
-        if not self.prediction.like_the_data:
+        if not self._has_a_sample:
             return Grounds(None, unplaced=bool(discounted.any()))
         left_out = self.rows_at(case, discounted) if discounted.any() else None
         return Grounds(

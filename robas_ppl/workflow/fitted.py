@@ -110,6 +110,15 @@ class FittedModel:
         """Whether the posterior was left to us, so that the rows may correct its predictive."""
         return self.draws is not None and "reason" in self.draws.attributes
 
+    @property
+    def rows_are_a_sample(self) -> bool:
+        """Not if the likelihood has other terms, which may hold the rest of the sample.
+
+        The lives that have ended are the short ones, when a factor holds those that have not.
+        """
+        graph = self.model.graph
+        return not (graph.likelihood_terms or graph.other_observed)
+
     def _score(self, draws: Draws) -> ScoredRows:
         known = covariates.fitted(self.model)
         return score_rows(self.training, draws, self.model.y, known, self.settings.seed)
@@ -149,6 +158,7 @@ class FittedModel:
                 self.training.limits(),
                 self.training.discrete,
                 self._refit,
+                self.rows_are_a_sample,
             )
         return self._corrections[all_rows]
 

@@ -13,7 +13,9 @@ from robas_ppl.workflow.evidence import ModelEvidence
 
 def review(evidence: ModelEvidence, solved: Solved) -> tuple[Note, ...]:
     """The warnings that need the data as well as the solution."""
-    like_the_data = evidence.prediction.like_the_data
+    # Rows that a factor completes, as with censored ones, are meant to differ from the predictive.
+    completed = bool(evidence.fitted.model.graph.likelihood_terms)
+    like_the_data = evidence.prediction.like_the_data and not completed
     notes = [_rows(evidence, solved) if like_the_data else _discounted(evidence)]
     notes += [_undetermined(evidence), _censored(evidence, solved)]
     if evidence.case_count > 1 and evidence.cost._constrained:
