@@ -23,6 +23,8 @@ from robas_ppl.posteriors.robust_nuts.posterior import NoRowTermsError, RobustNU
 _MOST_DERIVATIVES = 2e6
 # A singular value under this share of the largest is rounding error.
 _NULL = 1e-10
+# With fewer rows, many of the bootstrap's draws collapse on one or two, and can judge no other.
+_FEWEST_ROWS = 10
 
 
 def fit(model: Model, rng: np.random.Generator, progress: bool) -> tuple[Posterior, Draws]:
@@ -85,7 +87,15 @@ def _reason_for_mcmc(model: Model) -> str | None:
         return "the model is a hierarchy"
     if _is_redundant(simulator):
         return "only the priors can tell some parameters apart, as in a hierarchy"
+    has_posterior = all(site.fixed is None for site in simulator.sites.values())
+    if len(model) < _FEWEST_ROWS and has_posterior and not _is_degenerate(model):
+        return "the rows are too few for a bootstrap"
     return None
+
+
+def _is_degenerate(model: Model) -> bool:
+    """Whether a continuous outcome never varies. Its scale then has no proper posterior."""
+    return not model.graph.discrete and not np.ptp(model.y, axis=0).all()
 
 
 def _has_hyperpriors(simulator: Simulator) -> bool:
