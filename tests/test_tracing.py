@@ -1,4 +1,4 @@
-"""The rewrites of JAX's traces fire, and an unknown JAX gets the same answers without them."""
+"""The rewrites of JAX's traces fire, and a JAX on which they fail gets the same answers."""
 
 import re
 
@@ -10,7 +10,7 @@ from scipy import special, stats
 from zoo import KINDS, groups
 
 import robas_ppl as rp
-from robas_ppl.models.tracing import indices, interpreter, samplers
+from robas_ppl.models.tracing import indices, interpreter, samplers, staging
 from robas_ppl.models.tracing.staging import may_jump, stage
 
 KEY = np.array([1, 2], np.uint32)
@@ -75,7 +75,9 @@ def test_traces_are_shared_between_data_and_not_between_models():
 
 @pytest.fixture
 def unknown_jax(monkeypatch):
+    """One that has failed its trials."""
     monkeypatch.setattr(jax, "__version_info__", (9, 0, 0))
+    monkeypatch.setattr(staging, "_tried_rewrite", lambda: None)
     indices._finds_a_planted_fault.cache_clear()
     yield
     indices._finds_a_planted_fault.cache_clear()

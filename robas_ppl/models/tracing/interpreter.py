@@ -19,8 +19,17 @@ Rewrite: TypeAlias = "Callable[[JaxprEqn, list[jax.Array]], list[jax.Array] | No
 
 
 def jax_is_known() -> bool:
-    """Whether the installed JAX's traces may be compared and rewritten."""
+    """Whether the installed JAX's traces may be compared and rewritten without a trial."""
     return _OLDEST_KNOWN <= jax.__version_info__[:2] <= _NEWEST_KNOWN
+
+
+def known_jax() -> str:
+    """The same versions, as a requirement for pip."""
+    return "jax>={}.{},<{}.{}".format(*_OLDEST_KNOWN, _NEWEST_KNOWN[0], _NEWEST_KNOWN[1] + 1)
+
+
+def unchanged(equation: JaxprEqn, inputs: list[jax.Array]) -> None:
+    """The rewrite that leaves every operation as it is."""
 
 
 def apply(equation: JaxprEqn, inputs: Sequence[jax.Array]) -> list[jax.Array]:

@@ -8,20 +8,23 @@ same shape therefore hit JAX's cache, and a model that changed in any way does n
 from __future__ import annotations
 
 import re
+import warnings
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import jax
 import numpy as np
 
 from robas_ppl.core.data import Array
-from robas_ppl.models.tracing import interpreter, noise
+from robas_ppl.core.errors import RobasWarning
+from robas_ppl.models.tracing import interpreter, noise, trials
 from robas_ppl.models.tracing.compiling import compiled
 from robas_ppl.models.tracing.identity import operations
+from robas_ppl.models.tracing.interpreter import Rewrite
 
 if TYPE_CHECKING:
-    from jax.extend.core import Jaxpr
+    from jax.extend.core import ClosedJaxpr, Jaxpr
 
 Staged: TypeAlias = jax.tree_util.Partial
 # Arrays nested in tuples and dicts.
@@ -34,18 +37,21 @@ _JUMPS = re.compile(
 # The operations that LAPACK carries out on a CPU.
 _LAPACK = re.compile(r"= (cholesky|triangular_solve|lu|qr|eigh?|svd)\b")
 
+_NO_REUSE = "cannot reuse compiled code, so every refit is as slow as a first fit"
+_NO_SAMPLERS = "cannot use its quick samplers, so a first fit compiles for longer"
+
 
 class _Code:
     """A trace without its constants. It equals any other that computes the same."""
 
-    def __init__(self, jaxpr: Jaxpr, outputs: PyTree) -> None:
-        self.jaxpr, self.outputs = jaxpr, jax.tree.structure(outputs)
-        self.identity = self.outputs, operations.__wrapped__(jaxpr)
+    def __init__(self, jaxpr: Jaxpr, outputs: PyTree, rewrite: Rewrite) -> None:
+        self.jaxpr, self.outputs, self.rewrite = jaxpr, jax.tree.structure(outputs), rewrite
+        self.identity = self.outputs, rewrite, operations.__wrapped__(jaxpr)
         self.hash = hash(self.identity)
 
     def __call__(self, constants: Sequence[jax.Array], *arguments: PyTree) -> PyTree:
         leaves = jax.tree.leaves(arguments)
-        flat = interpreter.interpret(self.jaxpr, constants, leaves, noise.cheaper)
+        flat = interpreter.interpret(self.jaxpr, constants, leaves, self.rewrite)
         return jax.tree.unflatten(self.outputs, flat)
 
     def __eq__(self, other: object) -> bool:
@@ -64,20 +70,66 @@ def _first_seen(code: _Code) -> _Code:
 def stage(fn: Callable[..., PyTree], *example: PyTree) -> Staged:
     """`fn` as a pytree that can be passed to a jitted function. It is traced now, and only now.
 
-    On a JAX that is not known, it keeps its data and JAX's own samplers, and is compiled anew.
+    A JAX that is not known must first pass `trials`, and may yet have an operation that they lack.
+    Where either fails, `fn` keeps its data and is compiled anew, with a warning.
     """
-    if not interpreter.jax_is_known():
-        jitted = jax.jit(fn)
-        jitted.trace(*example)
-        return Staged(jitted)
-    closed, outputs = jax.make_jaxpr(fn, return_shape=True)(*example)
+    if interpreter.jax_is_known():
+        return _stage(noise.cheaper, fn, *example)
+    if (rewrite := _tried_rewrite()) is not None:
+        trace = jax.make_jaxpr(fn, return_shape=True)(*example)
+        try:
+            staged = _from_trace(rewrite, *trace)
+            jax.eval_shape(_call, staged, *example)
+            return staged
+        except Exception as error:
+            _warn_of_slowness(_NO_REUSE, error)
+    jitted = jax.jit(fn)
+    jitted.trace(*example)
+    return Staged(jitted)
+
+
+def _call(staged: Staged, *arguments: PyTree) -> PyTree:
+    return staged(*arguments)
+
+
+@cache
+def _tried_rewrite() -> Rewrite | None:
+    """The best rewrite that passes its trial on this JAX; None if its traces cannot be reused."""
+    with jax.enable_x64(True):
+        try:
+            trials.reuse(partial(_stage, interpreter.unchanged), may_jump)
+        except Exception as error:
+            _warn_of_slowness(_NO_REUSE, error)
+            return None
+        try:
+            trials.sampling(partial(_stage, noise.cheaper))
+        except Exception as error:
+            _warn_of_slowness(_NO_SAMPLERS, error)
+            return interpreter.unchanged
+    return noise.cheaper
+
+
+def _warn_of_slowness(loss: str, error: Exception) -> None:
+    warnings.warn(
+        f"With JAX {jax.__version__}, robas_ppl {loss} ({error!r}). The results are still right. "
+        f'For full speed, upgrade robas_ppl or install "{interpreter.known_jax()}".',
+        RobasWarning,
+        stacklevel=1,
+    )
+
+
+def _stage(rewrite: Rewrite, fn: Callable[..., PyTree], *example: PyTree) -> Staged:
+    return _from_trace(rewrite, *jax.make_jaxpr(fn, return_shape=True)(*example))
+
+
+def _from_trace(rewrite: Rewrite, closed: ClosedJaxpr, outputs: PyTree) -> Staged:
     jaxpr, used = _pruned(closed.jaxpr, closed.consts)
     # On a CPU `device_put` may share the memory of an array that the user can still change.
     constants = [
         jax.device_put(np.array(constant) if isinstance(constant, np.ndarray) else constant)
         for constant in used
     ]
-    return Staged(_first_seen(_Code(jaxpr, outputs)), constants)
+    return Staged(_first_seen(_Code(jaxpr, outputs, rewrite)), constants)
 
 
 def _pruned(jaxpr: Jaxpr, constants: Sequence[Any]) -> tuple[Jaxpr, list[Any]]:
