@@ -1,6 +1,8 @@
 """Groups of labelled arrays, and ArviZ's two generations. No other module knows either."""
 
-from collections.abc import Mapping, Sequence
+import datetime
+from collections.abc import Callable, Mapping, Sequence
+from decimal import Decimal
 from importlib.metadata import version
 from typing import Any, TypeAlias
 
@@ -12,6 +14,7 @@ from numpy.typing import ArrayLike
 from robas_ppl.core import quiet
 from robas_ppl.core.data import Axis
 from robas_ppl.core.errors import DataError
+from robas_ppl.results import zones
 
 FORMAT_VERSION = 1
 _ARVIZ_TAKES_TREES = not version("arviz").startswith("0.")
@@ -20,6 +23,15 @@ Variable: TypeAlias = tuple[Sequence[Axis], ArrayLike]
 Groups: TypeAlias = dict[str, xr.Dataset]
 # An `xarray.DataTree` on ArviZ 1, and an `arviz.InferenceData` on 0.23.
 Result: TypeAlias = Any
+
+# The labels that can be read back from their text, by the name that pandas infers for their type.
+_FROM_TEXT: dict[str, Callable[[str], object]] = {
+    "boolean": "True".__eq__,
+    "date": datetime.date.fromisoformat,
+    "decimal": Decimal,
+    "time": datetime.time.fromisoformat,
+    "timedelta64": pd.Timedelta,
+}
 
 
 def safe_name(name: str) -> str:
@@ -30,7 +42,8 @@ def safe_name(name: str) -> str:
 def labels_of(axis: Axis) -> xr.Variable:
     """Labels in a type that netCDF holds: numbers, dates without a zone, or text.
 
-    A date with a zone becomes its local time, and a period its start. An attribute names which.
+    A date with a zone becomes its local time, and a period its start. An attribute names which,
+    or the type that a text stands for.
     """
     index, attributes = axis.index, {}
     if isinstance(index, pd.PeriodIndex):
@@ -38,13 +51,15 @@ def labels_of(axis: Axis) -> xr.Variable:
     elif isinstance(index, pd.DatetimeIndex) and index.tz is not None:
         if index.tz_localize(None).nunique() < index.nunique():
             index = index.tz_convert("UTC")  # the hour that comes twice when the clocks go back
-        index, attributes = index.tz_localize(None), {"time_zone": str(index.tz)}
+        index, attributes = index.tz_localize(None), {"time_zone": zones.name_of(index.tz)}
     if isinstance(index.dtype, np.dtype) and index.dtype.kind in "iufM":
         values = index.to_numpy()
     elif index.inferred_type in ("integer", "floating"):
         values = np.array(index.tolist())
     else:
         values = np.array([str(label) for label in index])
+        if index.inferred_type in _FROM_TEXT and not index.hasnans:
+            attributes = {"label_type": index.inferred_type}
     return xr.Variable("label", values, attributes)
 
 
@@ -55,7 +70,10 @@ def user_labels(index: pd.Index, attributes: Mapping[Any, Any]) -> pd.Index:
     if "time_zone" in attributes:
         # A result does not say which reading of a repeated hour is meant, so take the first.
         first = np.ones(len(index), bool)
-        return pd.DatetimeIndex(index).tz_localize(attributes["time_zone"], ambiguous=first)
+        zone = zones.named(attributes["time_zone"])
+        return pd.DatetimeIndex(index).tz_localize(zone, ambiguous=first)
+    if "label_type" in attributes:
+        return index.map(_FROM_TEXT[attributes["label_type"]])
     return index
 
 

@@ -1,5 +1,6 @@
 """Work on a process pool or a Dask cluster."""
 
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, TypeVar
@@ -31,17 +32,46 @@ def require_usable(executor: Any) -> None:
 
 
 def _run_pickled(payload: bytes) -> bytes:
-    return cloudpickle.dumps(cloudpickle.loads(payload)())
+    """The task's own error is returned, so that any error of the future is the executor's."""
+    task = cloudpickle.loads(payload)
+    try:
+        return cloudpickle.dumps((task(), None))
+    except Exception as error:
+        error.add_note(f"In the worker:\n{traceback.format_exc()}")
+        return cloudpickle.dumps((None, error))
 
 
 def submit(executor: Any, task: Callable[[], Any]) -> Any:
     """A future for `result`. Cloudpickle carries lambdas and a notebook's models; pickle cannot."""
-    return executor.submit(_run_pickled, cloudpickle.dumps(task))
+    try:
+        payload = cloudpickle.dumps(task)
+    except Exception as error:
+        raise SettingError(
+            f"The model, its cost or its data cannot be sent to a worker ({error}). Keep open "
+            "files, connections and locks out of them, or pass executor=None."
+        ) from error
+    try:
+        return executor.submit(_run_pickled, payload)
+    except Exception as error:  # each kind of executor has its own, once it is closed or broken
+        raise RobasError(
+            f"The executor takes no more work ({error!r}). Pass a new one, or executor=None."
+        ) from error
 
 
 def result(future: Any) -> Any:
     """What the task returned."""
-    return cloudpickle.loads(future.result())
+    try:
+        payload = future.result()
+    except Exception as error:
+        raise RobasError(
+            f"The executor lost this work ({error!r}). A worker may have run out of memory, or the "
+            'script may lack its `if __name__ == "__main__":`. Pass a new executor, or '
+            "executor=None."
+        ) from error
+    made, failure = cloudpickle.loads(payload)
+    if failure is not None:
+        raise failure
+    return made
 
 
 def each(
@@ -72,10 +102,8 @@ def _in_batches(
     try:
         for batch in batches:
             futures.append(submit(executor, partial(_listed, work, batch)))
-    except RuntimeError as error:  # a pool that is broken or shut down takes no more work
-        refusal = RobasError(
-            f"The executor takes no more work ({error}). Pass a new one, or executor=None."
-        )
+    except RobasError as error:
+        refusal = error
     try:
         for batch, future in zip(batches, futures, strict=False):
             try:

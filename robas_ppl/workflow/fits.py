@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from robas_ppl.ambiguity.base import Ambiguity
 from robas_ppl.core import runtime
-from robas_ppl.core.data import Axis
+from robas_ppl.core.data import Array, Axis, is_polars
 from robas_ppl.core.errors import DataError, SettingError
 from robas_ppl.core.notes import Kind, Note, warn
 from robas_ppl.costs.base import Cost
@@ -25,7 +25,7 @@ from robas_ppl.results.schema import Result
 from robas_ppl.results.series_table import series_group
 from robas_ppl.workflow import executors, series
 from robas_ppl.workflow.fit import Fit
-from robas_ppl.workflow.long_frame import Layout, as_pandas
+from robas_ppl.workflow.long_frame import Layout, numbered_as_in_frame, read_frame
 from robas_ppl.workflow.request import SCENARIOS, Request
 from robas_ppl.workflow.series import FittedSeries, Series
 from robas_ppl.workflow.settings import Settings
@@ -133,8 +133,9 @@ class Fits(Mapping[Hashable, Fit]):
         )
         keys = self._layout.index(list(self._stored))
         by_row = self._layout.takes_frames or given is not None
-        own = _by_series(request.applied_to(self._settings), keys, by_row)
-        new_rows = self._new_rows(given)
+        shared = request.applied_to(self._settings)
+        own = _by_series(shared, keys, by_row)
+        new_rows, positions = self._new_rows(given)
         made: dict[Hashable, Any] = {key: self._stored.get(key, _NOT_FITTED) for key in new_rows}
         asked = {}
         for key, settings in zip(self._stored, own, strict=True):
@@ -151,13 +152,30 @@ class Fits(Mapping[Hashable, Fit]):
         warned = {key: text for key, text in warned.items() if text}
         warn(_counted(errors, len(made), "have no decision; see the column error"))
         warn(_counted(warned, len(made), "have a warning; see the column warning"))
+        if len(asked) > 1 and shared.cost._constrained:
+            warn([_constrained_alone(len(asked))])
+        if is_polars(given):
+            for key in made.keys() - errors.keys():
+                made[key] = numbered_as_in_frame(made[key], positions[key], joint)
         tables = [errors.get(key, each) for key, each in made.items()]
         return schema.container({"series": series_group(self._layout.index(list(made)), tables)})
 
-    def _new_rows(self, given: Any) -> dict[Hashable, Any]:
+    def _new_rows(self, given: Any) -> tuple[Mapping[Hashable, Any], dict[Hashable, Array]]:
+        """What is given for each series; and, if that comes from a frame, its positions there."""
         if not hasattr(given, "columns"):
-            return dict.fromkeys(self._stored, given)
-        return self._layout.series("given", as_pandas("given", given))
+            return dict.fromkeys(self._stored, given), {}
+        frame = read_frame("given", given)
+        positions = self._layout.rows("given", frame)
+        return self._layout.arguments(frame, positions), positions
+
+
+def _constrained_alone(count: int) -> Note:
+    return Note(
+        Kind.CONSTRAINED_ALONE,
+        f"The constraints hold for each of the {count} series alone, not for their total. If the "
+        "series share a limit, such as a budget, fit them as the groups of one model, and decide "
+        "a row of each with joint=True.",
+    )
 
 
 def _unpickled(payload: bytes) -> Fits:
@@ -185,10 +203,10 @@ def fit_each(
             "A Bambi model holds its data, so it cannot be fitted to each series. Make the series "
             "a group in its formula, or write the model as a function of its data."
         )
-    frame, constants = as_pandas("data", data), snapshot(dict(constants or {}))
+    frame, constants = read_frame("data", data), snapshot(dict(constants or {}))
     parameters = {k: v for k, v in parameters_of(user_model).items() if k not in constants}
     layout = Layout.of(frame, by, columns or {}, parameters)
-    arguments = layout.series("data", frame)
+    arguments = layout.arguments(frame, layout.rows("data", frame))
     own = _by_series(settings, layout.index(list(arguments)), layout.takes_frames)
     tasks = {
         key: Series(values | constants, replace(each, progress=False))

@@ -2,29 +2,37 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_list_like
 
-from robas_ppl.core.data import Table, is_polars
+from robas_ppl.core.data import Array, Table, is_polars
 from robas_ppl.core.errors import DataError, SettingError
+from robas_ppl.models.arguments import take
 
+# A pandas or polars DataFrame.
+Frame: TypeAlias = Any
 # For each argument, the name of its column, or a list of names if it takes a frame.
 Sources = Mapping[str, str | list[str]]
 
 
-def as_pandas(name: str, frame: Any) -> pd.DataFrame:
-    """A pandas frame whose named index levels are columns too, so that they can name a series."""
-    if not hasattr(frame, "columns") or not hasattr(frame, "shape"):
+def read_frame(name: str, frame: Any) -> Frame:
+    """The frame in its own kind. Named index levels become columns too, so they can be keys."""
+    if not hasattr(frame, "shape") or not hasattr(frame, "columns"):
         raise DataError(f"{name} must be a pandas or polars DataFrame, not {type(frame).__name__}.")
     if is_polars(frame):
-        return pd.DataFrame({column: frame[column].to_numpy() for column in frame.columns})
+        return frame
     if frame.columns.has_duplicates:
         twice = list(frame.columns[frame.columns.duplicated()])
         raise DataError(f"{name} has more than one column named {twice}. Rename them.")
     levels = [level for level in frame.index.names if isinstance(level, str) and level not in frame]
     return frame.assign(**{level: frame.index.get_level_values(level) for level in levels})
+
+
+class Columns(dict[str, Any]):
+    """The arguments that a long frame holds for one series, wanted or not."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +45,7 @@ class Layout:
     @classmethod
     def of(
         cls,
-        frame: pd.DataFrame,
+        frame: Frame,
         by: str | Sequence[str],
         columns: Mapping[str, str | Sequence[str]],
         parameters: Mapping[str, bool],
@@ -49,7 +57,7 @@ class Layout:
                 "it as {argument: column}."
             )
         sources: dict[str, str | list[str]] = {name: name for name in parameters if name in frame}
-        sources |= {name: c if isinstance(c, str) else list(c) for name, c in columns.items()}
+        sources |= {name: list(c) if is_list_like(c) else c for name, c in columns.items()}
         missing = [name for name, needed in parameters.items() if needed and name not in sources]
         if missing or not sources:
             raise DataError(
@@ -63,30 +71,37 @@ class Layout:
 
     @property
     def takes_frames(self) -> bool:
-        return not all(isinstance(source, str) for source in self.sources.values())
+        return any(isinstance(source, list) for source in self.sources.values())
 
-    def series(self, name: str, frame: pd.DataFrame) -> dict[Hashable, dict[str, Any]]:
-        """The arguments that the frame holds, for each series in the order of its first row."""
+    def rows(self, name: str, frame: Frame) -> dict[Hashable, Array]:
+        """The positions of each series' rows. The series are in the order of their first rows."""
         _require_columns(name, frame, self.by)
-        if frame.empty:
+        if len(frame) == 0:
             raise DataError(f"{name} has no rows.")
-        keys = frame[self.by].reset_index(drop=True)
+        keys = frame[self.by]
+        if is_polars(keys):  # Python's own values keep dates and zones, as NumPy's do not
+            keys = pd.DataFrame(keys.to_dict(as_series=False))
         if (unnamed := keys.isna().to_numpy().any(axis=1)).any():
             raise DataError(
-                f"{name} has no {self.by} in {Table(unnamed, frame.index).name_rows(unnamed)}, so "
+                f"{name} has no {self.by} in {Table(unnamed, keys.index).name_rows(unnamed)}, so "
                 "their series is unknown. Fill or drop those rows."
             )
-        held = {}
-        for argument, source in self.sources.items():
-            if present := [column for column in _listed(source) if column in frame]:
-                held[argument] = frame[source if isinstance(source, str) else present]
+        keys = keys.reset_index(drop=True)
         numbers = keys.groupby(self.by, sort=False, observed=True).ngroup().to_numpy()
         order = np.argsort(numbers, kind="stable")
         groups = sorted(np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1), key=min)
         labels = keys.iloc[[rows[0] for rows in groups]].set_index(self.by).index
+        return dict(zip(labels, groups, strict=True))
+
+    def arguments(self, frame: Frame, rows: Mapping[Hashable, Array]) -> dict[Hashable, Columns]:
+        """For each series, the arguments that the frame holds, as the user would cut them."""
+        held = {}
+        for argument, source in self.sources.items():
+            if present := [column for column in _listed(source) if column in frame]:
+                held[argument] = frame[present if isinstance(source, list) else source]
         return {
-            label: {argument: values.iloc[rows] for argument, values in held.items()}
-            for label, rows in zip(labels, groups, strict=True)
+            key: Columns({argument: take(values, own) for argument, values in held.items()})
+            for key, own in rows.items()
         }
 
     def index(self, keys: Sequence[Hashable]) -> pd.Index:
@@ -95,11 +110,24 @@ class Layout:
         return pd.MultiIndex.from_tuples(list(keys), names=self.by)
 
 
+def numbered_as_in_frame(table: pd.DataFrame, rows: Array, joint: bool) -> pd.DataFrame:
+    """A polars frame has no index, so its series' new rows take their positions in it as labels."""
+
+    def relabelled(level: pd.Index) -> pd.Index:
+        counts_rows = level.dtype.kind == "i" and level.unique().equals(pd.RangeIndex(len(rows)))
+        if counts_rows and (joint or level.name == "case"):
+            return pd.Index(rows[level], name=level.name)
+        return level
+
+    levels = [relabelled(table.index.get_level_values(i)) for i in range(table.index.nlevels)]
+    return table.set_index(levels)
+
+
 def _listed(names: str | Sequence[str]) -> list[str]:
-    return list(names) if isinstance(names, list | tuple) else [str(names)]
+    return list(names) if is_list_like(names) else [names]  # type: ignore[list-item]
 
 
-def _require_columns(name: str, frame: pd.DataFrame, wanted: Sequence[str]) -> None:
+def _require_columns(name: str, frame: Frame, wanted: Sequence[str]) -> None:
     if not wanted:
         raise SettingError("by must name at least one column.")
     if absent := [column for column in wanted if column not in frame]:

@@ -14,6 +14,7 @@ from robas_ppl.core.draws import Draws
 from robas_ppl.core.errors import RobasError
 from robas_ppl.core.fingerprint import Fingerprint
 from robas_ppl.core.notes import as_text
+from robas_ppl.models import query
 from robas_ppl.models.fingerprint import fingerprint
 from robas_ppl.models.model import Model
 from robas_ppl.models.simulation.peers import Peers
@@ -23,6 +24,7 @@ from robas_ppl.results.frame import to_frame
 from robas_ppl.workflow import binding
 from robas_ppl.workflow.answer import answer
 from robas_ppl.workflow.fitted import FittedModel
+from robas_ppl.workflow.long_frame import Columns
 from robas_ppl.workflow.request import Request
 from robas_ppl.workflow.settings import Settings
 
@@ -105,7 +107,7 @@ def decide(
         try:
             with runtime.modelling():
                 fitted = restored(user_model, stored, peers)
-                groups, notes, discounted = answer(fitted, request)
+                groups, notes, discounted = answer(fitted, _without_spare_columns(fitted, request))
             made = to_frame(groups).assign(
                 posterior=fitted.method.name,
                 rows=len(fitted.model),
@@ -115,6 +117,14 @@ def decide(
         except Exception as error:
             made = _portable(error)
         yield made
+
+
+def _without_spare_columns(fitted: FittedModel, request: Request) -> Request:
+    """Beside new rows a frame's other columns, such as the outcome, are ignored, as by `Fit`."""
+    if not isinstance(request.given, Columns):
+        return request
+    rows = query.read(fitted.model, request.given, request.outcome).rows
+    return replace(request, given=rows or request.given)
 
 
 def _portable(error: Exception) -> Exception:
