@@ -1,6 +1,7 @@
 """Work on a process pool or a Dask cluster."""
 
 import traceback
+import uuid
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, TypeVar
@@ -31,8 +32,12 @@ def require_usable(executor: Any) -> None:
         )
 
 
-def _run_pickled(payload: bytes) -> bytes:
-    """The task's own error is returned, so that any error of the future is the executor's."""
+def _run_pickled(payload: bytes, ticket: str) -> bytes:
+    """The task's own error is returned, so that any error of the future is the executor's.
+
+    Dask takes calls with equal arguments for one task, so without a `ticket` of its own a call
+    could be cancelled along with an earlier one.
+    """
     task = cloudpickle.loads(payload)
     try:
         return cloudpickle.dumps((task(), None))
@@ -51,7 +56,7 @@ def submit(executor: Any, task: Callable[[], Any]) -> Any:
             "files, connections and locks out of them, or pass executor=None."
         ) from error
     try:
-        return executor.submit(_run_pickled, payload)
+        return executor.submit(_run_pickled, payload, uuid.uuid4().hex)
     except Exception as error:  # each kind of executor has its own, once it is closed or broken
         raise RobasError(
             f"The executor takes no more work ({error!r}). Pass a new one, or executor=None."
