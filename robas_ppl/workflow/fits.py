@@ -25,7 +25,7 @@ from robas_ppl.results.schema import Result
 from robas_ppl.results.series_table import series_group
 from robas_ppl.workflow import executors, series
 from robas_ppl.workflow.fit import Fit
-from robas_ppl.workflow.long_frame import Layout, numbered_as_in_frame, read_frame
+from robas_ppl.workflow.long_frame import Layout, lookalikes, numbered_as_in_frame, read_frame
 from robas_ppl.workflow.request import SCENARIOS, Request
 from robas_ppl.workflow.series import FittedSeries, Series
 from robas_ppl.workflow.settings import Settings
@@ -90,8 +90,11 @@ class Fits(Mapping[Hashable, Fit]):
             if each.draws is not None and each.draws.notes
         }
         total = len(self._stored)
-        return _counted(self.failures, total, "could not be fitted; see failures") + _counted(
-            warned, total, "have a warning, which decide() will list"
+        return (
+            *self._layout.notes,
+            *lookalikes(self._stored),
+            *_counted(self.failures, total, "could not be fitted; see failures"),
+            *_counted(warned, total, "have a warning, which decide() will list"),
         )
 
     def decide(

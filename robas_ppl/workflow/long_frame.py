@@ -1,6 +1,7 @@
 """A long frame, cut into series and named as the model's arguments."""
 
-from collections.abc import Hashable, Mapping, Sequence
+import unicodedata
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -10,6 +11,7 @@ from pandas.api.types import is_list_like
 
 from robas_ppl.core.data import Array, Table, is_polars
 from robas_ppl.core.errors import DataError, SettingError
+from robas_ppl.core.notes import Kind, Note
 from robas_ppl.models.arguments import take
 
 # A pandas or polars DataFrame.
@@ -24,6 +26,8 @@ def read_frame(name: str, frame: Any) -> Frame:
         raise DataError(f"{name} must be a pandas or polars DataFrame, not {type(frame).__name__}.")
     if is_polars(frame):
         return frame
+    if frame.columns.nlevels > 1:
+        raise DataError(f"{name} has several levels of column names. Give each column one name.")
     if frame.columns.has_duplicates:
         twice = list(frame.columns[frame.columns.duplicated()])
         raise DataError(f"{name} has more than one column named {twice}. Rename them.")
@@ -41,6 +45,7 @@ class Layout:
 
     by: list[str]
     sources: Sources
+    notes: tuple[Note, ...] = ()
 
     @classmethod
     def of(
@@ -65,9 +70,19 @@ class Layout:
                 f"{list(frame.columns)[:12]}. Rename a column, or pass "
                 "columns={argument: column} or constants={argument: value}."
             )
-        layout = cls(_listed(by), sources)
-        _require_columns("data", frame, [c for each in sources.values() for c in _listed(each)])
-        return layout
+        used = [column for each in sources.values() for column in _listed(each)]
+        _require_columns("data", frame, used)
+        spare = {_spelling(c): c for c in frame.columns if c not in (*used, *_listed(by))}
+        notes = tuple(
+            Note(
+                Kind.SERIES,
+                f"The column {column!r} is not used, and the argument {name} keeps its default. To "
+                f"use it, pass columns={{{name!r}: {column!r}}}; otherwise drop it.",
+            )
+            for name in parameters
+            if name not in sources and (column := spare.get(_spelling(name))) is not None
+        )
+        return cls(_listed(by), sources, notes)
 
     @property
     def takes_frames(self) -> bool:
@@ -86,8 +101,11 @@ class Layout:
                 f"{name} has no {self.by} in {Table(unnamed, keys.index).name_rows(unnamed)}, so "
                 "their series is unknown. Fill or drop those rows."
             )
-        keys = keys.reset_index(drop=True)
-        numbers = keys.groupby(self.by, sort=False, observed=True).ngroup().to_numpy()
+        try:
+            grouped = keys.reset_index(drop=True).groupby(self.by, sort=False, observed=True)
+            numbers = grouped.ngroup().to_numpy()
+        except TypeError as error:
+            raise DataError(f"{self.by} must hold one label in each row ({error}).") from error
         order = np.argsort(numbers, kind="stable")
         groups = sorted(np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1), key=min)
         labels = keys.iloc[[rows[0] for rows in groups]].set_index(self.by).index
@@ -108,6 +126,26 @@ class Layout:
         if len(self.by) == 1:
             return pd.Index(list(keys), name=self.by[0], tupleize_cols=False)
         return pd.MultiIndex.from_tuples(list(keys), names=self.by)
+
+
+def _spelling(label: Hashable) -> Hashable:
+    """The same for labels that differ only in case, spacing, the coding of accents, or type."""
+    if isinstance(label, tuple):
+        return tuple(map(_spelling, label))
+    return " ".join(unicodedata.normalize("NFKC", str(label)).casefold().split())
+
+
+def lookalikes(keys: Iterable[Hashable]) -> tuple[Note, ...]:
+    """A warning if two keys may be one series, typed in two ways."""
+    seen: dict[Hashable, Hashable] = {}
+    for key in keys:
+        if (first := seen.setdefault(_spelling(key), key)) is not key:
+            text = (
+                f"The keys {first!r} and {key!r} were fitted as two series. If they are one, "
+                "write its key in one way."
+            )
+            return (Note(Kind.SERIES, text),)
+    return ()
 
 
 def numbered_as_in_frame(table: pd.DataFrame, rows: Array, joint: bool) -> pd.DataFrame:

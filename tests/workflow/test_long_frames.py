@@ -18,6 +18,7 @@ import pytest
 from helpers import quiet
 
 import robas_ppl as rp
+from robas_ppl.workflow import executors
 
 SALES = pd.DataFrame(
     {"shop": ["mill", "quay"] * 5, "y": [10.0, 50, 11, 51, 12, 52, 13, 53, 14, 54]}
@@ -113,6 +114,30 @@ def test_keys_come_back_as_they_went_in(keys, library, tmp_path):
     assert list(rp.to_frame(az.from_netcdf(tmp_path / "each.nc")).index) == expected
 
 
+@pytest.mark.parametrize(
+    "keys",
+    [["mill", "mill\N{NO-BREAK SPACE}"], ["Quay", "quay"], ["café", "cafe\u0301"], [12, "12"]],
+)
+def test_keys_that_may_be_one_series_are_pointed_out(keys):
+    with pytest.warns(rp.RobasWarning, match="fitted as two series"):
+        assert list(MEDIANS.fit_each(SALES.assign(shop=keys * 5), by="shop")) == keys
+
+
+def test_a_column_that_nearly_names_an_optional_argument_is_pointed_out():
+    model = robust(lambda y, rain=None: flat(y), rp.Empirical())
+    long = SALES.assign(**{"Rain ": 0.0})
+    with pytest.warns(rp.RobasWarning, match="columns={'rain': 'Rain '}"):
+        model.fit_each(long, by="shop")
+    model.fit_each(long, by="shop", columns={"rain": "Rain "})
+
+
+def test_frames_without_plain_names_or_keys_are_refused():
+    with pytest.raises(rp.DataError, match="several levels of column names"):
+        MEDIANS.fit_each(SALES.groupby("shop", as_index=False).agg(["sum", "max"]), by="shop")
+    with pytest.raises(rp.DataError, match="one label in each row"):
+        MEDIANS.fit_each(SALES.assign(shop=[["mill"], ["quay"]] * 5), by="shop")
+
+
 def test_a_constraint_on_several_series_is_said_to_bind_each_alone():
     shelf = rp.Newsvendor(1, 1, constraints=lambda x: [x.sum() <= 30])
     with pytest.warns(rp.RobasWarning, match="each of the 2 series alone"):
@@ -126,6 +151,9 @@ def test_a_closed_dask_client_is_named_and_the_remedy_works(tmp_path):
     options |= dict.fromkeys(["dashboard_address", "worker_dashboard_address"], "127.0.0.1:0")
     with distributed.Client(n_workers=1, threads_per_worker=1, **options) as client:
         fits = MEDIANS.fit_each(SALES, by="shop", executor=client)
+        first, again = (executors.submit(client, int) for _ in range(2))
+        first.cancel()
+        assert first.key != again.key and executors.result(again) == 0
         fits["mill"].save(tmp_path / "mill.nc")  # xarray takes its locks from an open client
         assert MEDIANS.load(tmp_path / "mill.nc")
     for call in (
