@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from robas_ppl.core.data import Array
-from robas_ppl.core.errors import SettingError
+from robas_ppl.core.errors import RobasError, SettingError
 
 if TYPE_CHECKING:
     import cvxpy as cp
@@ -91,18 +91,18 @@ class Feasible:
         from robas_ppl.costs.labelled import labelled
 
         def other(x: cp.Expression) -> list[cp.Constraint]:
-            made = build(
-                labelled(x, labels) if len(shape) == 1 else cp.reshape(x, shape, order="C")
+            made = listed_constraints(
+                build, labelled(x, labels) if len(shape) == 1 else cp.reshape(x, shape, order="C")
             )
-            return list(made) if isinstance(made, list | tuple) else [made]
+            if not all(isinstance(item, cp.Constraint) and item.is_dcp() for item in made):
+                raise SettingError(
+                    "constraints must return a list of convex cvxpy constraints, such as "
+                    f"lambda x: [prices @ x <= budget], but it returned {[str(c) for c in made]}."
+                )
+            return [item.tree_copy() for item in made]  # the copies have no labels
 
         x = cp.Variable(len(self.lower))
         made = other(x)
-        if not all(isinstance(item, cp.Constraint) and item.is_dcp() for item in made):
-            raise SettingError(
-                "constraints must return a list of convex cvxpy constraints, such as "
-                f"lambda x: [prices @ x <= budget], but it returned {[str(c) for c in made]}."
-            )
         linear = (cp.constraints.Equality, cp.constraints.Inequality)
         if not all(
             isinstance(item, linear)
@@ -139,7 +139,7 @@ class Feasible:
         if self.other is None:
             return made, []
         other, switches = _relaxed(self.other(x))
-        return made + other, switches
+        return made + [_in_units_of_its_limit(item) for item in other], switches
 
     def contains(self, x: Array, like: Array | None = None) -> bool:
         """Whether `x` is surely in the set. It is not where that takes a solver to tell.
@@ -184,6 +184,46 @@ class Feasible:
         return np.clip(x, self.lower, self.upper) + 0.0
 
 
+def listed_constraints(build: Callable[[Any], Any], x: object) -> list[Any]:
+    """What the user's `constraints` returns for `x`, as a list with no number missing."""
+    import cvxpy as cp
+
+    try:
+        made = build(x)
+        made = list(made) if isinstance(made, list | tuple | Iterator) else [made]
+    except RobasError:
+        raise
+    except Exception as error:
+        raise SettingError(
+            f"constraints failed with {error!r}. Use cvxpy's functions on x, arrays of its shape, "
+            "and <=, >= or ==."
+        ) from error
+    for item in made:
+        if isinstance(item, cp.FiniteSet):
+            raise SettingError(
+                "constraints cannot use FiniteSet. Write x[i] == values @ z and sum(z) == 1, with "
+                "z = cp.Variable(len(values), boolean=True)."
+            )
+        leaves = item.constants() + item.parameters() if isinstance(item, cp.Constraint) else []
+        if any(leaf.value is None or np.isnan(_dense(leaf.value)).any() for leaf in leaves):
+            raise SettingError(
+                "A constraint has a NaN, or a Parameter with no value. Give each a number."
+            )
+    return made
+
+
+def _in_units_of_its_limit(item: cp.Constraint) -> cp.Constraint:
+    """A solver rescales a linear row itself, but not the inside of `sum_squares(x) <= 1e16`."""
+    import cvxpy as cp
+
+    from robas_ppl.costs.rescale import divided
+
+    if not isinstance(item, cp.constraints.Inequality) or item.expr.is_affine():
+        return item
+    limits = [np.abs(side.value).min() for side in item.args if side.is_constant()]
+    return divided(item.expr, limits[0]) <= 0 if limits and 1 < limits[0] < np.inf else item
+
+
 def _switches(constraints: list[cp.Constraint]) -> list[cp.Variable]:
     """The variables of these constraints that have boolean or integer entries."""
     found = {variable.id: variable for item in constraints for variable in item.variables()}
@@ -209,11 +249,9 @@ def _relaxed(constraints: list[cp.Constraint]) -> tuple[list[cp.Constraint], lis
     return [item.tree_copy(copies) for item in constraints + limits], integer_entries
 
 
-def _dense(gradient: sparse.sparray | float) -> Array:
-    """cvxpy gives a gradient as a sparse matrix, unless it has only one entry."""
-    return (
-        sparse.csr_array(gradient).toarray() if sparse.issparse(gradient) else np.asarray(gradient)
-    )
+def _dense(value: sparse.sparray | Array | float) -> Array:
+    """cvxpy's gradients and constants may be sparse."""
+    return sparse.csr_array(value).toarray() if sparse.issparse(value) else np.asarray(value)
 
 
 def _normalised(rows: Array, limits: Array, scale: Array) -> tuple[Array, Array]:

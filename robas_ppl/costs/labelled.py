@@ -41,6 +41,10 @@ class Labelled(cp.reshape):
             return super().__getitem__(key)
         return self.loc[key]
 
+    def copy(self, args: list[cp.Expression] | None = None, id_objects: Any = None) -> cp.reshape:
+        """A plain `reshape`: from 1.10 on, cvxpy's compiler knows an atom by its class's name."""
+        return cp.reshape((args or self.args)[0], self.shape, order="C")
+
     @property
     def loc(self) -> _ByLabel:
         return _ByLabel(self)

@@ -44,6 +44,9 @@ _RARE = 1e-3
 _FIRST_REACH, _GROWTH, _LAST_REACH = 4.0, 4.0, 1e6
 # Where tangents touch, from a decision. The far ones give the slopes at infinity.
 _TOUCHES = np.array([-1e15, -8, -4, -2, -1, 0, 1, 2, 4, 8, 1e15])[:, None]
+# An integer program with a variable for more terms than this takes minutes, so tangents stand in
+# for them. One that touches within this share of an entry's scale is exact but for rounding.
+_MOST_TERMS, _TOUCHING = 5000, 1e-6
 
 
 def best_reply(
@@ -183,7 +186,8 @@ def _master(
         return x, value - first.penalty
     problem = conic.Problem(loss, typical, near, integer=integer, reach=reach, gap=gap)
     separable = loss.pieces is not None and loss.pieces.groups == loss.size
-    if integer and separable and loss.feasible.integer.all():
+    large = loss.size * len(first.points) > _MOST_TERMS
+    if integer and separable and (loss.feasible.integer.all() or large):
         return _separable_master(problem, cuts, near)
     import cvxpy as cp
 
@@ -223,12 +227,15 @@ def _separable_master(
 
     A few tangents stand in for each term's expectation, in place of a variable per point. They
     are a lower bound, exact where they touch, so an optimum at which they touch is the true one.
+    Around a whole entry they touch at its neighbours, and around any other ever more closely.
     """
     import cvxpy as cp
 
     loss = problem.loss
-    pieces, touches = loss.pieces, np.round(near) + _TOUCHES
+    pieces, whole = loss.pieces, loss.feasible.integer
     assert pieces is not None
+    near = np.where(whole, np.round(near), near)
+    touches = near + _TOUCHES * np.where(whole, 1.0, problem.scale / _TOUCHES[-2])
     penalties = np.array([cut.penalty for cut in cuts]) / problem.unit
     while True:
         lines = [pieces.tangents(touches, cut.points, cut.weights) for cut in cuts]
@@ -237,6 +244,9 @@ def _separable_master(
         heights = cp.reshape(cp.multiply(slopes, entries) + intercepts, (len(touches), -1), "C")
         terms = cp.reshape(cp.max(heights, axis=0), (len(cuts), -1), "C")
         x, value = problem.minimise(cp.max(cp.sum(terms, axis=1) - penalties), [])
-        if (touches == x).any(axis=0).all() or clock.cuts_short():
+        apart = np.abs(touches - x).min(axis=0)
+        if (apart <= np.where(whole, 0.0, _TOUCHING * problem.scale)).all() or clock.cuts_short():
             return x, value
-        touches = np.vstack([touches, x + _TOUCHES[1:-1]])
+        touches = np.vstack(
+            [touches, x + _TOUCHES[1:-1] * np.where(whole, 1.0, apart / _TOUCHES[-2])]
+        )

@@ -174,7 +174,7 @@ class Ceiling:
         )
         # Where a worst case is known only between two bounds, the upper one is to be met.
         doubts = np.array([max(cut.worst.value - cut.worst.attained, 0.0) for cut in cuts])
-        return means <= (self.at_most - doubts) / unit, unit
+        return means - (self.at_most - doubts) / unit <= 0, unit
 
     def standing(self, decision: Array, radius: float) -> Standing:
         worst = self.cut(decision, radius).worst.value
