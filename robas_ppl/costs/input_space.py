@@ -11,9 +11,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from robas_ppl.core import quiet
 from robas_ppl.core.data import Array, Axis, flattened
 from robas_ppl.core.errors import InfeasibleError, SettingError, SolverError
 from robas_ppl.core.support import Box, limits
+from robas_ppl.costs.feasible import listed_constraints
 from robas_ppl.costs.intervention import InputValues, Intervention, Option
 
 if TYPE_CHECKING:
@@ -23,6 +25,14 @@ if TYPE_CHECKING:
 _MOST_COMBINATIONS = 1000
 # A conic solver's error, as a share of the range of an entry or of a constraint.
 _ROUNDING = 1e-7
+# A range loses two digits in units that are wrong by this factor. It is then widened by this share
+# of those units, which is more than its error, and found again. Each round gains four digits.
+_FAR, _MARGIN, _MOST_RESCALINGS = 100.0, 1e-4, 4
+
+_NO_ROOM = (
+    "The solver failed on the constraints of the inputs, which may leave next to no room. Loosen "
+    "them a little, or narrow each Box to about the range that they allow."
+)
 
 
 @dataclass(frozen=True)
@@ -116,8 +126,7 @@ class Region:
         self.lower[space.listed] = self.upper[space.listed] = chosen
         self.is_empty = False
         self.constraints: list[cp.Constraint] = []
-        self._read_constraints()
-        if self.constraints and not self.is_empty:
+        if space.cost.constraints is not None:
             self._tighten()
         width = self.upper - self.lower
         if not self.is_empty and not np.isfinite(width).all():
@@ -125,54 +134,104 @@ class Region:
             raise SettingError(f"{label} has no limit on one side. Give its Box both limits.")
         self.free = width > _ROUNDING * np.maximum(np.abs(self.lower), np.abs(self.upper))
 
-    def _read_constraints(self) -> None:
-        space = self.space
-        if space.cost.constraints is None:
-            return
+    def _read_constraints(self, scale: Array) -> None:
+        """State them in a variable `_v`, which is `x / scale`."""
         import cvxpy as cp
 
-        self._x, values = cp.Variable(len(self.lower)), space.values(self.lower)
+        space, self._scale, self._v = self.space, scale, cp.Variable(len(scale))
+        x, values = cp.multiply(scale, self._v), space.values(self.lower)
         for name in values:
             at = space.positions(name)
             if not space.listed[at[0]]:
-                values[name] = cp.reshape(self._x[at], space.shape(name), order="C")
-        made = space.cost.constraints(values)
-        for item in made if isinstance(made, list | tuple) else [made]:
+                values[name] = cp.reshape(x[at], space.shape(name), order="C")
+        assert space.cost.constraints is not None
+        self.constraints = []
+        for item in listed_constraints(space.cost.constraints, values):
             if isinstance(item, bool | np.bool_):  # a comparison of options alone
                 self.is_empty |= not item
             elif (
                 isinstance(item, cp.constraints.Equality | cp.constraints.Inequality)
                 and item.is_dcp()
-                and all(variable is self._x for variable in item.variables())
+                and all(variable is self._v for variable in item.variables())
             ):
                 self.constraints.append(item)
             else:
                 raise SettingError(
                     "constraints must return convex comparisons of the inputs, with no variables "
-                    f'of their own, such as [x["spend"].sum() <= 100], but it returned {item}.'
+                    'of their own, such as [x["spend"].sum() <= 100], but it returned '
+                    f"{item}. For whole numbers, give that input a list of options."
                 )
 
     def _tighten(self) -> None:
+        """Find the range of each entry, in units of its own size.
+
+        The Box gives the first guess at that size, or else the constraints' constants do. A range
+        that turns out to be of another size is found again, since it has lost digits.
+        """
+        own = np.array([self.lower, self.upper])
+        size = np.abs(own).max(axis=0)
+        self._read_constraints(np.ones(len(size)))
+        if self.is_empty or not self.constraints:
+            return
+        if np.isinf(size).any():
+            known = np.abs(np.r_[own.ravel(), self._sides(np.clip(0, *own))])
+            size[np.isinf(size)] = known[np.isfinite(known)].max(initial=0.0)
+        for _ in range(_MOST_RESCALINGS):
+            self._read_constraints(np.where(size > 0, size, 1.0))
+            if (ends := self._ranges()) is None:
+                self.is_empty = True
+                return
+            size = np.abs(ends).max(axis=0)
+            ratio = size / self._scale
+            settled = ((ratio > 1 / _FAR) & (ratio < _FAR)) | (own[0] == own[1])
+            if settled.all() or np.isinf(size).any():
+                break
+            margin = _MARGIN * np.maximum(size, self._scale)
+            self.lower, self.upper = np.clip([ends[0] - margin, ends[1] + margin], *own)
+            size = np.maximum(np.abs(self.lower), np.abs(self.upper))
+        ends[np.abs(ends) < _ROUNDING * self._scale] = 0.0
+        self.lower, self.upper = np.clip(ends, *own)
+
+    def _ranges(self) -> Array | None:
+        """The least and the greatest value of each entry, `(2, entry)`. None if there are none."""
         import cvxpy as cp
 
-        low, high, x = np.isfinite(self.lower), np.isfinite(self.upper), self._x
-        inside = [x[low] >= self.lower[low]] if low.any() else []
-        inside += [x[high] <= self.upper[high]] if high.any() else []
-        direction = cp.Parameter(x.size, value=np.zeros(x.size))
-        problem = cp.Problem(cp.Minimize(direction @ x), inside + self.constraints)
-        if problem.solve(cp.CLARABEL) == np.inf:
-            self.is_empty = True
-            return
+        ends, v = np.array([self.lower, self.upper]), self._v
+        box = ends / self._scale
+        low, high = np.isfinite(box)
+        inside = [v[low] >= box[0, low]] if low.any() else []
+        inside += [v[high] <= box[1, high]] if high.any() else []
+        direction = cp.Parameter(v.size, value=np.zeros(v.size))
+        problem = cp.Problem(cp.Minimize(direction @ v), inside + self._normalised())
+        if _least(problem) == np.inf:
+            return None
         for entry in np.flatnonzero(self.lower < self.upper):
             reached = []
             for sign in (1, -1):
-                direction.value = sign * np.eye(x.size)[entry]
-                reached.append(sign * problem.solve(cp.CLARABEL))
-            own = np.array([self.lower[entry], self.upper[entry]])
-            ends = np.sort(np.clip(reached, *own))
-            if np.isfinite(ends).all():
-                ends = np.where(np.abs(ends - own) <= _ROUNDING * np.abs(ends).max(), own, ends)
-            self.lower[entry], self.upper[entry] = ends
+                direction.value = sign * np.eye(v.size)[entry]
+                reached.append(sign * _least(problem))
+            reached = np.sort(np.clip(reached, *box[:, entry]))
+            moved = ~np.isclose(reached, box[:, entry], rtol=0, atol=_ROUNDING)
+            ends[moved, entry] = reached[moved] * self._scale[entry]
+        return ends
+
+    def _normalised(self) -> list[cp.Constraint]:
+        """The constraints, each divided by how much it changes with a step of `_scale`."""
+        import cvxpy as cp
+
+        from robas_ppl.costs.rescale import divided
+
+        start = np.clip(self._scale / 2, self.lower, self.upper)
+        units = self._spans(start, np.diag(self._scale))
+        parts = np.split(units, np.cumsum([item.expr.size for item in self.constraints])[:-1])
+        made = []
+        for item, unit in zip(self.constraints, parts, strict=True):
+            if item.expr.is_affine():
+                side = cp.vec(item.expr, order="C") / unit
+            else:
+                side = divided(item.expr, unit.max())
+            made.append(side == 0 if isinstance(item, cp.constraints.Equality) else side <= 0)
+        return made
 
     def point(self, unit: Array) -> Array:
         x = self.lower.copy()
@@ -184,8 +243,16 @@ class Region:
 
     def _sides(self, x: Array) -> Array:
         """Each constraint as `side <= 0` or `side == 0`."""
-        self._x.value = x
-        return np.concatenate([np.ravel(item.expr.value) for item in self.constraints])
+        self._v.value = x / self._scale
+        with np.errstate(all="ignore"):
+            return np.concatenate([np.ravel(item.expr.value) for item in self.constraints])
+
+    def _spans(self, x: Array, steps: Array) -> Array:
+        """How much each constraint changes over these steps from `x`; its size if it does not."""
+        sides = np.array([self._sides(point) for point in (x, *(x + steps))])
+        sides = np.ma.masked_invalid(sides)
+        spans, size = np.ma.filled(sides.ptp(axis=0), 0.0), np.ma.filled(abs(sides[0]), 0.0)
+        return np.where(spans > 0, spans, np.where(size > 0, size, 1.0))
 
     @cached_property
     def equal(self) -> Array:
@@ -198,11 +265,8 @@ class Region:
     @cached_property
     def _scales(self) -> Array:
         """How much each constraint changes across the region."""
-        middle = np.full(self.free.sum(), 0.5)
-        probes = [middle, *(middle + np.eye(len(middle)) / 4)]
-        sides = np.array([self._sides(self.point(unit)) for unit in probes])
-        spans = 4 * np.ptp(sides, axis=0)
-        return np.where(spans > 0, spans, np.maximum(np.abs(sides[0]), 1.0))
+        steps = np.diag(self.upper - self.lower)[self.free] / 4
+        return 4 * self._spans((self.lower + self.upper) / 2, steps)
 
     def excess(self, x: Array) -> Array:
         """By how much `x` misses each constraint, in units of order one."""
@@ -225,13 +289,23 @@ class Region:
         import cvxpy as cp
 
         moved, width = cp.Variable(len(unit)), np.diag(self.upper - self.lower)[:, self.free]
-        inside = [moved >= 0, moved <= 1, self._x == self.lower + width @ moved]
+        inside = [moved >= 0, moved <= 1, self._v == (self.lower + width @ moved) / self._scale]
         distance = cp.norm(moved - unit)
         if held is not None:
             # A penalty, since at the end of its range an equality may fail by rounding alone.
             distance += cp.abs(moved[held] - unit[held]) / _ROUNDING**0.5
-        cp.Problem(cp.Minimize(distance), inside + self.constraints).solve(cp.CLARABEL)
-        if moved.value is None:
-            raise SolverError("The constraints on the inputs are badly scaled. Use smaller units.")
+        if _least(cp.Problem(cp.Minimize(distance), inside + self._normalised())) == np.inf:
+            raise SolverError(_NO_ROOM)
         ends = np.round(moved.value)
         return self.point(np.where(np.abs(moved.value - ends) < _ROUNDING, ends, moved.value))
+
+
+def _least(problem: cp.Problem) -> float:
+    """The optimal value, which is infinite if the problem is infeasible or unbounded."""
+    import cvxpy as cp
+
+    try:
+        with quiet.ignoring():
+            return float(problem.solve(cp.CLARABEL))
+    except cp.SolverError as error:
+        raise SolverError(_NO_ROOM) from error
