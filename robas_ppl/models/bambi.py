@@ -218,9 +218,10 @@ class BambiFunction:
             if all(name in trace for name in names):
                 shifts = (_at_means(term, trace) for term in part.common_terms.values())
                 draws[_centred_name(part)] = trace[names[0]] + sum(shifts)
+        built = self(**self.arguments).named_vars if self.grouped else {}
         for term in self.grouped:
             for effect, scale in _scales(term, term.prior, _label(term)):
-                if effect in trace and scale in trace:
+                if effect in trace and scale in trace and f"{effect}_offset" in built:
                     draws.setdefault(f"{effect}_offset", trace[effect] / trace[scale])
         return draws
 
@@ -351,7 +352,7 @@ def _at_means(term: "CommonTerm", trace: Mapping[str, xr.DataArray]) -> xr.DataA
 
 
 def _scales(term: "GroupSpecificTerm", prior: "bmb.Prior", name: str) -> Iterator[tuple[str, str]]:
-    """The names of each variable that Bambi writes as `offset * sigma`, and of that `sigma`."""
+    """The names of each variable that Bambi may write as `offset * sigma`, and of that `sigma`."""
     for key, value in prior.args.items():
         if hasattr(value, "args"):
             parent = f"{name}_{term.hyperprior_alias.get(key, key)}"
