@@ -9,6 +9,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 from numpyro.distributions import biject_to, constraints
+from numpyro.distributions.batch_util import promote_batch_shape
 from numpyro.primitives import Messenger
 
 from robas_ppl.core.data import Array
@@ -62,10 +63,24 @@ class _Visit(AllRows):
         elif msg["type"] in ("sample", "param", "deterministic"):
             if msg.get("_control_flow_done"):
                 msg["scan"] = self.keys_taken
+                if msg["type"] == "sample":
+                    _stack_parts(core_of(msg["fn"]))
             if isinstance(msg["value"], tuple) and msg["type"] == "sample":
                 msg["value"] = np.asarray(msg["value"])  # an argument of ints is kept as a shape
             self.visit(msg)
             self.trace[msg["name"]] = msg
+
+
+def _stack_parts(fn: dist.Distribution) -> None:
+    """Give a scan's length to the distributions inside `fn`, such as a Student's chi-squared.
+
+    NumPyro gives it only to `fn`, and only if that has parameters of its own. A part that is left
+    with the shape of one step cannot be sampled, or draws the same noise for every step.
+    """
+    for name, part in list(vars(fn).items()) if fn.arg_constraints else ():
+        if isinstance(part, dist.Distribution):
+            setattr(fn, name, stacked := promote_batch_shape(part))
+            _stack_parts(core_of(stacked))
 
 
 def run(
