@@ -132,6 +132,11 @@ def in_own_kind(value: Any, table: Table) -> Any:
     return table.values if isinstance(value, list | tuple | range | np.ndarray) else value
 
 
+def _holds_labels(value: Any, table: Table) -> bool:
+    """Whether it holds text, dates or categories, whose methods a NumPy array lacks."""
+    return not table.numeric or isinstance(getattr(value, "dtype", None), pd.CategoricalDtype)
+
+
 def variants(
     arguments: Arguments, tables: Mapping[str, Table], covariates: Collection[str]
 ) -> Iterator[dict[str, Any]]:
@@ -157,6 +162,11 @@ def variants(
         own,
         {name: arguments[name] for name in tables},
     ]
+    # NumPyro cannot observe a pandas column, while the model may call the methods of another one,
+    # as in `day.cat.codes`. Which is which is not known before the model has run.
+    labelled = {name: own[name] for name in own if _holds_labels(arguments[name], tables[name])}
+    changes.append(flat_outcome | labelled)
+    changes += [own | {name: flat.get(name, plain[name])} for name in own]
     if not covariates:
         changes.append(tall)
     changes.append({name: jax.device_put(v) for name, v in plain.items() if tables[name].numeric})
