@@ -21,6 +21,8 @@ _EVENTS, _MOST_GROWTH, _MOST_VALUES = 2500, 8, 4_000_000
 _BY_DRAW, _CHEAP_BY_DRAW = (64, 128), (200, 256)
 # Where each simulation may have a draw of its own, more draws cost nothing.
 _SPREAD_BY_DRAW = 256, 48
+# They hold no more values than the scenarios may: 160 MB, of which a correction makes ten copies.
+_MOST_BY_DRAW_VALUES = 20_000_000
 # The log ratio takes as many draws as this many evaluations of the density allow, within limits.
 _DENSITIES, _FEWEST_DENSITY_DRAWS, _MOST_DENSITY_DRAWS = 4e6, 200, 4000
 
@@ -41,6 +43,7 @@ def make_scenarios(
         most, replicates = _BY_DRAW if predictor.most_draws else _SPREAD_BY_DRAW
         if predictor.cheap:
             most, replicates = _CHEAP_BY_DRAW
+        most, replicates = _bounded(most, replicates, predictor.cases.size * predictor.columns.size)
         rng = Stream.BY_DRAW.generator(seed)
         by_draw = predictor.simulate(draws.spaced(most), replicates, rng, common_noise=True)
     limits = predictor.limits() if Needs.LIMITS in needs else None
@@ -59,6 +62,12 @@ def make_scenarios(
         )
         for case, rows in enumerate(points)
     ]
+
+
+def _bounded(draws: int, replicates: int, width: int) -> tuple[int, int]:
+    """Fewer of both, if their outcomes of this many values would not fit in memory."""
+    share = min(1.0, np.sqrt(_MOST_BY_DRAW_VALUES / (draws * replicates * width)))
+    return max(2, int(share * draws)), max(2, int(share * replicates))
 
 
 def mixed(predictor: Predictor, draws: Draws, size: int, seed: int) -> Array:
