@@ -95,3 +95,10 @@ def transport_worst_case(costs, prices, radius):
 
 def least(fn, low, high):
     return optimize.minimize_scalar(fn, bounds=(low, high), options={"xatol": 1e-7 * high})
+
+
+def at_known(model, draws=4, **values):
+    """A model whose parameters are certain, and whose orders are its predictive's 75% quantiles."""
+    trace = rp.Trace({name: np.array([[value] * draws], float) for name, value in values.items()})
+    cost = rp.Newsvendor(1, 3)
+    return rp.robust_decision(model, cost=cost, posterior=trace, ambiguity=rp.Nominal())

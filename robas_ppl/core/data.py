@@ -42,6 +42,11 @@ class Table:
     def numeric(self) -> bool:
         return self.values.dtype.kind in "biuf"
 
+    @property
+    def constant(self) -> bool:
+        """Whether all its rows are equal."""
+        return bool((self.values == self.values[:1]).all())
+
     def name_rows(self, bad: Array) -> str:
         """Name the first rows in which `bad` holds, for a message."""
         rows = np.flatnonzero(bad.reshape(len(bad), -1).any(axis=1))

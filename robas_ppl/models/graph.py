@@ -1,7 +1,7 @@
 """What each probabilistic programming language provides: a model at given arguments."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -82,6 +82,8 @@ class Graph(ABC):
         Names of factors and potentials, which only MCMC can take into account.
     other_observed
         Names of the observed sites besides the outcome, of which the same holds.
+    independent_observed
+        Those of them whose rows are not drawn jointly, as a series' are.
     masked
         Whether the outcome has a mask.
     on_host
@@ -99,6 +101,7 @@ class Graph(ABC):
     obstacles: list[str]
     likelihood_terms: list[str]
     other_observed: list[str]
+    independent_observed: list[str]
     masked = False
     on_host = False
 
@@ -123,6 +126,13 @@ class Graph(ABC):
 
     def resized(self, rows: int) -> "Graph | None":
         """The model with this many rows, if that is possible without new arguments."""
+        return None
+
+    def lengthened(self, arguments: Arguments, rows: int) -> "Graph | None":
+        """The model at longer arguments, though it holds the outcome's data as a constant.
+
+        Those data are repeated up to `rows`, as stand-ins. None if the model's size is fixed.
+        """
         return None
 
     def with_data(self, fitted: Arguments, longer: Arguments, rows: int) -> "Graph | None":
@@ -186,18 +196,27 @@ class Graph(ABC):
         """Samples and sampler statistics, each `(chain, draw, ...)`."""
 
 
-def choose_outcome(observed: list[str], wanted: str | None) -> str:
-    """The observed site that the decision is about."""
+class UnclearOutcomeError(ModelError):
+    """The model ran, but `outcome=` does not say which of its sites holds the rows."""
+
+
+def choose_outcome(observed: list[str], wanted: str | None, names: Collection[str]) -> str:
+    """The observed site whose rows are fitted. `wanted` may be any other of the model's `names`."""
     if wanted not in observed and f"{wanted}_observed" in observed:
         return f"{wanted}_observed"  # both languages' name for the part that is not missing
-    if wanted in observed or (wanted is None and len(observed) == 1):
-        return wanted or observed[0]
+    if wanted in observed:
+        return wanted
+    if len(observed) == 1 and (wanted is None or wanted in names):
+        return observed[0]
     if not observed:
         raise ModelError(
             "The model has no observed site. Pass the data to fit(), and give it to the outcome "
             "with obs= (NumPyro) or observed= (PyMC). A PyMC function must return its model."
         )
-    raise ModelError(f"Set outcome= to one of the observed sites {observed}, not {wanted!r}.")
+    raise UnclearOutcomeError(
+        f"Set outcome= to one of the observed sites {observed}, not {wanted!r}. Any other "
+        "variable, such as a forecast, can be named later, in decide(outcome=...)."
+    )
 
 
 def per_row(values: jax.Array | Array) -> Any:

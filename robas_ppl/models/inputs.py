@@ -31,7 +31,8 @@ class Input:
 
 def locate(model: Model, name: str) -> Input:
     """The covariate, or else the column of a covariate, that has this name."""
-    tables = {each: query.covariate(model, each).table for each in query.row_arguments(model)}
+    names = query.row_arguments(model) if model.obstacle else model.covariates
+    tables = {each: query.covariate(model, each).table for each in names}
     if name in tables and tables[name].values.ndim <= 2:
         seen = tables[name].values.reshape(len(tables[name].values), -1)
         columns = Axis(name, seen.shape[1], tables[name].columns)

@@ -19,11 +19,14 @@ class Target:
         How many rows of the observed outcome keep their data, the rest being drawn; None for all.
     uncensored
         Draw a censored outcome as it was before the censoring.
+    redrawn
+        The other observed sites that are drawn afresh. The rest keep their data.
     """
 
     name: str
     known_rows: int | None = None
     uncensored: bool = False
+    redrawn: frozenset[str] = frozenset()
 
 
 class Joint(ABC):

@@ -200,6 +200,8 @@ class Model:
                 graph = _build(self.fn, arguments, outcome, is_traceable=known)
                 peers.kinds = args_.kinds(arguments)
                 return arguments, graph
+            except base.UnclearOutcomeError:
+                raise
             except Exception as error:
                 errors.append(error)
         # The model's own error is often the symptom of a fault in the data that has a name.
@@ -232,9 +234,17 @@ class Model:
         equal = [
             n for n in names if np.array_equal(self.tables[n].values.ravel(), observed.ravel())
         ]
-        return equal or (
-            [self.origin.argument] if self.origin and self.origin.argument in names else names
-        )
+        if equal:
+            return equal
+        if self.origin and self.origin.argument in names:
+            return [self.origin.argument]
+        return [name for name in names if Table(observed).constant or self._moves_the_data(name)]
+
+    def _moves_the_data(self, name: str) -> bool:
+        """Whether the outcome's data change when this argument's rows are shifted by one."""
+        shifted = args_.take(self.arguments[name], np.roll(np.arange(len(self)), 1))
+        graph = self.rebuilt({name: shifted})
+        return graph is None or not np.array_equal(graph.observed, self.graph.observed, True)
 
     def _check_rows(self) -> None:
         tables = {name: self.tables[name] for name in (*self.sources, *self.covariates)}
@@ -318,13 +328,43 @@ class Model:
         """Whether the arguments set the number of rows."""
         return self._resizing[2] is not None
 
-    def rebuilt(self) -> Graph | None:
-        """The model called again with the same arguments; None if that now fails."""
-        return self._rebuilt(self.arguments, len(self))
+    def rebuilt(self, replaced: Arguments | None = None) -> Graph | None:
+        """The model called again, with any arguments replaced; None if that now fails."""
+        return self._rebuilt({**self.arguments, **(replaced or {})}, len(self))
+
+    @property
+    def along_rows(self) -> list[str]:
+        """The arguments that are as long as the outcome, or as the argument that holds its data."""
+        lengths = {len(self), *(len(self.tables[name].values) for name in self.sources)}
+        return [name for name, table in self.tables.items() if len(table.values) in lengths]
 
     @property
     def row_arguments(self) -> list[str]:
         return self._resizing[0]
+
+    @cached_property
+    def inactive_covariates(self) -> list[str]:
+        """Arguments with a value for each row, which made no difference between the fitted rows.
+
+        Such are an exposure that was constant, or a temperature that never passed its threshold.
+        The fit does without them, but a new row's value counts.
+        """
+        n, (names, counts, longer) = len(self), self._resizing
+        known = {*self.covariates, *self.graph.other_observed}
+        # A frame may hold covariates beside the outcome.
+        if self.origin is None or self.origin.column is None:
+            known |= {*self.sources}
+        if longer is None:
+            return [k for k, t in self.tables.items() if len(t.values) == n and k not in known]
+
+        def must_grow(name: str) -> bool:
+            others = [other for other in names if other != name]
+            graph = self._rebuilt(
+                self._cut(self.arguments, np.arange(n + 3) % n, others, counts), n + 3
+            )
+            return graph is None or not graph.shapes_agree()
+
+        return [name for name in names if name not in known and must_grow(name)]
 
     @staticmethod
     def _cut(

@@ -10,7 +10,7 @@ from robas_ppl.core import checks, data
 from robas_ppl.core.data import Axis, Table
 from robas_ppl.core.errors import DataError, SettingError
 from robas_ppl.core.notes import Kind, Note
-from robas_ppl.models import arguments
+from robas_ppl.models import arguments, time_order
 from robas_ppl.models.bambi import BambiFunction
 from robas_ppl.models.model import Model
 from robas_ppl.models.new_rows import Covariate
@@ -72,7 +72,7 @@ def read(model: Model, given: Any, outcome: str | None = None, uncensored: bool 
         )
     rows, changes = {}, {}
     for name, value in (given or {}).items():
-        if name in row_arguments(model) and not _continues(model, name, value, outcome):
+        if _is_rows(model, name, value) and not _continues(model, name, value, outcome):
             rows[name] = value
         elif data.is_array(value):
             changes[name] = arguments.in_own_kind(
@@ -92,16 +92,19 @@ def read(model: Model, given: Any, outcome: str | None = None, uncensored: bool 
 def row_arguments(model: Model) -> list[str]:
     """The arguments of which new rows may be given."""
     if model.obstacle is None:
-        return list(model.covariates)
+        return [*model.covariates, *model.inactive_covariates]
     origin = model.origin
     alone = [origin.argument] if origin and origin.column is None else []
-    return [name for name in along_rows(model) if name not in alone]
+    return [name for name in model.along_rows if name not in alone]
 
 
-def along_rows(model: Model) -> list[str]:
-    """The arguments that are as long as the outcome, or as the argument that holds its data."""
-    lengths = {len(model), *(len(model.tables[name].values) for name in model.sources)}
-    return [name for name, table in model.tables.items() if len(table.values) in lengths]
+def _is_rows(model: Model, name: str, value: Any) -> bool:
+    """A single value of an inactive covariate is that of all the rows, as of any other argument."""
+    if name not in row_arguments(model):
+        return False
+    if model.obstacle is not None or name in model.covariates:
+        return True
+    return data.is_array(value) or isinstance(value, tuple | Mapping)
 
 
 def _from_frame(model: Model, frame: Any) -> dict[str, Any]:
@@ -138,7 +141,9 @@ def covariate(model: Model, name: str) -> Covariate:
     return Covariate(name, model.original[name], model.arguments[name], table)
 
 
-def new_rows(model: Model, given: Mapping[str, Any], stand_in: int = 0) -> NewRows:
+def new_rows(
+    model: Model, given: Mapping[str, Any], stand_in: int = 0, outcome: str | None = None
+) -> NewRows:
     """Conform the new rows. What they leave out is filled with `stand_in`, which is 0 or 1.
 
     The two stand-ins differ wherever the data allow, so a prediction that is the same under both
@@ -153,9 +158,10 @@ def new_rows(model: Model, given: Mapping[str, Any], stand_in: int = 0) -> NewRo
         values[name], tables[name] = fitted.conform(value)
         unspecified += [f"{name}[{column!r}]" for column in absent]
     arguments.require_aligned(tables)
+    time_order.require_new_rows_oldest_first(model, tables.values())
     index = next((table.index for table in tables.values() if table.index is not None), None)
     cases = Axis("case", len(next(iter(tables.values())).values) if tables else 1, index)
-    for name in row_arguments(model):
+    for name in _needed(model, given, outcome):
         if name not in given:
             values[name] = covariate(model, name).stand_ins(cases.size, stand_in)
             unspecified.append(name)
@@ -166,6 +172,20 @@ def new_rows(model: Model, given: Mapping[str, Any], stand_in: int = 0) -> NewRo
     return NewRows(
         values, cases, groups + _remarks(model, tables), tuple(unspecified), bool(groups)
     )
+
+
+def _needed(model: Model, given: Mapping[str, Any], outcome: str | None) -> list[str]:
+    """The arguments on whose new rows the prediction may depend.
+
+    An inactive covariate that was constant keeps its value. One that varied had no effect, but it
+    may have one on another variable, or once another is changed: a discount, under a promotion.
+    """
+    if model.obstacle is not None:
+        return row_arguments(model)
+    inactive = model.inactive_covariates
+    if outcome in (None, model.graph.outcome) and not any(name in given for name in inactive):
+        return list(model.covariates)
+    return [*model.covariates, *(name for name in inactive if not model.tables[name].constant)]
 
 
 def stand_ins(model: Model, name: str, count: int, stand_in: int) -> Any:

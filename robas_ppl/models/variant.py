@@ -13,6 +13,7 @@ from robas_ppl.models.graph import Graph
 from robas_ppl.models.joint import Joint, Target
 from robas_ppl.models.model import Model
 from robas_ppl.models.query import NewRows, Query
+from robas_ppl.models.simulation.new_views import stand_alone
 
 
 @dataclass(frozen=True)
@@ -47,22 +48,34 @@ def build(model: Model, asked: Query, repaired: Array | None, stand_in: int = 0)
     if asked.fitted_rows or (asked.outcome and not asked.rows) or _is_one_observation(model, asked):
         graph = rebuilt(model, base | dict(asked.changes))
         # A longer outcome holds a forecast of its own, after the data.
-        redraw = name == graph.outcome and len(graph.observed) == len(model)
-        return Variant(
-            graph, graph.joint(data), Target(name, 0 if redraw else None, asked.uncensored)
-        )
-    rows = query.new_rows(model, asked.rows, stand_in)
-    if model.obstacle is None and (not model.covariates or _rows_stand_alone(model)):
-        return _in_place_of_the_data(model, asked, rows, Target(name, 0, asked.uncensored))
+        redraw = len(graph.observed) == len(model)
+        # Dependent rows keep their data for any other variable, which may be a forecast from them.
+        redraw &= name == graph.outcome or model.obstacle is None
+        return Variant(graph, graph.joint(data), _target(model, asked, 0 if redraw else None))
+    rows = query.new_rows(model, asked.rows, stand_in, asked.outcome)
+    if model.obstacle is None and _rows_stand_alone(model, asked):
+        return _in_place_of_the_data(model, asked, rows, _target(model, asked, 0))
     if model.obstacle is None:
         model.simulator.require_later(rows.values)
     graph = _after_the_data(model, base | dict(asked.changes), rows, stand_in)
-    target = Target(name, len(model), asked.uncensored)
+    target = _target(model, asked, len(model))
     return Variant(graph, graph.joint(data), target, rows, slice(-rows.cases.size, None))
 
 
-def _rows_stand_alone(model: Model) -> bool:
-    return model.simulator.row_wise and not model.simulator.counts_its_groups
+def _target(model: Model, asked: Query, known_rows: int | None) -> Target:
+    """What is asked for is a new draw, and no record. So the other observed sites are drawn too,
+    unless they are given, or their data may be what a forecast starts from."""
+    graph = model.graph
+    name = asked.outcome or graph.outcome
+    redrawn = {name}
+    if name != graph.outcome and model.obstacle is None:
+        redrawn |= {*graph.independent_observed} - {*model.covariates, *asked.changes}
+    return Target(name, known_rows, asked.uncensored, frozenset(redrawn & {*graph.other_observed}))
+
+
+def _rows_stand_alone(model: Model, asked: Query) -> bool:
+    counts_its_groups = bool(model.covariates) and model.simulator.counts_its_groups
+    return stand_alone(model.simulator, asked.rows) and not counts_its_groups
 
 
 def has_new_groups(model: Model, rows: NewRows) -> bool:
@@ -112,15 +125,15 @@ def _in_place_of_the_data(model: Model, asked: Query, rows: NewRows, target: Tar
 
 def _after_the_data(model: Model, base: Mapping[str, Any], rows: NewRows, stand_in: int) -> Graph:
     """Dependent rows follow the fitted ones, and every argument along them grows alike."""
-    added, longer = rows.cases.size, dict(base)
-    for name in query.along_rows(model):
+    added, longer = rows.cases.size, _without_the_rows_dimension(model, base, rows.cases.size)
+    for name in model.along_rows:
         new = (
             rows.values[name]
             if name in rows.values
             else query.stand_ins(model, name, added, stand_in)
         )
         longer[name] = arguments.append(base[name], new)
-    lengths = {len(model.tables[name].values) for name in query.along_rows(model)} | {len(model)}
+    lengths = {len(model.tables[name].values) for name in model.along_rows} | {len(model)}
     counts = {
         n: v + added
         for n, v in base.items()
@@ -136,10 +149,29 @@ def _after_the_data(model: Model, base: Mapping[str, Any], rows: NewRows, stand_
         else:
             if len(graph.observed) == len(model) + added:
                 return graph
+    if model.origin is None and (grown := model.graph.lengthened(longer, len(model) + added)):
+        return grown
     raise ModelError(
         "The model cannot take further rows after the fitted ones, since its size is fixed in it. "
         f'For the fitted rows, pass given="observed". Otherwise: {sequences.HOW_TO_FORECAST}'
     ) from failure
+
+
+def _without_the_rows_dimension(
+    model: Model, base: Mapping[str, Any], added: int
+) -> dict[str, Any]:
+    """It grows with the rows. PyMC's users set it too, as its new labels or its whole length."""
+    others, dim = dict(base), model.rows.name
+    if dim in others and dim not in model.arguments:
+        size = len(others[dim]) if np.ndim(others[dim]) else others[dim]
+        if size == added <= len(model):
+            del others[dim]
+        elif size != len(model) + added:
+            raise DataError(
+                f"given makes {dim!r} {size} long, but holds {added} new rows, which follow the "
+                f"{len(model)} fitted ones. Give only the new rows, and leave {dim!r} out."
+            )
+    return others
 
 
 def require_same_labels(fitted: Mapping[str, tuple[Axis, ...]], graph: Graph) -> None:

@@ -29,7 +29,7 @@ class SimulatedRows(Predictor):
     ) -> None:
         self.simulator, model = simulator, simulator.model
         self.columns, self.discrete = model.columns, model.graph.discrete
-        self.cheap = not model.covariates
+        self.cheap = not model.covariates and given is None
         self.most_draws = None if self.cheap else _DRAWS_WITH_COVARIATES
         if given is None:
             view = simulator.view if among is None else View(simulator.full, among[:, None])

@@ -11,6 +11,7 @@ from robas_ppl.models import query
 from robas_ppl.results.decision import decision_groups
 from robas_ppl.results.schema import Groups
 from robas_ppl.workflow import decision, evaluation, limits
+from robas_ppl.workflow.binding import decided_variable
 from robas_ppl.workflow.evidence import ModelEvidence
 from robas_ppl.workflow.fitted import FittedModel
 from robas_ppl.workflow.intervention import intervene
@@ -30,6 +31,7 @@ class Answer(NamedTuple):
 def answer(fitted: FittedModel, request: Request) -> Answer:
     """Call it inside `runtime.modelling()`."""
     settings = request.applied_to(fitted.settings)
+    request = replace(request, outcome=request.outcome or decided_variable(fitted.model, settings))
     if request.joint and request.outcome is None:
         request = replace(request, outcome=fitted.model.graph.outcome)
     with clock.running(request.time_limit, settings.progress):

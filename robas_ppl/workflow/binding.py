@@ -7,7 +7,9 @@ from robas_ppl.core.scenarios import Needs
 from robas_ppl.costs.intervention import Intervention
 from robas_ppl.models.bambi import adapted
 from robas_ppl.models.model import Model
+from robas_ppl.models.query import row_arguments
 from robas_ppl.models.simulation.peers import Peers
+from robas_ppl.models.time_order import require_oldest_first
 from robas_ppl.models.user_model import as_function, named_arguments
 from robas_ppl.predictive.base import no_density
 from robas_ppl.workflow.intervention import require_suitable
@@ -27,8 +29,16 @@ def with_data(
     fn = as_function(user_model, arguments)
     model = Model(fn, arguments, settings.outcome, settings.covariates, peers)
     if settings.posterior is None or settings.posterior._takes_any_model:
-        return model.with_covariates_found()
+        model = model.with_covariates_found()
+    require_oldest_first(model)
     return model
+
+
+def decided_variable(model: Model, settings: Settings) -> str | None:
+    """What `robust_decision`'s `outcome` names, if that is not the site whose rows are fitted."""
+    name, graph = settings.outcome, model.graph
+    observed = {graph.outcome, graph.outcome.removesuffix("_observed"), *graph.other_observed}
+    return name if name in graph.names - observed else None
 
 
 def refuse_early(model: Model, settings: Settings) -> None:
@@ -40,8 +50,9 @@ def refuse_early(model: Model, settings: Settings) -> None:
     # With dependent rows, the cost may be meant for a forecast of another shape.
     needs_independent_rows = posterior is not None and not posterior._takes_any_model
     # With covariates, the unit costs of one column may be those of the new rows.
-    by_row = model.covariates and model.columns.size == 1 and cost._varies_by_case(model.columns)
-    if (needs_independent_rows or model.obstacle is None) and not by_row:
+    by_row = model.columns.size == 1 and cost._varies_by_case(model.columns)
+    other_columns = (by_row and row_arguments(model)) or decided_variable(model, settings)
+    if (needs_independent_rows or model.obstacle is None) and not other_columns:
         cost._bind(model.columns, model.y)
     needs_density = ambiguity is not None and Needs.LOG_RATIO in ambiguity._needs
     if needs_density and (model.obstacle or not model.simulator.has_density):

@@ -23,6 +23,7 @@ from robas_ppl.results import schema
 from robas_ppl.results.comparison import comparison_groups
 from robas_ppl.results.objective import Objective
 from robas_ppl.results.schema import Result
+from robas_ppl.workflow.binding import decided_variable
 from robas_ppl.workflow.decorator import RobustModel
 from robas_ppl.workflow.holdout import Forecast, Given, Holdout
 from robas_ppl.workflow.rival import Rival
@@ -109,6 +110,12 @@ def compare(
         pairs = make_splits(splitting, holdout.table, model._settings.seed, classes)
         holdout.check(pairs)
         for label, method in models.items():
+            if forecast is None and (name := decided_variable(full, method._settings)):
+                raise SettingError(
+                    f"compare scores decisions on the rows of {full.graph.outcome!r}, but "
+                    f"{label!r} decides for {name!r}. Compare model.using(outcome=None), with a "
+                    f"cost of those rows; or, if it is their forecast, pass outcome={name!r}."
+                )
             _refuse_leak(label, method, holdout, pairs)
     folds = [Fold(dict(data), number, *pair, forecast) for number, pair in enumerate(pairs)]
     # Rivals go first, so that a mistake in one shows before the fits have taken their time.

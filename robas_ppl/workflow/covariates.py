@@ -26,9 +26,13 @@ def _side_by_side(parts: list[Array], rows: int) -> Array:
 
 
 def fitted(model: Model) -> Array:
-    """A row for each training row; or one, of no columns, if the model has no covariates."""
+    """A row for each training row; or one, of no columns, if the model has no covariates.
+
+    A value that the model imputes counts as its column's mean.
+    """
     parts = [model.tables[name].values for name in _usable(model)]
-    return _side_by_side(parts, len(model) if model.covariates else 1)
+    values = np.ma.masked_invalid(_side_by_side(parts, len(model) if model.covariates else 1))
+    return np.where(values.mask, values.mean(axis=0).filled(0.0), values.data)
 
 
 def new(model: Model, values: Mapping[str, Any], unspecified: tuple[str, ...], rows: int) -> Array:

@@ -147,7 +147,8 @@ def robust_decision(
         The set of distributions around the predictive to guard against. None takes `MMD()`
         for independent rows, and `KL()` for forecasts, fitted or new groups, and dependent rows.
     outcome
-        The observed site that the cost depends on, if there are several.
+        The observed site that the cost depends on, if there are several. If there is one, it may
+        be any other variable, which `decide` and `predict` then take as their `outcome`.
     covariates
         The arguments (or `pm.Data`) that have one row per observation, and are known before the
         decision is made. Only a named `NPLMMD` or `Empirical` needs them; otherwise they are found.

@@ -77,7 +77,8 @@ class ModelEvidence(Appraisable):
     @property
     def _rows_differ(self) -> bool:
         """Whether each training row has a predictive of its own."""
-        return self.predictor is not None and bool(self.fitted.model.covariates)
+        by_row = self.fitted.model.covariates or self.prediction.asked.rows
+        return self.predictor is not None and bool(by_row)
 
     @property
     def _has_a_sample(self) -> bool:

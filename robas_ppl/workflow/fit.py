@@ -21,6 +21,7 @@ from robas_ppl.results.fit import predictions
 from robas_ppl.results.schema import Groups, Result
 from robas_ppl.workflow import saving
 from robas_ppl.workflow.answer import answer
+from robas_ppl.workflow.binding import decided_variable
 from robas_ppl.workflow.fitted import FittedModel
 from robas_ppl.workflow.prediction import centred, predict
 from robas_ppl.workflow.request import SCENARIOS, Request
@@ -70,6 +71,7 @@ class Fit:
         `case` if there is a decision per row, then the outcome's columns if it has several.
         """
         fitted = self._fitted
+        outcome = outcome or decided_variable(fitted.model, fitted.settings)
         with runtime.modelling():
             prediction = predict(fitted, query.read(fitted.model, given, outcome, uncensored))
             draws, predictor = fitted.predicting, centred(fitted, prediction)

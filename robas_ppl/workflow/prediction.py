@@ -16,6 +16,7 @@ from robas_ppl.models.query import NewRows, Query
 from robas_ppl.models.variant import has_new_groups
 from robas_ppl.predictive.base import Predictor
 from robas_ppl.predictive.correction import Corrected
+from robas_ppl.predictive.ignored_terms import ignored_terms
 from robas_ppl.predictive.native import NativePredictor
 from robas_ppl.predictive.simulated import SimulatedRows
 from robas_ppl.workflow import covariates
@@ -65,14 +66,19 @@ def predict(fitted: FittedModel, asked: Query) -> Prediction:
     if plain and model.obstacle is None and rows is None:
         if model.graph.on_host:
             fitted.require_unchanged()  # a NumPy simulator is not traced, and runs again each time
-        return Prediction(asked, fitted.training, None, True, MMD(), (), covariates.fitted(model))
+        notes = ignored_terms(model, draws, asked, None)
+        return Prediction(
+            asked, fitted.training, None, True, MMD(), notes, covariates.fitted(model)
+        )
     if rows and _can_simulate(model, rows):
         predictor = SimulatedRows(model.simulator, rows)
-        return Prediction(asked, predictor, cases, True, MMD(), rows.notes, _of_rows(model, rows))
+        notes = rows.notes + ignored_terms(model, draws, asked, None)
+        return Prediction(asked, predictor, cases, True, MMD(), notes, _of_rows(model, rows))
     fitted.require_unchanged()
     native = NativePredictor(model, draws, asked)
     by_case = asked.outcome is None and (asked.fitted_rows or bool(asked.rows))
     notes = native.variant.rows.notes if native.variant.rows else ()
+    notes += ignored_terms(model, draws, asked, native.variant)
     return Prediction(
         asked,
         native,
@@ -107,7 +113,7 @@ def _comparable(model: Model, asked: Query) -> bool:
         return False
     if asked.fitted_rows:
         return not model.latents  # the training rows are judged as new units
-    return bool(model.covariates) or not asked.changes
+    return bool(model.covariates or asked.rows) or not asked.changes
 
 
 def _can_simulate(model: Model, rows: NewRows) -> bool:

@@ -59,8 +59,9 @@ class NumPyroGraph(Graph):
             # A simulator may end in a deterministic site named after the argument with its data.
             candidates = [n for n, m in trace.items() if m["type"] == "deterministic"]
             candidates = [name for name in candidates if arguments.get(name) is not None]
-        self.outcome = base.choose_outcome(candidates, outcome)
+        self.outcome = base.choose_outcome(candidates, outcome, self.names)
         self.other_observed = [n for n in observed if n in candidates and n != self.outcome]
+        self.independent_observed = [n for n in self.other_observed if _has_rows(trace[n])]
         site = trace[self.outcome]
         data = np.asarray(site["value"] if "fn" in site else arguments[self.outcome])
         likelihood = site["fn"] if "fn" in site else dist.Delta(site["value"])
@@ -314,6 +315,10 @@ class NumPyroGraph(Graph):
         with contextlib.redirect_stderr(sys.stderr if progress else io.StringIO()):
             mcmc.run(jax.random.key(seed), extra_fields=tuple(fields), **self.arguments)
         return read_mcmc(mcmc)
+
+
+def _has_rows(msg: Message) -> bool:
+    return "scan" not in msg and core_of(msg["fn"]).event_dim < max(np.ndim(msg["value"]), 1)
 
 
 def _is_users_own(node: object) -> bool:

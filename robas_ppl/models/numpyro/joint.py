@@ -146,6 +146,10 @@ class NumPyroJoint(Joint):
         def visit(msg: Message) -> None:
             name = msg["name"]
             redrawn = name == self.graph.outcome and target.known_rows is not None
+            if name in target.redrawn:
+                batch = jnp.shape(msg["value"])[: jnp.ndim(msg["value"]) - msg["fn"].event_dim]
+                msg["fn"] = msg["fn"].expand(jnp.broadcast_shapes(batch, msg["fn"].batch_shape))
+                msg["value"] = None
             if msg["type"] != "sample" or not (redrawn or msg["value"] is None):
                 return
             drawn.append(name)

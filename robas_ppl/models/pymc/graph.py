@@ -50,6 +50,10 @@ def _censored_sides(rv: Variable) -> tuple[bool, bool]:
     return is_limit(rv.owner.inputs[1]), is_limit(rv.owner.inputs[2])
 
 
+def _has_rows(rv: Variable) -> bool:
+    return getattr(rv.owner.op, "ndim_supp", None) in range(max(rv.ndim, 1))
+
+
 class _InterruptWatch:
     """PyMC swallows Ctrl-C, and goes on to the next chain. This stops that chain too."""
 
@@ -71,11 +75,13 @@ class PyMCGraph(Graph):
     ) -> None:
         model = snapshot.with_all_rows(snapshot.plain(model))
         self.fn, self.model, self.names = fn, model, set(model.named_vars)
-        self.outcome = base.choose_outcome([rv.name for rv in model.observed_RVs], outcome)
+        observed = [rv.name for rv in model.observed_RVs]
+        self.outcome = base.choose_outcome(observed, outcome, self.names)
         self.target = model[self.outcome]
         self.discrete = not self.target.dtype.startswith("float")
         self.likelihood_terms = [term.name for term in model.potentials]
-        self.other_observed = [rv.name for rv in model.observed_RVs if rv.name != self.outcome]
+        self.other_observed = [name for name in observed if name != self.outcome]
+        self.independent_observed = [n for n in self.other_observed if _has_rows(model[n])]
         self.obstacles = []
         if any(rv.name.endswith("_unobserved") for rv in model.free_RVs):
             self.obstacles.append(
@@ -178,6 +184,17 @@ class PyMCGraph(Graph):
 
     def resized(self, rows: int) -> Graph | None:
         return PyMCGraph(self.fn, self.model, self.outcome, rows)
+
+    def lengthened(self, arguments: Arguments, rows: int) -> Graph | None:
+        if self.outcome.endswith("_observed"):
+            return None  # the mask of its missing values cannot grow
+        data = self.observed[np.arange(rows) % len(self.observed)]
+        try:
+            model = snapshot.observing(self.fn(**arguments), self.outcome, data)
+            graph = PyMCGraph(self.fn, model, self.outcome)
+        except (AssertionError, IndexError, TypeError, ValueError, pm.exceptions.ShapeError):
+            return None
+        return graph if graph.shapes_agree() else None
 
     def with_data(self, fitted: Arguments, longer: Arguments, rows: int) -> Graph | None:
         held = snapshot.data_arguments(self.model)

@@ -146,7 +146,7 @@ class PyMCJoint(Joint):
         variable = self.model[name]
         if name == self.graph.outcome and target.known_rows is not None:
             return self._outcome(value_of, key, target)
-        if name in self.data:
+        if name in self.data and name not in target.redrawn:
             return self.data[name]
         if name in fitted and name in self.graph.sites:
             if jnp.shape(fitted[name]) == self.graph.sites[name].shape:

@@ -7,9 +7,13 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor
+import pytensor.tensor as pt
 from pymc.data import MinibatchOp
+from pymc.distributions.shape_utils import change_dist_size
 from pymc.model.fgraph import fgraph_from_model, model_from_fgraph
+from pymc.util import treelist
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
+from pytensor.compile import SharedVariable
 from pytensor.graph.basic import Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.replace import clone_replace
@@ -60,6 +64,26 @@ def as_function(model: pm.Model) -> Callable[..., pm.Model]:
         return copy
 
     return build
+
+
+def observing(model: pm.Model, name: str, data: Array) -> pm.Model:
+    """A copy in which an observed variable, and its dimension, have grown to hold these data."""
+    copy = _copy(plain(model), {})
+    rv, dim = copy[name], next(iter(copy.named_vars_to_dims.get(name, ())), None)
+    del copy.values_to_rvs[copy.rvs_to_values[rv]]
+    if dim is not None and isinstance(copy.dim_lengths[dim], SharedVariable):
+        if copy.dim_lengths[dim].get_value() != len(data):
+            copy.set_dim(dim, len(data), _labels(copy, dim, len(data)))
+    elif rv.ndim > rv.owner.op.ndim_supp:
+        # Its size was taken from the data, so it is made anew.
+        fixed, rv = rv, change_dist_size(rv, data.shape[: rv.ndim - rv.owner.op.ndim_supp])
+        rv.name, copy.named_vars[name] = name, rv
+        copy.observed_RVs = treelist(rv if v is fixed else v for v in copy.observed_RVs)
+        copy.rvs_to_transforms[rv] = copy.rvs_to_transforms.pop(fixed)
+        del copy.rvs_to_values[fixed]
+    value = pt.constant(data)
+    copy.rvs_to_values[rv], copy.values_to_rvs[value] = value, rv
+    return copy
 
 
 def _labels(model: pm.Model, dim: str, size: int) -> list[Any]:

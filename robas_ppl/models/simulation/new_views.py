@@ -26,7 +26,7 @@ def views_at(simulator: Simulator, given: Arguments, cases: Axis) -> list[View]:
     simulator.require_unchanged()
     views = (
         _tiled(simulator, given, cases.size)
-        if simulator.row_wise
+        if stand_alone(simulator, given)
         else [_appended(simulator, given, cases.size)]
     )
     start = 0
@@ -34,6 +34,17 @@ def views_at(simulator: Simulator, given: Arguments, cases: Axis) -> list[View]:
         _require_defined(simulator, view, cases.index[start : start + len(view.slots)])
         start += len(view.slots)
     return views
+
+
+def stand_alone(simulator: Simulator, given: Arguments) -> bool:
+    """Whether these new rows can be simulated without the fitted ones before them.
+
+    The fitted rows cannot show whether the model scales an inactive covariate by its mean, say.
+    """
+    model = simulator.model
+    if any(name not in model.covariates for name in given):
+        return simulator.row_wise and (bool(model.latents) or not model.resizable)
+    return not model.covariates or simulator.row_wise
 
 
 def _tiled(simulator: Simulator, given: Arguments, cases: int) -> list[View]:
@@ -50,14 +61,12 @@ def _tiled(simulator: Simulator, given: Arguments, cases: int) -> list[View]:
 def _appended(simulator: Simulator, given: Arguments, cases: int) -> View:
     """New rows after the training rows, for a model that numbers groups as it meets them."""
     simulator.require_later(given)
-    n, held = simulator.full.rows, simulator.model.arguments
+    n, held = len(simulator.model), simulator.model.arguments
     joined = {name: arguments.append(held[name], value) for name, value in given.items()}
     graph = simulator.model.at_rows(np.arange(n + cases) % n, **joined)
 
     def keeps_fitted_rows(graph: Graph) -> bool:
-        return (
-            simulator.alike(_new_block(simulator, graph).graph, slice(n), slice(None)) is not None
-        )
+        return simulator.alike(_new_block(simulator, graph).graph, slice(n), slice(n)) is not None
 
     if graph is not None and not keeps_fitted_rows(graph):
         # An HSGP, say, takes its centre from the data as it is built, and must keep that one.
