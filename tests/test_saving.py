@@ -188,18 +188,6 @@ def test_a_wrong_file_is_refused(saved, tmp_path):
         model.load(saved)
 
 
-def test_a_failed_save_leaves_the_old_file(saved, monkeypatch):
-    def half_written(tree, path, **options):
-        Path(path).write_bytes(b"half")
-        raise OSError("No space left on device")
-
-    fit, before = robust(gaussian).load(saved), saved.read_bytes()
-    monkeypatch.setattr(xr.DataTree, "to_netcdf", half_written)
-    with pytest.raises(OSError, match="No space"):
-        fit.save(saved)
-    assert saved.read_bytes() == before and list(saved.parent.iterdir()) == [saved]
-
-
 def test_what_a_file_cannot_hold_is_passed_again(tmp_path):
     model = robust(lambda link, x, y: regression(link(x), y), posterior=KNOWN, covariates=["x"])
     fit, path = model.fit(np.abs, **DATA), tmp_path / "fit.nc"

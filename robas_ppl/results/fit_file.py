@@ -7,10 +7,13 @@
 | `arrays` | the numeric arrays that the manifest refers to |
 """
 
+import io
 import json
 import os
+import shutil
 import tempfile
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,7 +22,7 @@ import xarray as xr
 
 from robas_ppl.core.data import Axis
 from robas_ppl.core.draws import Draws
-from robas_ppl.core.errors import DataError
+from robas_ppl.core.errors import DataError, SettingError
 from robas_ppl.core.fingerprint import Fingerprint
 from robas_ppl.core.kernels import Kernel
 from robas_ppl.core.notes import Kind, Note
@@ -59,8 +62,8 @@ class SavedFit:
     draws: Draws | None
 
 
-def write(saved: SavedFit, path: str | os.PathLike[str]) -> None:
-    """Write beside `path` and then rename, so that `path` is never half a file."""
+def to_bytes(saved: SavedFit) -> bytes:
+    """The file's content. It is made in memory, because HDF5 crashes after a write that fails."""
     encode = Encoder()
     manifest = {
         "arguments": _encode_each(saved.arguments.values, encode),
@@ -69,7 +72,7 @@ def write(saved: SavedFit, path: str | os.PathLike[str]) -> None:
         "method": vars(saved.method),
         "method_settings": _encode_each(saved.method_settings.values, encode),
         "fingerprint": encode(vars(saved.fingerprint)),
-        "draws": None if saved.draws is None else encode(_beside_the_groups(saved.draws)),
+        "draws": None if saved.draws is None else _encode_draws(saved.draws, encode),
     }
     arrays = {
         f"array_{i}": ([f"array_{i}_dim_{d}" for d in range(array.ndim)], array)
@@ -84,21 +87,47 @@ def write(saved: SavedFit, path: str | os.PathLike[str]) -> None:
     tree = xr.DataTree.from_dict(
         {"/": xr.Dataset(attrs=root), "arrays": xr.Dataset(arrays), **groups}
     )
-    target = Path(path).expanduser()
+    return bytes(tree.to_netcdf(engine="h5netcdf"))
+
+
+def write(content: bytes, path: str | os.PathLike[str]) -> None:
+    """Write beside the file and then rename, so that it is never half a file.
+
+    A link is followed, and a file that is replaced hands on its permissions, group and owner.
+    """
+    target = Path(path).expanduser().resolve()
+    if target.exists() and not target.is_file():
+        raise SettingError(f"{path} is a folder or a device. Give the name of a file to save to.")
     with tempfile.TemporaryDirectory(prefix=".saving-", dir=target.parent) as folder:
         partial = Path(folder) / "fit.nc"
-        tree.to_netcdf(partial, engine="h5netcdf")
-        with partial.open("rb+") as file:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
             os.fsync(file.fileno())
+        if target.exists():
+            _copy_access(target, partial)
         partial.replace(target)
 
 
+def _copy_access(old: Path, new: Path) -> None:
+    shutil.copymode(old, new)
+    if os.name == "posix":
+        # Only a member may give a file to a group, and only root to another user.
+        with suppress(OSError):
+            os.chown(new, -1, old.stat().st_gid)
+            os.chown(new, old.stat().st_uid, -1)
+
+
 def read(path: str | os.PathLike[str]) -> SavedFit:
-    """The fit in a file that `write` made, in this release or an earlier one."""
-    source = Path(path).expanduser()
-    source.stat()  # a file that is not there is the usual error, and no damage
+    """The fit in a file that was saved by this release or an earlier one."""
+    return from_bytes(Path(path).expanduser().read_bytes(), str(path))
+
+
+def from_bytes(content: bytes, source: str) -> SavedFit:
+    """The inverse of `to_bytes`. Errors call the content `source`."""
+    file = io.BytesIO(content)
     try:
-        with xr.open_datatree(source, engine="h5netcdf", decode_timedelta=False) as opened:
+        with xr.open_datatree(file, engine="h5netcdf", decode_timedelta=False) as opened:
             tree = opened.load()
     except (OSError, ValueError, KeyError) as error:
         raise DataError(
@@ -141,6 +170,16 @@ def _encode_each(values: Mapping[str, Any], encode: Encoder) -> dict[str, Any]:
         except UnstorableError:
             del encode.arrays[held:]
     return {"values": encoded, "missing": [name for name in values if name not in encoded]}
+
+
+def _encode_draws(draws: Draws, encode: Encoder) -> Encoded:
+    try:
+        return encode(_beside_the_groups(draws))
+    except UnstorableError as error:
+        raise DataError(
+            f"The fit was not saved: its parameters have labels that a file cannot hold ({error}). "
+            "Label the data and the model's coords with text, numbers or dates."
+        ) from error
 
 
 def _beside_the_groups(draws: Draws) -> dict[str, Any]:

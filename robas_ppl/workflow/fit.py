@@ -16,7 +16,7 @@ from robas_ppl.costs.base import Cost
 from robas_ppl.costs.limits import AnyLimit
 from robas_ppl.models import query
 from robas_ppl.predictive.replicates import for_each_draw
-from robas_ppl.results import fit_file, schema
+from robas_ppl.results import schema
 from robas_ppl.results.fit import predictions
 from robas_ppl.results.schema import Groups, Result
 from robas_ppl.workflow import saving
@@ -51,11 +51,11 @@ class Fit:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the draws and the data to one netCDF file, which the model's `load` reads.
 
-        The file holds no code and no pickle. It replaces any file at `path` in one step.
+        The file holds no code and no pickle. It replaces any file at `path` in one step, and
+        keeps that file's permissions. If it raises, that file is as it was.
         """
         with runtime.modelling():
-            saved = saving.to_saved(self._fitted)
-        fit_file.write(saved, path)
+            saving.save(self._fitted, path)
 
     def to_arviz(self) -> Result:
         """The posterior, its predictive, the data and the diagnostics, without a decision."""

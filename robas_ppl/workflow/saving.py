@@ -1,5 +1,6 @@
 """From a fitted model to what can be saved, and back."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -15,6 +16,7 @@ from robas_ppl.posteriors.npl_mmd.posterior import NPLMMD
 from robas_ppl.posteriors.nuts import NUTS
 from robas_ppl.posteriors.robust_nuts.posterior import RobustNUTS
 from robas_ppl.posteriors.trace import Trace
+from robas_ppl.results import fit_file
 from robas_ppl.results.fit_file import SavedFit, Stored
 from robas_ppl.workflow.fitted import FittedModel
 from robas_ppl.workflow.settings import Settings
@@ -37,6 +39,22 @@ def to_saved(fitted: FittedModel) -> SavedFit:
         fingerprint(model, fitted.draws),
         fitted.draws,
     )
+
+
+def save(fitted: FittedModel, path: str | os.PathLike[str]) -> None:
+    """The content is loaded before it is written, so no good file gives way to a useless one."""
+    content = fit_file.to_bytes(to_saved(fitted))
+    try:
+        saved = fit_file.from_bytes(content, "The file")
+        passed = {name: fitted.model.original[name] for name in saved.arguments.missing}
+        own = replace(fitted.settings, posterior=fitted.posterior)
+        restore(saved, fitted.model.fn, own, passed)
+    except Exception as error:
+        raise DataError(
+            f"The fit was not saved, because it would not load again ({error!r}). Fit it on plain "
+            "arrays or frames, or keep it with pickle."
+        ) from error
+    fit_file.write(content, path)
 
 
 def restore(
