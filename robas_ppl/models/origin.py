@@ -48,7 +48,9 @@ class Origin:
 
 
 def find(tables: Mapping[str, Table], outcome: str, observed: Array) -> Origin | None:
-    """None if the model holds its data itself, or transforms them."""
+    """None if the model holds its data itself, or transforms them; or if they are not numbers."""
+    if not Table(observed).numeric:
+        return None
     names = sorted(tables, key=lambda name: name != outcome.removesuffix("_observed"))
     for name in names:
         table = tables[name]

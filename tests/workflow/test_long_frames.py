@@ -138,6 +138,13 @@ def test_frames_without_plain_names_or_keys_are_refused():
         MEDIANS.fit_each(SALES.assign(shop=[["mill"], ["quay"]] * 5), by="shop")
 
 
+@pytest.mark.parametrize("library", [pd, pl])
+def test_an_outcome_that_was_read_as_text_is_named(library):
+    long = library.DataFrame({"shop": ["mill"] * 3, "rain": [0.0, 1, 2], "y": ["7,5", "8", "9"]})
+    with pytest.raises(rp.DataError, match=r"y holds text.*'7,5'"):
+        robust(lambda rain, y: flat(y)).fit_each(long, by="shop")
+
+
 def test_a_constraint_on_several_series_is_said_to_bind_each_alone():
     shelf = rp.Newsvendor(1, 1, constraints=lambda x: [x.sum() <= 30])
     with pytest.warns(rp.RobasWarning, match="each of the 2 series alone"):
