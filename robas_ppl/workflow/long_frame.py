@@ -3,7 +3,7 @@
 import unicodedata
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 import pandas as pd
@@ -62,7 +62,7 @@ class Layout:
                 "it as {argument: column}."
             )
         sources: dict[str, str | list[str]] = {name: name for name in parameters if name in frame}
-        sources |= {name: list(c) if is_list_like(c) else c for name, c in columns.items()}
+        sources |= {n: list(c) if is_list_like(c) else cast(str, c) for n, c in columns.items()}
         missing = [name for name, needed in parameters.items() if needed and name not in sources]
         if missing or not sources:
             raise DataError(

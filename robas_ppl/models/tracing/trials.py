@@ -33,7 +33,7 @@ def _require(holds: Any, otherwise: str) -> None:
 def _walk(data: Array, x: jax.Array, decay: float = 0.5, power: int = 2) -> jax.Array:
     """It has data, and a number and an option inside a loop, a call and a rule for derivatives."""
 
-    def step(level: jax.Array, row: jax.Array) -> tuple[jax.Array, None]:
+    def step(level: jax.Array, row: Any) -> tuple[jax.Array, None]:
         return jax.jit(lambda v: decay * v + row**power)(jax.nn.softplus(level)), None
 
     return jax.lax.scan(step, x, data)[0]
