@@ -21,8 +21,9 @@ _EVENTS, _MOST_GROWTH, _MOST_VALUES = 2500, 8, 4_000_000
 _BY_DRAW, _CHEAP_BY_DRAW = (64, 128), (200, 256)
 # Where each simulation may have a draw of its own, more draws cost nothing.
 _SPREAD_BY_DRAW = 256, 48
-# They hold no more values than the scenarios may: 160 MB, of which a correction makes ten copies.
-_MOST_BY_DRAW_VALUES = 20_000_000
+# No array of simulations has more values than the scenarios may have. They take 160 MB, of which
+# a correction makes several copies.
+_MOST_SIMULATED = 20_000_000
 # The log ratio takes as many draws as this many evaluations of the density allow, within limits.
 _DENSITIES, _FEWEST_DENSITY_DRAWS, _MOST_DENSITY_DRAWS = 4e6, 200, 4000
 
@@ -66,7 +67,7 @@ def make_scenarios(
 
 def _bounded(draws: int, replicates: int, width: int) -> tuple[int, int]:
     """Fewer of both, if their outcomes of this many values would not fit in memory."""
-    share = min(1.0, np.sqrt(_MOST_BY_DRAW_VALUES / (draws * replicates * width)))
+    share = min(1.0, np.sqrt(_MOST_SIMULATED / (draws * replicates * width)))
     return max(2, int(share * draws)), max(2, int(share * replicates))
 
 
@@ -111,8 +112,9 @@ def _surplus(predictor: Predictor, size: int) -> int:
     most = _SURPLUS if columns == 1 else _SURPLUS_OF_COLUMNS
     if not (predictor.cheap or predictor.most_draws):
         most = _SURPLUS_OF_RUNS
-    affordable = _POOL_VALUES // (predictor.cases.size * columns * size)
-    return int(np.clip(affordable, _LEAST_SURPLUS if columns == 1 else 1, most))
+    values = predictor.cases.size * columns * size
+    least = np.clip(_MOST_SIMULATED // values, 1, _LEAST_SURPLUS) if columns == 1 else 1
+    return int(np.clip(_POOL_VALUES // values, least, most))
 
 
 def _log_ratios(predictor: Predictor, draws: Draws, points: Array) -> Array:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from robas_ppl.core.data import Array
+from robas_ppl.core.errors import SettingError
 from robas_ppl.costs.base import Loss, cost_unit
 from robas_ppl.solvers.interior_point import central_path
 from robas_ppl.solvers.interior_point.problem import Constraints, Iterate, Problem
@@ -12,6 +13,9 @@ from robas_ppl.solvers.interior_point.weight_set import InnerIterate, WeightSet
 
 # The method never quite reaches a bound. An entry of `x` within this many scales is put on it.
 _ON_BOUND = 1e-10
+# The Newton system and the bounds are dense, and several such matrices exist at once. With this
+# many entries in `x`, each takes 200 MB.
+_MOST_ENTRIES = 5000
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,11 @@ def minimise(
     pieces, feasible = loss.pieces, loss.feasible
     if pieces is None or feasible.other is not None:
         return None
+    if loss.size > _MOST_ENTRIES:
+        raise SettingError(
+            f"One decision of {loss.size:,} entries is beyond the solver's limit of "
+            f"{_MOST_ENTRIES:,}. Decide fewer rows or columns together."
+        )
 
     # The method's `x` is `(decision - origin) / scale`, and its cost is `(cost - median) / unit`.
     origin, scale = loss.start(points)
