@@ -72,14 +72,13 @@ def restore(
     settings = replace(
         settings,
         posterior=posterior,
-        outcome=saved.fingerprint.outcome,
         covariates=saved.covariates,
         seed=saved.seed,
     )
     arguments = {**saved.arguments.values, **passed}
     try:
         fn = as_function(adapted(user_model), arguments)
-        model = Model(fn, arguments, settings.outcome, settings.covariates)
+        model = Model(fn, arguments, saved.fingerprint.outcome, settings.covariates)
     except (DataError, ModelError, SettingError) as error:
         raise _another_model(f"this one cannot run on its data ({error})") from error
     if shapes(model) != saved.fingerprint.shapes:

@@ -1,5 +1,7 @@
 """Predictions of other variables than the outcome, of new groups, and of rows in a scan."""
 
+import pickle
+
 import jax.numpy as jnp
 import numpy as np
 import numpyro
@@ -46,7 +48,7 @@ def test_a_second_observed_site_and_a_sum_of_both_are_drawn_afresh(model):
 def test_the_decorator_takes_a_deterministic_as_its_outcome(model):
     robust = at_known(model, level=12).using(outcome="takings")
     fit = robust.fit(Y)
-    for each in [fit]:
+    for each in fit, pickle.loads(pickle.dumps(fit)):
         result = each.decide(scenarios=4000)
         assert get(result, "x") == pytest.approx(np.full(8, 36 + 3 * Z), abs=0.25)
         assert result["decision"].attrs["outcome"] == each.predict().name == "takings"
