@@ -1,6 +1,7 @@
 """Refuse dated rows that do not run oldest first, where the model reads their order as time."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,9 +16,15 @@ _DATES = ("datetime64", "datetime", "date", "period")
 _ISO_DATE = r"\d{4}-\d\d"
 
 
-def require_oldest_first(model: Model) -> None:
-    """The dates are the labels of the fitted rows, or any argument along them."""
-    tables = [model.tables[name] for name in model.along_rows]
+def date_columns(frame: Any) -> list[Array]:
+    """The columns of a pandas or polars frame that start with a date."""
+    dated = [name for name in frame.columns if _are_dates(pd.Index(frame[name].head(1).to_list()))]
+    return [np.asarray(frame[name]) for name in dated]
+
+
+def require_oldest_first(model: Model, dates: Iterable[Array] = ()) -> None:
+    """By these `dates`, the labels of the fitted rows, and any argument along them."""
+    tables = [*map(Table, dates), *(model.tables[name] for name in model.along_rows)]
     _require(model, "The rows", [Table(model.y, model.rows.labels), *tables])
 
 
@@ -33,21 +40,23 @@ def _require(model: Model, subject: str, tables: Iterable[Table]) -> None:
         at = int(np.argmax(dates[1:] < dates[:-1]))
         raise DataError(
             f"{subject} do not run oldest first: {dates[at]} is followed by {dates[at + 1]}, and "
-            "the model reads their order as time. Sort them by date, as with sort_index(); or, if "
+            "the model reads their order as time. Sort them by date; or, if "
             "this order is meant, pass them without their dates."
         )
 
 
-def _dates(table: Table) -> Iterator[pd.Index]:
-    """Each level of its index, and each of its columns, that holds dates."""
+def _dates(table: Table) -> list[pd.Index]:
+    """Each level of its index, and each of its columns, that holds several dates."""
     index = table.index
     found = [] if index is None else [index.get_level_values(i) for i in range(index.nlevels)]
     if not table.numeric:
         found += [pd.Index(list(c)) for c in table.values.reshape(len(table.values), -1).T]
-    for labels in (each.dropna() for each in found):
-        kind = labels.inferred_type
-        if kind in _DATES or (kind == "string" and labels.str.match(_ISO_DATE).all()):
-            yield labels
+    return [each.dropna() for each in found if _are_dates(each.dropna()) and each.nunique() > 1]
+
+
+def _are_dates(labels: pd.Index) -> bool:
+    kind = labels.inferred_type
+    return kind in _DATES or (kind == "string" and bool(labels.str.match(_ISO_DATE).all()))
 
 
 def _out_of_order(dates: pd.Index) -> bool:

@@ -1,8 +1,9 @@
 """The user's model, bound to the arguments of one fit."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
+from robas_ppl.core.data import Array
 from robas_ppl.core.scenarios import Needs
 from robas_ppl.costs.intervention import Intervention
 from robas_ppl.models.bambi import adapted
@@ -22,6 +23,7 @@ def with_data(
     args: tuple[Any, ...],
     kwargs: Mapping[str, Any],
     peers: Peers | None = None,
+    dates: Iterable[Array] = (),
 ) -> Model:
     """Its covariates are found, unless the posterior that was named needs them named too."""
     user_model = adapted(user_model)
@@ -30,7 +32,7 @@ def with_data(
     model = Model(fn, arguments, settings.outcome, settings.covariates, peers)
     if settings.posterior is None or settings.posterior._takes_any_model:
         model = model.with_covariates_found()
-    require_oldest_first(model)
+    require_oldest_first(model, dates)
     return model
 
 

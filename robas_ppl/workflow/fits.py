@@ -19,6 +19,7 @@ from robas_ppl.costs.base import Cost
 from robas_ppl.costs.limits import AnyLimit, by_case
 from robas_ppl.models.arguments import snapshot
 from robas_ppl.models.bambi import is_bambi_model
+from robas_ppl.models.time_order import date_columns
 from robas_ppl.models.user_model import parameters_of
 from robas_ppl.results import schema
 from robas_ppl.results.schema import Result
@@ -209,10 +210,13 @@ def fit_each(
     frame, constants = read_frame("data", data), snapshot(dict(constants or {}))
     parameters = {k: v for k, v in parameters_of(user_model).items() if k not in constants}
     layout = Layout.of(frame, by, columns or {}, parameters)
-    arguments = layout.arguments(frame, layout.rows("data", frame))
+    rows, dates = layout.rows("data", frame), date_columns(frame)
+    arguments = layout.arguments(frame, rows)
     own = _by_series(settings, layout.index(list(arguments)), layout.takes_frames)
     tasks = {
-        key: Series(values | constants, replace(each, progress=False))
+        key: Series(
+            values | constants, replace(each, progress=False), [d[rows[key]] for d in dates]
+        )
         for (key, values), each in zip(arguments.items(), own, strict=True)
     }
     stored = _run(partial(series.fit, user_model), tasks, executor, "Fitting", settings.progress)

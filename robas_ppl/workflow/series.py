@@ -34,10 +34,11 @@ _SAME = 1e-6
 
 @dataclass(frozen=True)
 class Series:
-    """One series' arguments, and the settings with its own unit costs."""
+    """One series' arguments, the settings with its own unit costs, and its columns of dates."""
 
     arguments: Mapping[str, Any]
     settings: Settings
+    dates: Sequence[Array] = ()
 
 
 @dataclass(frozen=True)
@@ -83,12 +84,13 @@ def fit(user_model: Any, batch: Sequence[Series]) -> Iterator[FittedSeries | Exc
         made: FittedSeries | Exception
         try:
             with runtime.modelling():
-                model = binding.with_data(user_model, series.settings, (), series.arguments, peers)
+                model = binding.with_data(
+                    user_model, series.settings, (), series.arguments, peers, series.dates
+                )
                 binding.refuse_early(model, series.settings)
                 fitted = FittedModel.fit(model, series.settings)
-                found = replace(
-                    series, settings=replace(series.settings, covariates=model.covariates)
-                )
+                settings = replace(series.settings, covariates=model.covariates)
+                found = Series(series.arguments, settings)
                 made = FittedSeries(
                     found, fitted.posterior, fitted.draws, _mark(model, fitted.draws)
                 )

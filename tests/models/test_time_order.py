@@ -4,6 +4,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pandas as pd
+import polars as pl
 import pymc as pm
 import pytest
 from helpers import at_known, get, quiet
@@ -33,13 +34,22 @@ def test_a_series_out_of_order_is_refused(dates, order):
         at_known(drifting, drift=1).fit(RISING.set_axis(dates).iloc[order])
 
 
-def test_both_remedies_work_and_each_series_is_checked():
+def test_both_remedies_work():
     robust, back = at_known(drifting, drift=1), RISING[::-1]
     for rows, last in (back.sort_index(), RISING.iloc[-1]), (back.to_numpy(), RISING.iloc[0]):
         assert get(robust.fit(rows).decide(), "x") == pytest.approx(last + 1 + Z, abs=0.1)
-    both = pd.concat({"sound": RISING, "back": back}, names=["shop", "day"]).to_frame("y")
+
+
+@pytest.mark.parametrize("dates", ["index", "column", "polars"])
+def test_each_series_is_checked(dates):
+    both = pd.concat({"sound": RISING, "back": RISING[::-1]}, names=["shop", "day"]).to_frame("y")
+    both["opened"] = "2020-01-01"
+    if dates != "index":
+        both = both.reset_index()
+    if dates == "polars":
+        both = pl.DataFrame(both.to_dict("list")).with_columns(pl.col("day").cast(pl.Date))
     with quiet():
-        failures = robust.fit_each(both, by="shop").failures
+        failures = at_known(drifting, drift=1).fit_each(both, by="shop").failures
     assert len(failures) == 1 and "oldest first" in str(failures["back"])
 
 
