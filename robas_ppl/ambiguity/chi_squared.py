@@ -14,6 +14,7 @@ from functools import partial
 import numpy as np
 
 from robas_ppl.ambiguity.base import Ball
+from robas_ppl.ambiguity.reweighting import Reweighting
 from robas_ppl.core.data import Array
 from robas_ppl.core.scenarios import Scenarios
 from robas_ppl.costs.base import Loss
@@ -33,10 +34,9 @@ class ChiSquared(Ball):
         return _Pearson(scenarios.merged(), loss)
 
 
-class _Pearson(Program):
-    drifts_to_the_edge = True
+class _Pearson(Reweighting):
     # A small divergence is twice the KL divergence.
-    guess = 2 * Program.guess
+    guess = 2 * Reweighting.guess
 
     def __init__(self, scenarios: Scenarios, loss: Loss) -> None:
         super().__init__(scenarios, loss)

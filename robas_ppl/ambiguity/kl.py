@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from robas_ppl.ambiguity.base import Ball
+from robas_ppl.ambiguity.reweighting import Reweighting
 from robas_ppl.ambiguity.tilting import tilt
 from robas_ppl.core.data import Array
 from robas_ppl.core.errors import InfeasibleError
@@ -35,7 +36,10 @@ class KL(Ball):
 
 @dataclass(frozen=True)
 class BayesianKL(Ball):
-    """The posterior mean of the worst case in a KL ball around each draw's model (BDRO)."""
+    """The posterior mean of the worst case in a KL ball around each draw's model (BDRO).
+
+    Each model is stood for by `√scenarios` outcomes, so all but small radii are approximate.
+    """
 
     _scenario_needs = Needs.DRAW_GROUPS
 
@@ -57,10 +61,8 @@ class ExpectedKL(Ball):
         return _Expected(scenarios, loss)
 
 
-class _Tilting(Program):
+class _Tilting(Reweighting):
     """A KL ball in each of `groups` equal, consecutive blocks of the scenarios."""
-
-    drifts_to_the_edge = True
 
     def __init__(self, scenarios: Scenarios, loss: Loss, groups: int) -> None:
         super().__init__(scenarios, loss)
@@ -141,6 +143,7 @@ class _Expected(_Tilting):
                 ),
             )
         super().__init__(replace(scenarios, weights=weights, pool=None).merged(), loss, groups=1)
+        self.simulated = scenarios.simulated
 
     def figures(self) -> Figures:
         return Figures({"minimum_radius": self.floor, "effective_scenarios": self.effective})

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from robas_ppl.ambiguity.base import Ball
+from robas_ppl.ambiguity.reweighting import Reweighting
 from robas_ppl.core.data import Array, align, is_array, read_points
 from robas_ppl.core.errors import SettingError
 from robas_ppl.core.scenarios import Scenarios
@@ -74,10 +75,9 @@ def finite_limits(box: Box, scenarios: Scenarios) -> tuple[Array, Array]:
     return lower, upper
 
 
-class _OnPoints(Program):
+class _OnPoints(Reweighting):
     """The ball on a finite `support`, which begins with the scenarios."""
 
-    drifts_to_the_edge = True
     guess, largest = 0.02, 1.0
 
     def __init__(self, scenarios: Scenarios, loss: Loss, support: Array) -> None:

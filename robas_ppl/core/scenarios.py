@@ -83,6 +83,11 @@ class Scenarios:
         """The number of equally weighted points that these are worth."""
         return self.merged_from or float(1 / (self.weights @ self.weights))
 
+    @property
+    def simulated(self) -> bool:
+        """Whether a fitted model made the points, and the user did not give them."""
+        return self.pool is not None or self.draw_groups is not None
+
     def merged(self) -> "Scenarios":
         """The same distribution on sorted, distinct points of positive weight."""
         points, weights = merge(self.points, self.weights)

@@ -178,9 +178,10 @@ class Region:
             size[np.isinf(size)] = known[np.isfinite(known)].max(initial=0.0)
         for _ in range(_MOST_RESCALINGS):
             self._read_constraints(np.where(size > 0, size, 1.0))
-            if (ends := self._ranges()) is None:
+            if (found := self._ranges()) is None:
                 self.is_empty = True
                 return
+            ends = found
             size = np.abs(ends).max(axis=0)
             ratio = size / self._scale
             settled = ((ratio > 1 / _FAR) & (ratio < _FAR)) | (own[0] == own[1])
@@ -206,11 +207,11 @@ class Region:
         if _least(problem) == np.inf:
             return None
         for entry in np.flatnonzero(self.lower < self.upper):
-            reached = []
+            least = []
             for sign in (1, -1):
                 direction.value = sign * np.eye(v.size)[entry]
-                reached.append(sign * _least(problem))
-            reached = np.sort(np.clip(reached, *box[:, entry]))
+                least.append(sign * _least(problem))
+            reached = np.sort(np.clip(least, *box[:, entry]))
             moved = ~np.isclose(reached, box[:, entry], rtol=0, atol=_ROUNDING)
             ends[moved, entry] = reached[moved] * self._scale[entry]
         return ends

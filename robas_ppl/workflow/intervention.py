@@ -11,6 +11,7 @@ import pandas as pd
 from robas_ppl.ambiguity.base import Ambiguity
 from robas_ppl.ambiguity.kl import KL, ExpectedKL
 from robas_ppl.ambiguity.mmd.ball import MMD
+from robas_ppl.ambiguity.reweighting import qualified
 from robas_ppl.ambiguity.transport.sinkhorn import Sinkhorn
 from robas_ppl.ambiguity.transport.wasserstein import Wasserstein
 from robas_ppl.core import checks, clock
@@ -210,7 +211,10 @@ def _profiles(program: InputProgram, x: Array, radius: float) -> list[Profile]:
 
 
 def _priced(candidates: Candidates, program: InputProgram, choice: Choice) -> _Priced:
-    solution, x, worst = choice.solution, choice.solution.x, choice.solution.worst
+    solution = qualified(
+        choice.solution, program.scenarios, warn=not candidates.ambiguity._rule._searches
+    )
+    x, worst = solution.x, solution.worst
     outcomes, nominal = candidates.at(x).outcomes, program.value(x, 0.0)
     appraisal, notes = _appraised(candidates, choice, nominal)
     if not solution.converged:
@@ -225,12 +229,18 @@ def _priced(candidates: Candidates, program: InputProgram, choice: Choice) -> _P
         price_of_robustness=max(nominal - program.solve(0.0).worst.value, 0.0),
         gap=solution.proved_gap,
         converged=solution.converged and not clock.interruptions(),
-        approximate=False,
+        approximate=solution.approximate,
         figures={"multiplier": worst.multiplier, **worst.details},
         appraisal=appraisal,
     )
     centre = Distribution(outcomes, candidates.centre().weights)
-    return _Priced(x, decision, centre, _profiles(program, x, choice.radius), choice.notes + notes)
+    return _Priced(
+        x,
+        decision,
+        centre,
+        _profiles(program, x, choice.radius),
+        choice.notes + solution.notes + notes,
+    )
 
 
 def _appraised(
