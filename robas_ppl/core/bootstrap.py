@@ -1,4 +1,4 @@
-"""The Bayesian bootstrap of a mean, without sampling."""
+"""The Bayesian bootstrap of a mean, without sampling, and the tail that it leaves out."""
 
 import numpy as np
 from scipy import special
@@ -9,6 +9,8 @@ from robas_ppl.core.data import Array
 _EQUAL_COSTS = 1e-12
 # Below this skewness the normal quantile is as good, and the gamma's shape is too large to use.
 _LEAST_SKEW = 1e-4
+# A tail's scale is the mean excess of this share of the rows.
+_TAIL_SHARE = 0.2
 
 
 def dirichlet_quantile(costs: Array, counts: Array, level: float) -> float:
@@ -29,3 +31,10 @@ def dirichlet_quantile(costs: Array, counts: Array, level: float) -> float:
     else:
         score = special.ndtri(level)
     return float(np.clip(mean + score * np.sqrt(variance), costs.min(), costs.max()))
+
+
+def mean_excess(values: Array) -> float:
+    """Of the largest fifth, over the value below them: the scale of an exponential tail."""
+    count = min(max(round(_TAIL_SHARE * len(values)), 1), len(values) - 1)
+    threshold, *top = np.sort(values)[-count - 1 :]
+    return float(np.mean(top) - threshold)

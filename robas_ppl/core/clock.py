@@ -1,7 +1,7 @@
 """The time limit and the progress bar of the decision that this thread is making.
 
 A loop that could return what it has asks `cuts_short()` before it goes on. Outside `running`
-there is no limit and no bar.
+there is no limit and no bar. Work that has nothing to return until its end can be `dispensable`.
 """
 
 import math
@@ -32,6 +32,11 @@ class _Clock:
     deadline: float
     bar: tqdm
     interruptions: int = 0
+    dispensable: bool = False
+
+
+class _AbandonedError(Exception):
+    """Unwinds a `dispensable` block. It is no `RobasError`, which a solver might catch."""
 
 
 _current: ContextVar[_Clock | None] = ContextVar("clock", default=None)
@@ -54,6 +59,41 @@ def running(time_limit: float | None, progress: bool) -> Iterator[None]:
             _current.reset(token)
 
 
+@contextmanager
+def part(share: float, *, counted: bool = True) -> Iterator[None]:
+    """Give a block this share of the time that is left, because more work must follow it.
+
+    What it leaves undone is not `counted` if no result depends on that.
+    """
+    if (clock := _current.get()) is None:
+        yield
+        return
+    deadline, before = clock.deadline, clock.interruptions
+    if deadline < math.inf:
+        clock.deadline -= (1 - share) * remaining()
+    try:
+        yield
+    finally:
+        clock.deadline = deadline
+        if not counted:
+            clock.interruptions = before
+
+
+@contextmanager
+def dispensable() -> Iterator[None]:
+    """Leave the block at its first `tick` after time is up. The code below it then runs."""
+    if (clock := _current.get()) is None:
+        yield
+        return
+    outer, clock.dispensable = clock.dispensable, True
+    try:
+        yield
+    except _AbandonedError:
+        interrupt()
+    finally:
+        clock.dispensable = outer
+
+
 def remaining() -> float:
     """The seconds left, which are never negative, and infinite without a limit."""
     clock = _current.get()
@@ -65,8 +105,10 @@ def expired() -> bool:
 
 
 def tick() -> None:
-    """Count a step on the bar."""
+    """Count a step that is about to begin."""
     if (clock := _current.get()) is not None:
+        if clock.dispensable and expired():
+            raise _AbandonedError
         clock.bar.update()
 
 

@@ -29,7 +29,7 @@ class Standing:
     shadow_price
         The rise in the worst-case cost for each unit by which `required` is tightened.
     at_edge
-        Whether the limit takes an order that covers every outcome which the set allows.
+        Whether the limit takes an order for the largest outcome that is known.
     """
 
     kind: str

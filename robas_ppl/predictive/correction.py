@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import ndtri
 
+from robas_ppl.core.bootstrap import mean_excess
 from robas_ppl.core.data import Array, ceil_div
 from robas_ppl.core.draws import Parameters
 from robas_ppl.core.predictive import Predictive
@@ -71,7 +72,7 @@ class Correction:
         refit = self.refit if self.rows.ties < _COARSE else Refit.NOTHING
         scores = self._scores[..., 0]
         sound = scores[:, self.kept & ~self.doubtful].ravel()
-        ceiling = sound.max() + _DOUBTFUL_EXCESSES * shape.mean_excess(sound)
+        ceiling = sound.max() + _DOUBTFUL_EXCESSES * mean_excess(sound)
         return shape.fit(np.minimum(scores[:, self.kept], ceiling), refit)
 
     @cached_property

@@ -19,6 +19,7 @@ import numpy as np
 from scipy.ndimage import gaussian_filter1d
 from scipy.special import log_ndtr, ndtr, stdtrit
 
+from robas_ppl.core.bootstrap import mean_excess
 from robas_ppl.core.data import Array
 
 # Quantile functions are tabulated at these standard normal scores.
@@ -29,8 +30,6 @@ GRID = np.arange(-6, 6 + _STEP / 2, _STEP)
 _EXPECTED_IF_REFITTED, _EXPECTED = 0.3, 1.0
 # The rows' quantiles are smoothed over this many standard scores, times `n^(-1/3)`.
 _BANDWIDTH = 0.8
-# A tail's scale is the mean excess of this share of the rows.
-_TAIL_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -68,13 +67,6 @@ def model_weight(scores: Array, expected: float = _EXPECTED) -> float:
     logs = log_ndtr(ordered) + log_ndtr(-ordered[::-1])
     statistic = (-size - (2 * np.arange(size) + 1) @ logs / size) / len(scores)
     return expected / max(float(statistic), expected)
-
-
-def mean_excess(values: Array) -> float:
-    """Of the largest fifth, over the value below them: the scale of an exponential tail."""
-    count = min(max(round(_TAIL_SHARE * len(values)), 1), len(values) - 1)
-    threshold, *top = np.sort(values)[-count - 1 :]
-    return float(np.mean(top) - threshold)
 
 
 def _quantiles_of_rows(scores: Array) -> Array:

@@ -41,9 +41,9 @@ def limit_notes(standings: Sequence[Standing]) -> tuple[Note, ...]:
     notes = []
     if at_edge := [each for each in standings if each.at_edge]:
         text = (
-            f"{_named(at_edge)} is met only by ordering for the largest outcome that the set "
-            "allows, so the true level may be lower than the one reported. Lower p, use more "
-            "scenarios or data, or use a set that reaches beyond them, such as Wasserstein."
+            f"{_named(at_edge)} takes an order for the largest outcome that the rows or the "
+            "scenarios show. Larger ones may come, so the true level may be lower than the one "
+            "reported. Lower p, or use more rows; with a model, raise scenarios."
         )
         notes.append(Note(Kind.LIMIT_AT_EDGE, text))
     if unmet := [each for each in standings if _is_unmet(each)]:

@@ -14,6 +14,7 @@ values, but takes about a sixth more worst cases, and those are nearly all of th
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
@@ -253,6 +254,7 @@ def polish(loss: Loss, worst_case: Oracle, x: Array, scale: Array, unit: float) 
         return x
 
     def objective(v: Array) -> tuple[float, Array]:
+        clock.tick()
         worst = worst_case(x + scale * v)
         slope = loss.gradient(x + scale * v, worst.points, worst.weights)
         return worst.value / unit, slope * scale / unit
@@ -264,7 +266,8 @@ def polish(loss: Loss, worst_case: Oracle, x: Array, scale: Array, unit: float) 
         for matrix, low, high in ((rows, -np.inf, limits), (fixed, at, at))
         if len(matrix)
     ]
-    try:
+    found = None
+    with suppress(SettingError), clock.dispensable():
         found = optimize.minimize(
             objective,
             np.zeros_like(x),
@@ -273,7 +276,7 @@ def polish(loss: Loss, worst_case: Oracle, x: Array, scale: Array, unit: float) 
             constraints=constraints,
             tol=_POLISH_TOLERANCE,
         )
-    except SettingError:
+    if found is None:
         return x
     moved = x + scale * found.x
     if (rows @ moved <= limits + _POLISH_SLACK).all() and np.allclose(

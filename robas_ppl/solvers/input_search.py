@@ -58,12 +58,24 @@ class InputSearch:
 
     def __init__(self, space: InputSpace) -> None:
         self.space, self.converged = space, True
-        self._known = {region: _scan(region) for region in space.regions}
+        self._known: dict[Region, list[Array]] = {}
         self._descended: dict[tuple[Region, float], float] = {}
 
     def best(self, objective: Objective, radius: float) -> Array:
         """The best point found. `radius` tells one objective from another."""
-        return min((self._best_in(each, objective, radius) for each in self._known), key=objective)
+        found: list[Array] = []
+        for region in self.space.regions:
+            if region not in self._known:
+                if found and clock.cuts_short():
+                    break
+                self._known[region] = _scan(region)
+            found.append(self._best_in(region, objective, radius))
+        return min(found, key=objective)
+
+    @property
+    def is_exhaustive(self) -> bool:
+        """Whether the inputs are options alone, and all of them were tried."""
+        return bool(self.space.listed.all()) and len(self._known) == len(self.space.regions)
 
     def _best_in(self, region: Region, objective: Objective, radius: float) -> Array:
         known = self._known[region]
@@ -109,7 +121,7 @@ class InputSearch:
         """Allowed points across the range of one entry, in its order, with `x` among them.
 
         The other entries stay as near to `x` as the constraints let them. Along a listed input,
-        each option has the best point that is known for it.
+        each option has the best point that is known for it. Once time is up, none is added.
         """
         listed = self.space.listed
         if listed[entry]:
@@ -121,6 +133,8 @@ class InputSearch:
             if region.free[entry] and (region.lower == x)[listed].all():
                 held, unit = int(region.free[:entry].sum()), region.unit(x)
                 for step in _steps(region):
+                    if clock.cuts_short():
+                        break
                     unit[held] = step
                     points.append(region.nearest(unit, held))
                 known += points[1:]

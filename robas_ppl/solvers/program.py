@@ -229,6 +229,8 @@ class Program(ABC):
     def _with_verdict(self, solution: Solution) -> Solution:
         if solution.gap <= self.allowance(solution, _CONVERGED):
             return solution
+        if solution.bound == -np.inf and clock.expired():
+            return solution  # the time limit's own warning covers it
         note = Note(
             Kind.WIDE_GAP,
             f"The solution could be certified only to within {solution.gap:.3g} of the optimum "
@@ -276,7 +278,8 @@ class Program(ABC):
             self.loss, track, start, is_near=self._last is not None
         )
         worst = worst_case(x)
-        if worst.value - tracked > self.allowance(Solution(x, worst, tracked), _CONVERGED):
+        astray = worst.value - tracked > self.allowance(Solution(x, worst, tracked), _CONVERGED)
+        if astray and not clock.cuts_short():
             # The descent settled where the quick worst case was too low, not where the true one is.
             x, _, converged = gradient.minimise(self.loss, worst_case, x)
             worst = worst_case(x)

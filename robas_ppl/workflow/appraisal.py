@@ -15,12 +15,11 @@ from functools import partial
 
 import numpy as np
 
-from robas_ppl.core.bootstrap import dirichlet_quantile
+from robas_ppl.core.bootstrap import dirichlet_quantile, mean_excess
 from robas_ppl.core.data import Array
 from robas_ppl.core.errors import InfeasibleError, NoRecourseError, SolverError, UnboundedError
 from robas_ppl.core.scenarios import Scenarios
 from robas_ppl.costs.base import Loss
-from robas_ppl.predictive.shape import mean_excess
 from robas_ppl.radius.base import Sample
 from robas_ppl.radius.credible import posterior_margin
 from robas_ppl.results.decision import Appraisal

@@ -226,8 +226,8 @@ class InputProgram(Program):
 
     def solve(self, radius: float) -> Solution:
         x = self.search.best(partial(self.value, radius=radius), radius)
-        # Options alone are all tried, so the best of them is proved. A descent proves nothing.
-        proved = self.search.space.listed.all()
+        # The best of all the options is proved. A descent proves nothing.
+        proved = self.search.is_exhaustive
         worst = self.worst_case(x, radius)
         return Solution(x, worst, worst.value if proved else -np.inf, self.search.converged)
 

@@ -1,28 +1,41 @@
 """`subject_to`: choose the radius, then solve at it under the limits."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from robas_ppl.ambiguity.base import Ambiguity
 from robas_ppl.ambiguity.limits import radius as limits_radius
-from robas_ppl.ambiguity.limits.problem import Limited
+from robas_ppl.ambiguity.limits.ceiling import Ceiling
+from robas_ppl.ambiguity.limits.problem import Limited, Met
+from robas_ppl.ambiguity.limits.service import Data
 from robas_ppl.ambiguity.nominal import Nominal
+from robas_ppl.core import clock
 from robas_ppl.core.data import Array, Axis
-from robas_ppl.core.errors import InfeasibleError, UnboundedError
-from robas_ppl.core.notes import Note
+from robas_ppl.core.errors import InfeasibleError, SolverError, UnboundedError
+from robas_ppl.core.notes import Kind, Note
 from robas_ppl.costs.base import Cost
-from robas_ppl.costs.limits import AnyLimit, by_case
+from robas_ppl.costs.limits import AnyLimit, Limit, by_case
 from robas_ppl.costs.total import is_on_total
 from robas_ppl.radius.base import Choice
 from robas_ppl.radius.credible import Credible
 from robas_ppl.radius.fixed import Fixed
 from robas_ppl.solvers.program import Program
 from robas_ppl.workflow import decision
-from robas_ppl.workflow.appraisal import appraise
+from robas_ppl.workflow.appraisal import Grounds, appraise
 from robas_ppl.workflow.decision import Appraisable, Held, Solved
+
+# With a `Limit`, which takes many solves, the radius rule gets this share of a time limit.
+_RULE_SHARE = 0.25
+# The level of `cost_bound`. Its margin is scaled to any other as a Gaussian's would be.
+_BOUND_LEVEL = 0.9
+# That margin is an estimate and moves with the decision, so this share of it will do, and the
+# radius is raised only so many times.
+_ENOUGH, _MOST_RAISES = 0.9, 3
 
 
 def solve(
@@ -36,7 +49,9 @@ def solve(
     count = cases.size if cases else 1
     if not limits:
         return decision.solve(ambiguity, evidence, count)
-    free, on_total = _without_limits(ambiguity, evidence), is_on_total(cost)
+    on_total, rule = is_on_total(cost), ambiguity._rule
+    with clock.part(_RULE_SHARE if any(isinstance(each, Limit) for each in limits) else 1.0):
+        free = _without_limits(ambiguity, evidence)
     own_limits = [tuple(limits)] * count
     if cases and (column := evidence.centres[0].columns).size == 1:
         own_limits = by_case(limits, cases, column)
@@ -44,7 +59,10 @@ def solve(
     for case, own in enumerate(own_limits):
         at = case % len(evidence.programs)  # one program may serve all the cases
         program = evidence.programs[at]
-        limited = Limited(own, ambiguity, evidence.centres[at], program.loss, on_total=on_total)
+        centre, grounds, data = evidence.centres[at], evidence.grounds(at), None
+        if isinstance(rule, Credible) and grounds.are_data and not centre.simulated:
+            data = Data(grounds.kept, rule.level) if grounds.kept else None
+        limited = Limited(own, ambiguity, centre, program.loss, data, on_total=on_total)
         radii = [_radius(limited, evidence, at, each) for each in free[at]]
         try:
             met = [limited.solve(radius) for radius in radii]
@@ -52,6 +70,8 @@ def solve(
             if cases is None:
                 raise
             raise InfeasibleError(f"For the row {cases.index[case]}: {error}") from None
+        if data is not None:  # `Credible` gives one radius
+            radii[0], met[0] = _vouched(limited, radii[0], met[0], grounds, data.level)
         raised = [radius > each.radius for radius, each in zip(radii, free[at], strict=True)]
         choices.append(
             [
@@ -61,7 +81,7 @@ def solve(
         )
         xs = [each.solution.x for each in met]
         programs.append(program)
-        appraisals.append(appraise(program.loss, program.scenarios, evidence.grounds(at), xs))
+        appraisals.append(appraise(program.loss, program.scenarios, grounds, xs))
         standings = [limited.priced(*each) for each in zip(met, radii, strict=True)]
         held.append(Held(limited, standings, _nominal_optimum(own, program, on_total), any(raised)))
     return Solved(programs, choices, appraisals, held)
@@ -110,10 +130,62 @@ def _radius(limited: Limited, evidence: Appraisable, case: int, free: _Free) -> 
     return limits_radius.needed(limited, free.x, free.radius, rule.level, rows)
 
 
+def _vouched(
+    limited: Limited, radius: float, met: Met, grounds: Grounds, level: float
+) -> tuple[float, Met]:
+    """Raise the radius until the `cost_bound` of each `Limit`'s own cost is within it, or warn.
+
+    Unlike a reweighting of the rows, that bound allows for a tail that they have missed, and for a
+    decision that was fitted to them.
+    """
+    for attempt in itertools.count():
+        decision = met.solution.x[: limited.entries]
+        bounds = {
+            each: _bound(limited, each, decision, grounds, level) for each in limited.ceilings
+        }
+        passed = {each: bound for each, bound in bounds.items() if bound is not None}
+        if not passed:
+            return radius, met
+        if attempt == _MOST_RAISES or clock.cuts_short():
+            break
+        needed = max(limits_radius.reaching_bound(c, decision, b) for c, b in passed.items())
+        if not radius < needed < np.inf:
+            break
+        try:
+            radius, met = needed, limited.solve(needed)
+        except (InfeasibleError, SolverError):
+            break
+    ceiling, bound = next(iter(passed.items()))
+    reach = f"as much as {bound:.4g}" if np.isfinite(bound) else "higher"
+    text = (
+        f"The Limit of {ceiling.at_most:g} holds on these rows, but they cannot vouch for it: "
+        f"the true figure may be {reach}. Use more rows, or a model."
+    )
+    notes = (*met.solution.notes, Note(Kind.LIMIT_AT_EDGE, text))
+    return radius, met._replace(solution=replace(met.solution, notes=notes))
+
+
+def _bound(
+    limited: Limited, ceiling: Ceiling, decision: Array, grounds: Grounds, level: float
+) -> float | None:
+    """The bound on a ceiling's cost at `level`, which may be NaN. None if it meets the ceiling."""
+    loss, centre, x = limited.of_ceiling(ceiling), ceiling.centre, ceiling.at_centre(decision)
+    nominal = float(centre.weights @ loss.values(x, centre.points))
+    margin = appraise(loss, centre, grounds, [x])[0].cost_bound - nominal
+    margin *= float(special.ndtri(level) / special.ndtri(_BOUND_LEVEL))
+    within = nominal + _ENOUGH * margin <= ceiling.at_most + ceiling.allowance(decision)
+    return None if within else nominal + margin
+
+
 def _nominal_optimum(limits: Sequence[AnyLimit], program: Program, on_total: bool) -> float:
-    """The least expected cost of a decision that meets the limits under the scenarios alone."""
+    """The least expected cost of a decision that meets the limits under the scenarios alone.
+
+    NaN if there is no time to find it.
+    """
     limited = Limited(limits, Nominal(), program.scenarios, program.loss, on_total=on_total)
     try:
+        if limited.ceilings and clock.cuts_short():
+            return np.nan
         return program.nominal_cost(limited.solve(0.0).solution.x)
     except UnboundedError:
         return -np.inf

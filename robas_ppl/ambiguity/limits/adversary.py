@@ -11,7 +11,7 @@ from robas_ppl.ambiguity.transport.sinkhorn import Sinkhorn
 from robas_ppl.core.data import Array
 from robas_ppl.core.scenarios import Scenarios
 from robas_ppl.core.standing import Accuracy
-from robas_ppl.costs.base import Loss
+from robas_ppl.costs.base import Loss, cost_unit
 from robas_ppl.solvers.solution import WorstCase
 
 # Sinkhorn's `epsilon` excuses distributions far from its reference, and a limit excuses none. So it
@@ -22,10 +22,17 @@ _MOST_ROUNDS = 6
 
 
 class Adversary:
-    """The set around `centre`, against `loss`, whose values vary by about `unit`."""
+    """The set around `centre`, against `loss`, whose values vary by about `unit`.
 
-    def __init__(self, ambiguity: Ambiguity, centre: Scenarios, loss: Loss, unit: float) -> None:
-        if isinstance(ambiguity, Sinkhorn):
+    With no `unit`, the loss is the cost that is minimised, and no limit's.
+    """
+
+    def __init__(
+        self, ambiguity: Ambiguity, centre: Scenarios, loss: Loss, unit: float | None
+    ) -> None:
+        if unit is None:
+            unit = cost_unit(loss.typical(centre.points))
+        elif isinstance(ambiguity, Sinkhorn):
             ambiguity = replace(ambiguity, epsilon=_EPSILON * unit)
         self.ambiguity, self.loss, self.unit = ambiguity, loss, unit
         self.program = ambiguity._program(centre, loss)

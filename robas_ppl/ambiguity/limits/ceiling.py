@@ -39,6 +39,10 @@ class Cut(NamedTuple):
     x: Array
     worst: WorstCase
 
+    def raised(self, margin: float) -> Cut:
+        """The cut that keeps a decision this far below the ceiling."""
+        return Cut(self.x, replace(self.worst, value=self.worst.value + margin))
+
 
 class _Tangent(NamedTuple):
     threshold: float

@@ -11,13 +11,16 @@ import numpy as np
 
 from robas_ppl.ambiguity.base import Ambiguity
 from robas_ppl.ambiguity.limits import prices
+from robas_ppl.ambiguity.limits.adversary import Adversary
 from robas_ppl.ambiguity.limits.ceiling import Ceiling, Cut
-from robas_ppl.ambiguity.limits.service import Chance, Fill, Service
+from robas_ppl.ambiguity.limits.service import Chance, Data, Fill, Service
+from robas_ppl.ambiguity.nominal import Nominal
+from robas_ppl.core import clock
 from robas_ppl.core.data import Array
 from robas_ppl.core.errors import InfeasibleError, SolverError, UnboundedError
 from robas_ppl.core.notes import Kind
 from robas_ppl.core.scenarios import Scenarios
-from robas_ppl.core.standing import Standing
+from robas_ppl.core.standing import Accuracy, Standing
 from robas_ppl.costs.base import Loss
 from robas_ppl.costs.feasible import Feasible
 from robas_ppl.costs.limits import AnyLimit, FillRate, ServiceLevel
@@ -36,6 +39,14 @@ _REACHES = 4.0 ** np.arange(1, 10, 2)
 _ROUNDING = 1e-12
 # The best level that can be met is found to this many decimals.
 _DECIMALS = 3
+# Each round towards a first decision may take this share of the time that is left. If no decision
+# is as far below the ceilings as they aim, the margins shrink to this share, and at last to none.
+_FIRST_DECISION_SHARE, _RETREAT, _MOST_RETREATS = 0.2, 0.25, 3
+
+_UNSETTLED = (
+    f"No decision was found to meet the Limit in {_MOST_ROUNDS} rounds of cuts. Loosen it a "
+    "little, or use a KL set."
+)
 
 Cuts = dict[Ceiling, list[Cut]]
 
@@ -49,7 +60,10 @@ class Met(NamedTuple):
 
 
 class Limited:
-    """`loss` under `limits`, for the set around `centre`. Each `x` here is the loss's flat one."""
+    """`loss` under `limits`, for the set around `centre`. Each `x` here is the loss's flat one.
+
+    `data` are rows that must vouch for each service limit as well.
+    """
 
     def __init__(
         self,
@@ -57,6 +71,7 @@ class Limited:
         ambiguity: Ambiguity,
         centre: Scenarios,
         loss: Loss,
+        data: Data | None = None,
         *,
         on_total: bool,
     ) -> None:
@@ -65,9 +80,9 @@ class Limited:
         self.limits: list[Service | Ceiling] = []
         for limit in limits:
             if isinstance(limit, ServiceLevel):
-                self.limits.append(Chance(limit, ambiguity, centre, loss, on_total=on_total))
+                self.limits.append(Chance(limit, ambiguity, centre, loss, data, on_total=on_total))
             elif isinstance(limit, FillRate):
-                self.limits.append(Fill(limit, ambiguity, centre, loss, on_total=on_total))
+                self.limits.append(Fill(limit, ambiguity, centre, loss, data, on_total=on_total))
             else:
                 self.limits.append(Ceiling(limit, ambiguity, centre, loss))
         self.services = [limit for limit in self.limits if isinstance(limit, Service)]
@@ -87,13 +102,17 @@ class Limited:
         floors = {service: service.floors(radius) for service in self.services}
         try:
             feasible = self._above(list(floors.values()))
-            solution, cuts = self._minimise(self.loss, feasible, self.ceilings, radius)
+            solution, cuts = self._in_time(feasible, radius)
         except (InfeasibleError, SolverError):
             # Cuts that leave no decision may stall a solver before it can prove that.
             if reason := self._reason(floors, radius):
                 raise InfeasibleError(reason) from None
             raise
         return Met(solution, floors, cuts)
+
+    def of_ceiling(self, ceiling: Ceiling) -> Loss:
+        """A ceiling's loss, on the decisions that the cost's own constraints allow."""
+        return Rehoused(ceiling.loss, self._for_ceiling(self.loss.feasible, ceiling))
 
     def priced(self, met: Met, radius: float) -> list[Standing]:
         """The standings of a solution, with their shadow prices."""
@@ -131,6 +150,61 @@ class Limited:
             raise InfeasibleError("No order within the bounds meets the limits.")
         return replace(own, lower=lower)
 
+    def _in_time(self, feasible: Feasible, radius: float) -> tuple[Solution, Cuts]:
+        """No round of cuts but the last meets the ceilings. So under a time limit, some decision
+        that does is found first, and stands if time runs out before the best is found."""
+        if self.ceilings and clock.remaining() < np.inf:
+            with suppress(UnboundedError):
+                first = self._first_decision(feasible, radius)
+                before = clock.interruptions()
+                with clock.dispensable():
+                    return self._minimise(self.loss, feasible, self.ceilings, radius)
+                return first[0].timed_since(before), first[1]
+        return self._minimise(self.loss, feasible, self.ceilings, radius)
+
+    def _first_decision(self, feasible: Feasible, radius: float) -> tuple[Solution, Cuts]:
+        """A decision that meets the ceilings, in a few cheap rounds, and with no bound.
+
+        The rounds minimise the nominal cost, and relax whole numbers until the ceilings hold. Cuts
+        reach a ceiling only in the limit, so these aim below it, by as much as it was missed.
+        """
+        cuts: Cuts = {ceiling: [] for ceiling in self.ceilings}
+        margins, retreats = dict.fromkeys(self.ceilings, 0.0), 0
+        region = replace(feasible, integer=np.zeros_like(feasible.integer), switched=False)
+        for _ in range(_MOST_ROUNDS):
+            aimed = {c: [cut.raised(margins[c]) for cut in each] for c, each in cuts.items()}
+            loss = Restricted(self.loss, self._within(region, aimed))
+            try:
+                with clock.part(_FIRST_DECISION_SHARE, counted=False):
+                    x = Nominal()._program(self.centre, loss).nominal.x
+            except (InfeasibleError, SolverError):
+                if not any(margins.values()):
+                    raise
+                retreats += 1
+                kept = _RETREAT if retreats < _MOST_RETREATS else 0.0
+                margins = {ceiling: kept * margin for ceiling, margin in margins.items()}
+                continue
+            missed = self._missed(x, self.ceilings, radius)
+            for ceiling, cut in missed.items():
+                if cuts[ceiling] and retreats < _MOST_RETREATS:
+                    margins[ceiling] += cut.worst.value - ceiling.at_most
+                cuts[ceiling].append(cut)
+            if not missed and region.discrete == feasible.discrete:
+                against = Adversary(self.ambiguity, self.centre, self.loss, None)
+                approximate = against.accuracy == Accuracy.APPROXIMATE
+                return Solution(x, against(x, radius), -np.inf, approximate=approximate), cuts
+            if not missed:
+                region = feasible
+        raise SolverError(_UNSETTLED)
+
+    def _missed(self, x: Array, ceilings: Sequence[Ceiling], radius: float) -> dict[Ceiling, Cut]:
+        """The worst case of each ceiling that `x` passes."""
+        decision = x[: self.entries]
+        cuts = {ceiling: ceiling.cut(decision, radius) for ceiling in ceilings}
+        return {
+            c: cut for c, cut in cuts.items() if cut.worst.value > c.at_most + c.allowance(decision)
+        }
+
     def _minimise(
         self, loss: Loss, feasible: Feasible, ceilings: Sequence[Ceiling], radius: float
     ) -> tuple[Solution, Cuts]:
@@ -143,13 +217,10 @@ class Limited:
 
         def holds(solution: Solution) -> bool:
             """If it does not, the ceilings that it passes gain a cut."""
-            decision, held = solution.x[: self.entries], True
-            for ceiling in ceilings:
-                cut = ceiling.cut(decision, radius)
-                if cut.worst.value > ceiling.at_most + ceiling.allowance(decision):
-                    cuts[ceiling].append(cut)
-                    held = False
-            return held
+            missed = self._missed(solution.x, ceilings, radius)
+            for ceiling, cut in missed.items():
+                cuts[ceiling].append(cut)
+            return not missed
 
         for _ in range(_MOST_ROUNDS):
             region = self._within(feasible, cuts)
@@ -163,10 +234,7 @@ class Limited:
                 continue
             if holds(solution):
                 return solution, cuts
-        raise SolverError(
-            f"No decision was found to meet the Limit in {_MOST_ROUNDS} rounds of cuts. Loosen it "
-            "a little, or use a KL set."
-        )
+        raise SolverError(_UNSETTLED)
 
     def _optimum(self, loss: Loss, radius: float) -> Solution:
         program = self.ambiguity._program(self.centre, loss)

@@ -6,13 +6,17 @@ a certain zero until a limit is set. So each limit gets the same test: its worst
 credible quantile of its own mean.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy import optimize, special
 
 from robas_ppl.ambiguity.limits.adversary import Adversary
+from robas_ppl.ambiguity.limits.ceiling import Ceiling
 from robas_ppl.ambiguity.limits.problem import Limited
 from robas_ppl.core.data import Array, evenly
 from robas_ppl.radius.credible import posterior_margin
+from robas_ppl.solvers.program import Program
 
 # The columns of one limit differ mostly by noise, so it gets the median radius of this many.
 _MOST_COLUMNS = 9
@@ -63,11 +67,32 @@ def _reaching(adversary: Adversary, x: Array, level: float, rows: float | None) 
     if margin <= _ROUNDING * np.abs(values).max():
         return program.floor
 
-    def rise(log_offset: float) -> float:
-        return adversary(x, program.floor + np.exp(log_offset)).value - nominal
+    def rise(radius: float) -> float:
+        return adversary(x, radius).value - nominal
+
+    margin = min(margin, _REACHABLE * rise(program.floor + program.largest))
+    return _least(program, rise, margin)
+
+
+def reaching_bound(ceiling: Ceiling, decision: Array, bound: float) -> float:
+    """The least radius at which this decision's worst case is `bound`, or else infinity."""
+    program = ceiling.adversary.program
+
+    def worst(radius: float) -> float:
+        return ceiling.cut(decision, radius).worst.value
+
+    reachable = bound < worst(program.floor + program.largest)
+    return _least(program, worst, bound) if reachable else np.inf
+
+
+def _least(program: Program, rising: Callable[[float], float], target: float) -> float:
+    """The least radius at which `rising` reaches a target that it does reach at the largest."""
+
+    def excess(log_offset: float) -> float:
+        return rising(program.floor + np.exp(log_offset)) - target
 
     low, high = np.log([program.smallest, program.largest])
-    margin = min(margin, _REACHABLE * rise(high))
-    if rise(low) < margin:
-        low = optimize.brentq(lambda at: rise(at) - margin, low, high, xtol=_LOG_TOLERANCE)
+    if excess(low) < 0:
+        # A set whose worst case rests on a search may not give the same figure twice.
+        low = optimize.brentq(excess, low, high, xtol=_LOG_TOLERANCE) if excess(high) > 0 else high
     return program.floor + float(np.exp(low))

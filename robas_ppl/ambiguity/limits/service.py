@@ -1,14 +1,23 @@
-"""Service levels and fill rates. Each rises with its order, and so is a *floor* under it."""
+"""Service levels and fill rates. Each rises with its order, and so is a *floor* under it.
+
+Reweighting rows of data cannot show the tail that they have missed, and so meets a level far less
+often than the radius promises. Where the scenarios are the data, an order must therefore also be
+*vouched for* by them: it meets the level in the Bayesian bootstrap of the rows and of one unseen
+row beyond them. For a service level that is the distribution-free tolerance limit.
+"""
 
 from abc import ABC, abstractmethod
 from bisect import bisect_left
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
+from scipy import optimize, special
 
 from robas_ppl.ambiguity.base import Ambiguity
 from robas_ppl.ambiguity.limits.adversary import Adversary
 from robas_ppl.ambiguity.limits.shortage import ShortageChance, Shortfall
+from robas_ppl.core.bootstrap import dirichlet_quantile, mean_excess
 from robas_ppl.core.data import Array, Axis, per_column
 from robas_ppl.core.errors import SettingError, SolverError
 from robas_ppl.core.kernels import spread
@@ -17,6 +26,7 @@ from robas_ppl.core.standing import Accuracy, Standing
 from robas_ppl.costs.base import Loss
 from robas_ppl.costs.limits import FillRate, ServiceLevel
 from robas_ppl.costs.total import SUM
+from robas_ppl.radius.base import Sample
 
 # A level may fall short by this much, which is the rounding of a sum of weights.
 _ROUNDING = 1e-9
@@ -29,6 +39,17 @@ _MOST_STEPS = 100
 # A quantile of scenarios is a step function of its level. Its slope is taken between levels that
 # are this share of the smaller tail to each side.
 _WINDOW = 0.25
+# The unseen row lies this many mean excesses beyond the largest, as it does for `cost_bound`. Fill
+# rates of 0.9 and 0.98 on 10 to 1,000 gamma or log-normal rows are then missed without a warning in
+# at most one sample of ten.
+_EXCESSES = 3.0
+
+
+class Data(NamedTuple):
+    """Rows of data, and the confidence with which they are to vouch for a limit."""
+
+    sample: Sample
+    level: float
 
 
 class Service(ABC):
@@ -40,10 +61,11 @@ class Service(ABC):
         ambiguity: Ambiguity,
         centre: Scenarios,
         loss: Loss,
+        data: Data | None,
         *,
         on_total: bool,
     ) -> None:
-        self.kind, columns = type(limit).__name__, centre.columns
+        self.kind, self.data, columns = type(limit).__name__, data, centre.columns
         self.axis = Axis("total", 1) if on_total else columns
         self.picks = np.ones((1, columns.size)) if on_total else np.eye(columns.size)
         is_built_in = loss.pieces is not None
@@ -62,12 +84,12 @@ class Service(ABC):
         self.demands = self.picks @ self.shortfall.centre.points.T
 
     @abstractmethod
-    def floor(self, j: int, p: float, radius: float) -> float:
+    def _in_set(self, j: int, p: float, radius: float) -> float:
         """The least order whose worst-case level is `p`; infinite if there is none."""
 
     @abstractmethod
-    def floor_slope(self, j: int, floor: float, radius: float) -> float:
-        """The derivative of the floor in the required level."""
+    def _by_rows(self, demands: Array, data: Data, p: float) -> float:
+        """The least order that rows with these demands, which are not all equal, vouch for."""
 
     @abstractmethod
     def levels(self, j: int, order: float, radius: float) -> tuple[float, float]:
@@ -79,6 +101,21 @@ class Service(ABC):
     @abstractmethod
     def probe(self, j: int) -> Array:
         """The `x` of a `Shortfall` that is as hard to estimate as this limit."""
+
+    def _vouched(self, j: int, p: float) -> float:
+        if self.data is None or np.ptp(self.demands[j]) == 0:
+            return -np.inf
+        return self._by_rows(self.data.sample.rows @ self.picks[j], self.data, p)
+
+    def floor(self, j: int, p: float, radius: float) -> float:
+        """The rows ask for no more than their largest. Where that is too little, it warns."""
+        return max(self._in_set(j, p, radius), min(self._vouched(j, p), self.demands[j].max()))
+
+    def floor_slope(self, j: int, floor: float, radius: float) -> float:
+        """The derivative of the floor in the required level."""
+        p = self.required[j]
+        window = _WINDOW * min(p, 1 - p)
+        return (self.floor(j, p + window, radius) - self.floor(j, p - window, radius)) / window / 2
 
     def floors(self, radius: float, cap: float = 1.0) -> Array:
         """For each demand, at its required level or at `cap`, whichever is lower."""
@@ -97,7 +134,9 @@ class Service(ABC):
         return standings
 
     def is_at_edge(self, j: int, floor: float, worst_level: float) -> bool:
-        """Whether the level is met only because the set has no outcome beyond the floor."""
+        """Whether the level rests on there being no outcome beyond the scenarios."""
+        if self.required[j] and self._vouched(j, self.required[j]) > floor:
+            return True
         varies = np.ptp(self.demands[j]) > 0
         return bool(varies and floor >= self.demands[j].max() and worst_level >= 1 - _RESOLUTION)
 
@@ -111,15 +150,16 @@ class Chance(Service):
         ambiguity: Ambiguity,
         centre: Scenarios,
         loss: Loss,
+        data: Data | None,
         *,
         on_total: bool,
     ) -> None:
-        super().__init__(limit, ambiguity, centre, loss, on_total=on_total)
+        super().__init__(limit, ambiguity, centre, loss, data, on_total=on_total)
         self.chance = ShortageChance(ambiguity, centre)
         # The rank of the last floor at each level. Reweighting gives every column much the same.
         self._ranks: dict[float, int] = {}
 
-    def floor(self, j: int, p: float, radius: float) -> float:
+    def _in_set(self, j: int, p: float, radius: float) -> float:
         def meets(order: float) -> bool:
             return self.chance(order, self.picks[j], radius) <= 1 - p + _ROUNDING
 
@@ -134,10 +174,12 @@ class Chance(Service):
         start = orders[min(rank, len(orders) - 1)]
         return _threshold(meets, start, self.spreads[j])
 
-    def floor_slope(self, j: int, floor: float, radius: float) -> float:
-        p = self.required[j]
-        window = _WINDOW * min(p, 1 - p)
-        return (self.floor(j, p + window, radius) - self.floor(j, p - window, radius)) / window / 2
+    def _by_rows(self, demands: Array, data: Data, p: float) -> float:
+        """The chance of a shortage is `Beta(rows above + 1, rows covered)`."""
+        rising = np.argsort(demands)
+        covered = np.cumsum(data.sample.counts[rising])
+        enough = special.betainc(covered[-1] - covered + 1, covered, 1 - p) >= data.level
+        return float(demands[rising][enough].min(initial=np.inf))
 
     def levels(self, j: int, order: float, radius: float) -> tuple[float, float]:
         nominal = 1 - self.weights @ (self.demands[j] > order)
@@ -162,7 +204,22 @@ class Fill(Service):
         worst = self.shortfall(Shortfall.at(order, p, self.picks[j]), radius)
         return worst.points @ self.picks[j], worst.weights
 
-    def floor(self, j: int, p: float, radius: float) -> float:
+    def _by_rows(self, demands: Array, data: Data, p: float) -> float:
+        unseen = demands.max() + _EXCESSES * mean_excess(demands)
+        demands, counts = np.r_[demands, unseen], np.r_[data.sample.counts, 1.0]
+
+        def shortfall(order: float) -> float:
+            short = np.maximum(demands - order, 0.0) - (1 - p) * demands
+            return dirichlet_quantile(short, counts, data.level)
+
+        nothing = min(demands.min(), 0.0)
+        if not shortfall(nothing) > 0 > shortfall(unseen):
+            return np.inf  # demands below zero may leave no order with any fill rate
+        return float(
+            optimize.brentq(shortfall, nothing, unseen, xtol=_RESOLUTION * np.ptp(demands))
+        )
+
+    def _in_set(self, j: int, p: float, radius: float) -> float:
         """The order that one distribution of the set needs is at most the floor. So taking turns,
         between that order and its worst distribution, climbs to the floor."""
         order = _order_to_fill(self.demands[j], self.weights, p)
@@ -178,6 +235,8 @@ class Fill(Service):
 
     def floor_slope(self, j: int, floor: float, radius: float) -> float:
         """Differentiating the limit, with its worst distribution held fixed."""
+        if self.data is not None:
+            return super().floor_slope(j, floor, radius)
         demands, weights = self._worst(j, floor, self.required[j], radius)
         short = weights @ (demands > floor)
         return float(weights @ demands / short) if short else 0.0
