@@ -155,10 +155,10 @@ def test_a_grid_integrates_a_law_like_its_rows(place, law):
 def test_a_wide_log_normal_prior_does_not_matter_however_steep_it_is():
     y = np.random.default_rng(3).negative_binomial(4, 4 / 8, 20)
     model = model_of(dist.NegativeBinomial2, POSITIVE, POSITIVE)
-    result = rp.robust_decision(model, cost=NEWSVENDOR).fit(y).to_arviz()
+    # A prior that mattered would draw a warning.
+    result = rp.robust_decision(model, cost=NEWSVENDOR, posterior=rp.NPLMMD()).fit(y).to_arviz()
     # The log of a log-normal density falls by about one for each unit of the log of its variable.
     assert stats.iqr(np.log(get(result, "p1", "posterior")), scale="normal") > 0.7
-    assert result["posterior"].attrs["method"] == "NPLMMD"
 
 
 def test_a_score_that_is_nan_is_not_read_as_no_effect():

@@ -206,12 +206,14 @@ def process(y):
 
 Y = contaminated()[:16]
 CHOICES = {
-    "flat": (gaussian, {"y": Y}, "NPLMMD, because the rows are independent"),
+    "flat": (gaussian, {"y": Y}, "ImportanceSampling, because the rows are independent"),
+    "errors": (gaussian, {"y": contaminated()}, "NPLMMD, because some rows do not fit"),
+    "few rows": (gaussian, {"y": Y[:7]}, "RobustNUTS, because the rows are too few"),
     "far prior": (with_prior, {"y": Y, "centre": 0, "width": 0.5}, "NPLMMD, because.*too far"),
     "simulator": (KINDS["g_and_k"].numpyro, {"y": Y}, "NPLMMD, because.*no density"),
     "tight prior": (
         with_prior,
-        {"y": Y, "centre": 28, "width": 1},
+        {"y": contaminated(), "centre": 28, "width": 1},
         "RobustNUTS, because the priors",
     ),
     "centred": (shops, shop_data(), "RobustNUTS, because the model is a hierarchy"),

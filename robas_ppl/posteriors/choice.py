@@ -1,10 +1,15 @@
-"""`posterior=None`: NPL-MMD wherever it is sound, and otherwise MCMC on the whole model."""
+"""`posterior=None`: the model's own posterior, unless the rows contradict the model.
+
+NPL-MMD is fitted first wherever it is sound. Its draws stand if some rows are errors, and otherwise
+lead importance sampling to the posterior. Any other model is sampled whole, by MCMC.
+"""
 
 from dataclasses import replace
 
 import jax
 import numpy as np
 
+from robas_ppl.core.data import Array
 from robas_ppl.core.draws import Draws
 from robas_ppl.core.errors import ModelError
 from robas_ppl.core.notes import Kind
@@ -13,7 +18,10 @@ from robas_ppl.models.model import Model
 from robas_ppl.models.simulation.simulator import Simulator
 from robas_ppl.models.tracing.compiling import compiled
 from robas_ppl.models.tracing.staging import Staged, map_rows
+from robas_ppl.posteriors import importance
 from robas_ppl.posteriors.base import Posterior
+from robas_ppl.posteriors.contamination import is_contaminated
+from robas_ppl.posteriors.importance import ImportanceSampling
 from robas_ppl.posteriors.mmd_statistics import with_mmd_statistics
 from robas_ppl.posteriors.npl_mmd.posterior import NPLMMD
 from robas_ppl.posteriors.nuts import NUTS
@@ -31,20 +39,59 @@ def fit(model: Model, rng: np.random.Generator, progress: bool) -> tuple[Posteri
     """The method that suits the model, and its draws. Their attribute `reason` says why."""
     if model.obstacle is None and not model.joint.has_row_terms:
         return NPLMMD(), _because(NPLMMD()._fit(model, rng, progress), "the model has no density")
-    reason = _reason_for_mcmc(model)
-    if reason is None:
-        try:
-            draws = NPLMMD()._fit(model, rng, progress)
-        except ModelError:
-            reason = "NPL-MMD could not fit the model without its priors"
-        else:
-            kinds = {note.kind for note in draws.notes}
-            if Kind.CONTRADICTED_PRIORS in kinds:
-                return NPLMMD(), _because(draws, "the data are too far from the priors to use them")
-            if not kinds & {Kind.IGNORED_PRIORS, Kind.UNIDENTIFIED}:
-                reason = "the rows are independent, and the priors say little beside them"
-                return NPLMMD(), _because(draws, reason)
-            reason = "the priors matter beside the data"
+    chosen = _reason_for_mcmc(model) or _from_the_bootstrap(model, rng, progress)
+    return _by_mcmc(model, chosen, rng, progress) if isinstance(chosen, str) else chosen
+
+
+def _from_the_bootstrap(
+    model: Model, rng: np.random.Generator, progress: bool
+) -> tuple[Posterior, Draws] | str:
+    """NPL-MMD's draws if the rows call for them, or else the model's own; or a reason for MCMC."""
+    simulator = model.simulator
+    try:
+        draws, pilot = NPLMMD()._bootstrap(model, rng, progress)
+    except ModelError:
+        return "NPL-MMD could not fit the model without its priors"
+    kinds = {note.kind for note in draws.notes}
+    # Counts that are all zero drive a rate to zero, far from any prior, but contradict none.
+    no_events = model.graph.discrete and not np.ptp(model.y)
+    if Kind.CONTRADICTED_PRIORS in kinds and not no_events:
+        return NPLMMD(), _because(draws, "the data are too far from the priors to use them")
+    robust = _reason_for_the_bootstrap(simulator, pilot, rng)
+    if Kind.UNIDENTIFIED in kinds or (robust and Kind.IGNORED_PRIORS in kinds):
+        return "the priors matter beside the data"
+    if robust:
+        return NPLMMD(), _because(draws, f"{robust}, and the priors say little")
+    own = importance.sample(model, pilot, rng)
+    if own is None:
+        return "the rows fit the model, but importance sampling could not reach its posterior"
+    own = with_mmd_statistics(simulator, own, rng)
+    return ImportanceSampling(), _because(own, "the rows are independent, and fit the model")
+
+
+def _reason_for_the_bootstrap(
+    simulator: Simulator, pilot: Array, rng: np.random.Generator
+) -> str | None:
+    """Why the model's own posterior is not to be had, or not to be trusted."""
+    if not simulator.has_density or simulator.log_prior is None:
+        return "the model has no density in its shared parameters"
+    if any(site.fixed is not None for site in simulator.sites.values()):
+        return "some parameters have no prior"
+    if _is_degenerate(simulator.model):
+        return "the outcome never varies"
+    if is_contaminated(simulator, simulator.values(pilot), rng):
+        return "some rows do not fit the model"
+    return None
+
+
+def _is_degenerate(model: Model) -> bool:
+    """Whether a continuous outcome never varies. Its scale then has no proper posterior."""
+    return not model.graph.discrete and not np.ptp(model.y, axis=0).all()
+
+
+def _by_mcmc(
+    model: Model, reason: str, rng: np.random.Generator, progress: bool
+) -> tuple[Posterior, Draws]:
     posterior: Posterior = RobustNUTS()
     try:
         sampled = RobustNUTS()._fit(model, rng, progress)
@@ -91,11 +138,6 @@ def _reason_for_mcmc(model: Model) -> str | None:
     if len(model) < _FEWEST_ROWS and has_posterior and not _is_degenerate(model):
         return "the rows are too few for a bootstrap"
     return None
-
-
-def _is_degenerate(model: Model) -> bool:
-    """Whether a continuous outcome never varies. Its scale then has no proper posterior."""
-    return not model.graph.discrete and not np.ptp(model.y, axis=0).all()
 
 
 def _has_hyperpriors(simulator: Simulator) -> bool:

@@ -12,6 +12,7 @@ from robas_ppl.models.model import Model
 from robas_ppl.models.user_model import as_function
 from robas_ppl.posteriors.base import Posterior
 from robas_ppl.posteriors.empirical import Empirical
+from robas_ppl.posteriors.importance import ImportanceSampling
 from robas_ppl.posteriors.npl_mmd.posterior import NPLMMD
 from robas_ppl.posteriors.nuts import NUTS
 from robas_ppl.posteriors.robust_nuts.posterior import RobustNUTS
@@ -22,7 +23,7 @@ from robas_ppl.workflow.fitted import FittedModel
 from robas_ppl.workflow.settings import Settings
 
 _POSTERIORS: dict[str, type[Posterior]] = {
-    kind.__name__: kind for kind in (Empirical, NPLMMD, NUTS, RobustNUTS, Trace)
+    kind.__name__: kind for kind in (Empirical, ImportanceSampling, NPLMMD, NUTS, RobustNUTS, Trace)
 }
 
 

@@ -167,7 +167,7 @@ class Simulator:
             np.broadcast_to(np.asarray(parameters.get(name, site.fixed)), (draws, *site.shape))
             for name, site in self.sites.items()
         ]
-        return np.concatenate([c.reshape(draws, -1) for c in columns], axis=1).astype(float)
+        return np.hstack([np.zeros((draws, 0)), *(c.reshape(draws, -1) for c in columns)])
 
     @property
     def has_density(self) -> bool:

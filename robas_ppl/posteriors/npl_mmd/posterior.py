@@ -7,6 +7,7 @@ import numpy as np
 from tqdm import tqdm
 
 from robas_ppl.core import checks, kernels
+from robas_ppl.core.data import Array
 from robas_ppl.core.draws import Draws
 from robas_ppl.core.errors import ModelError, SettingError
 from robas_ppl.core.scenarios import Source
@@ -68,6 +69,12 @@ class NPLMMD(Posterior):
         return replace(super()._source(covariates), kernel=self.kernel)
 
     def _fit(self, model: Model, rng: np.random.Generator, progress: bool) -> Draws:
+        return self._bootstrap(model, rng, progress)[0]
+
+    def _bootstrap(
+        self, model: Model, rng: np.random.Generator, progress: bool
+    ) -> tuple[Draws, Array]:
+        """The draws, and the usable ones in unconstrained space."""
         if model.covariates and self.draws * len(model) > _MOST_WEIGHTS:
             raise SettingError(
                 f"With covariates, draws times rows is limited to {_MOST_WEIGHTS:,}. Lower draws."
@@ -82,7 +89,8 @@ class NPLMMD(Posterior):
         ) as bar:
             result = run(self, simulator, rng, bar.update)
         draws = report.to_draws(result, simulator, self.alpha, rng)
-        return replace(draws, notes=draws.notes + ignored.notes(simulator, draws))
+        draws = replace(draws, notes=draws.notes + ignored.notes(simulator, draws))
+        return draws, result.fitted.thetas[draws.usable.ravel()]
 
 
 def _require_fittable(simulator: Simulator) -> None:

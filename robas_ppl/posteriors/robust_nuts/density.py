@@ -1,5 +1,6 @@
 """A model's posterior density and its rows, as staged functions of flat vectors."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import jax
@@ -40,9 +41,6 @@ class Density:
     ----------
     potential
         `(position, mask(kept)) -> minus the log density`, with the `kept` rows alone.
-    rows
-        `(position, key) -> (log density, draw)` of each row of the data as they were recorded, and
-        then of any padding.
     """
 
     def __init__(self, model: Model, repaired: Array | None = None) -> None:
@@ -64,7 +62,11 @@ class Density:
             self.continuous.join(starts), self.discrete.join(possible).astype(int)
         )
         self.potential = stage(self._potential, self.start, self.mask(np.ones(len(model), bool)))
-        self.rows = stage(self._rows, self.start, KEY)
+
+    @cached_property
+    def rows(self) -> Staged:
+        """`(position, key) -> (log density, draw)` of each recorded row, then of any padding."""
+        return stage(self._rows, self.start, KEY)
 
     def mask(self, kept: Array) -> Array:
         """Rows that are only padding are never kept."""
