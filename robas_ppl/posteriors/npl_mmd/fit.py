@@ -198,10 +198,12 @@ def with_covariates(
     weights = with_zeros(weights, block.rows, 1)
     problem = search.problem
     if estimator == SCORE and simulator.has_density:
-        # Drawing counts is slow. Given a density, all the draws reweight one simulation.
-        problem = problem._replace(density=block.density)
+        # Drawing counts is slow. Given a density, all the draws reweight one simulation, or sum.
+        problem = problem._replace(density=block.density, support=rows.support(simulator, samples))
     if estimator != DIFFERENCES and rows.at_atom(model, samples).mean() > _MANY_AT_ATOM:
         plan = Plan(kernel.name, estimator, simulations * _ATOM_FACTOR_PER_ROW)
+    if problem.support is not None:
+        plan, estimator = plan._replace(simulations=len(problem.support)), QUADRATURE
     batch = Batch.of(plan, problem, weights, best, block)
     mode = polish(best, np.ones(settings.draws, bool), search, batch, rng)
     batch = replace(batch, centre=mode.start)

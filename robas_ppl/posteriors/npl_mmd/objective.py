@@ -17,6 +17,8 @@ Both are unbiased. `models/simulation/gradients.py` picks one of three estimator
 - Score function, for counts and mixtures, where that misses the jumps: `_importance_weighted`.
 - Central differences, for a black box. See `central_differences`.
 
+A discrete outcome that takes few values needs no estimate. See `_summed`.
+
 Far from the data, `k` vanishes and `L` is flat. Where `energy` is true, `k(a, b)` is `-|a - b|`
 instead. `L` is then the energy distance, less a constant, which slopes to the data from anywhere.
 """
@@ -74,6 +76,8 @@ class Problem(NamedTuple):
     density
         `(values, outcomes, latents) -> log densities`. If given, `gradients` simulates once for
         all the draws; see `_reweighted`.
+    support
+        Every value that the outcome takes. If given, `gradients` sums `density` over them instead.
     """
 
     constrain: Staged
@@ -81,6 +85,7 @@ class Problem(NamedTuple):
     targets: Array
     scale: Array
     density: Staged | None = None
+    support: Array | None = None
 
     @property
     def cells(self) -> int:
@@ -268,6 +273,22 @@ def _reweighted(
     return loss(plan, problem, z, _by_cell(plan, problem, log_ratio), weights, None)
 
 
+def _summed(plan: Plan, problem: Problem, theta: jax.Array, weights: jax.Array) -> jax.Array:
+    """`L` itself, for cells of one point: `Σ_c w_c (p_c' K_c p_c - 2 p_c' k_c)`.
+
+    `p_c` are the cell's probabilities on the support, `K_c` is the support's Gram matrix, and `k_c`
+    the kernel between the support and the cell's point. A few simulations of a rare event are
+    mostly all alike, and no importance weights can then say how its probability moves.
+    """
+    assert problem.density is not None and problem.support is not None
+    y = jnp.broadcast_to(problem.support[:, None, None], (len(problem.support), problem.cells, 1))
+    p = jnp.exp(jax.vmap(problem.density, (None, 0, None))(problem.constrain(theta), y, {})).T
+    z = scaled(problem, y.swapaxes(0, 1))  # the cell's own point is at zero
+    within = profile(plan.kernel, squared_distances(z, z), jnp)
+    across = profile(plan.kernel, z[..., 0] ** 2, jnp)
+    return weights[:, 0] @ (p * (jnp.einsum("cjk,ck->cj", within, p) - 2 * across)).sum(axis=1)
+
+
 def central_differences(
     fn: Callable[[jax.Array], _Tree], theta: jax.Array, increments: jax.Array
 ) -> tuple[_Tree, _Tree]:
@@ -303,6 +324,8 @@ def gradients(
     def one(theta: jax.Array, keys: jax.Array, weights: jax.Array) -> tuple[jax.Array, jax.Array]:
         if problem.density is None:
             fn = partial(_objective, plan, problem, keys=keys, weights=weights)
+        elif problem.support is not None:
+            fn = partial(_summed, plan, problem, weights=weights)
         else:
             fn = partial(_reweighted, plan, problem, keys=keys, weights=weights, centre=centre)
         if plan.estimator == DIFFERENCES:

@@ -45,10 +45,10 @@ def suits(simulator: Simulator, kernel: Kernel) -> bool:
     model = simulator.model
     if model.covariates or model.y.shape[1] > 1 or simulator.free.size > _MOST_PARAMETERS:
         return False
-    if not simulator.has_density or any(model.graph.censored) or np.ptp(model.y) == 0:
+    if not simulator.has_density or np.ptp(model.y) == 0:
         return False
-    # The Laplace kernel has a cusp.
-    return model.graph.discrete or kernel.name != "laplace"
+    # A sum over counts takes in an atom at a censoring limit, and the Laplace kernel's cusp.
+    return model.graph.discrete or not (any(model.graph.censored) or kernel.name == "laplace")
 
 
 def needs_a_search(simulator: Simulator) -> bool:

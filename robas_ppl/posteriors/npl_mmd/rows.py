@@ -20,6 +20,10 @@ _SAME = 1e-6
 _LEAST_ROWS = 5
 # The metric squares the derivatives of a log density, and the largest float is 1e308.
 _NEAR_OVERFLOW = -1e100
+# A sum over more values than the last costs more than simulation. Few sizes keep refits compiled.
+_SUPPORT_SIZES = (8, 16, 32)
+# A support reaches this many times as far as a first fit's simulations, for draws of a higher mean.
+_SUPPORT_MARGIN = 1.5
 
 
 def covariate_distances(model: Model) -> Array:
@@ -81,6 +85,16 @@ def lengthscales(model: Model, samples: Array) -> Array:
     scale = spreads * kernels.median_heuristic(residuals[measured])
     least = COUNT_LENGTHSCALE if model.graph.discrete else _LEAST_LENGTHSCALE * spreads
     return np.maximum(scale, least)[:, None]
+
+
+def support(simulator: Simulator, samples: Array) -> Array | None:
+    """The values of a discrete scalar outcome, if a few hold all the mass of a fit's `samples`."""
+    if not simulator.model.graph.discrete or samples.shape[2] > 1:
+        return None
+    (low,), (high,) = simulator.limits
+    reach = min(high - low, _SUPPORT_MARGIN * (samples.max() - low + 1))
+    size = next((size for size in _SUPPORT_SIZES if reach < size), None)
+    return None if size is None else low + np.arange(min(size, high - low + 1))
 
 
 def exploded_rows(model: Model, samples: Array) -> Array:
