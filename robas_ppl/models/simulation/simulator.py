@@ -105,7 +105,7 @@ class Simulator:
         self.rows, self.full = rows, block
         for found_on_other_rows in ("row_wise", "_resampled"):
             vars(self).pop(found_on_other_rows, None)
-        self.probe = Probe(block, self.values(self.generic))
+        self.probe = Probe(block, self.values(self.generic), self.model.y)
         self._require_indices_in_range()
         self.signature = self.probe.signature(block)
         check_rows(self)
@@ -123,7 +123,8 @@ class Simulator:
     @property
     def mark(self) -> Array:
         """Numbers that change with the distribution of any row: outcomes, and their densities."""
-        return np.hstack([self.probe.y[:, 0], self.signature.values[: len(self.model)].T])
+        drawn = self.probe.y[:, 0]
+        return np.hstack([drawn, self.signature.values[: len(self.model), : len(drawn)].T])
 
     def at_rows(self, chosen: Array, **replaced: Any) -> Graph | None:
         """The model on these rows of the full block."""

@@ -40,10 +40,15 @@ class Signature:
 
 
 class Probe:
-    """A few generic parameter values, and for each an outcome and latents drawn from the model."""
+    """A few generic parameter values, and for each an outcome and latents drawn from the model.
 
-    def __init__(self, block: Block, values: Array) -> None:
+    Rows may differ only in a limit, of censoring or truncation, that those outcomes do not reach.
+    Any limit that matters lies within the `data`, so their lowest and highest rows are tried too.
+    """
+
+    def __init__(self, block: Block, values: Array, data: Array) -> None:
         self.block, rng = block, np.random.default_rng(0)
+        self._extremes = data[[data.sum(axis=1).argmin(), data.sum(axis=1).argmax()]]
         y = block.simulate(values, random_keys(rng, len(values)))
         usable = np.isfinite(y).all(axis=(1, 2))
         if not usable.any():
@@ -75,7 +80,11 @@ class Probe:
         if block.density is None:
             below = self._replicates(block) <= self._median
             return Signature(below.mean(axis=0), 0.5 / np.sqrt(len(below)))
-        return Signature(block.log_density(self.values, *self.pinned(block.rows)).T)
+        y, latents = self.pinned(block.rows)
+        extremes = np.repeat(self._extremes[:, None], block.rows, axis=1)
+        picks = np.r_[np.arange(len(y)), np.zeros(len(extremes), int)]
+        latents = {name: drawn[picks] for name, drawn in latents.items()}
+        return Signature(block.log_density(self.values[picks], np.vstack([y, extremes]), latents).T)
 
     def _replicates(self, block: Block) -> Array:
         count = int(np.clip(4e6 // np.prod(block.shape), 20, _REPLICATES))
