@@ -20,6 +20,8 @@ class Kind(StrEnum):
     IGNORED_SITES = auto()
     DIVERGENCES = auto()
     UNMIXED_CHAINS = auto()
+    TREE_DEPTH = auto()
+    CENSORED_COUNTS = auto()
     FOREIGN_VARIABLES = auto()
     OTHER_DATA = auto()
     TOO_MANY_ERRORS = auto()

@@ -34,12 +34,15 @@ class Joint(ABC):
 
     Attributes
     ----------
+    has_density
+        False if the outcome can only be simulated.
     has_row_terms
         Whether the likelihood has a term for each row, given the rows before it.
     inert
         The unobserved sites on which no data depend, such as a forecast. They are drawn afresh.
     """
 
+    has_density: bool
     has_row_terms: bool
     inert: set[str]
 

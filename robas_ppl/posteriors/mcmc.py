@@ -21,6 +21,31 @@ _LEAST_EFFECTIVE = 10
 _LEAST_DRAWS = 20
 # Both figures rank every draw, so of a very large model this many entries are checked.
 _MOST_ENTRIES = 500
+# NumPyro's and PyMC's limit on the doublings of a trajectory, and the share of transitions that may
+# reach it before PyMC too would warn.
+_MOST_DEPTH, _MOST_SATURATED = 10, 0.05
+
+
+def require_density(model: Model) -> None:
+    """Refuse a model that can only be simulated."""
+    if model.joint.has_density:
+        return
+    said = f"MCMC needs a density, and {model.graph.outcome!r} can only be simulated."
+    if model.obstacle is None:
+        raise ModelError(f"{said} Leave posterior unset, or use NPLMMD().")
+    raise ModelError(
+        f"{said} NPLMMD() takes a simulator only if it draws two rows or more, independently given "
+        "the covariates. Write the model so, or give the outcome a distribution."
+    )
+
+
+def with_tree_depth(stats: Mapping[str, Array]) -> dict[str, Array]:
+    """NUTS's statistics with PyMC's two of the depth. Depth `d` takes up to `2^d - 1` steps."""
+    if "n_steps" not in stats:
+        return dict(stats)
+    steps = stats["n_steps"]
+    depth = np.ceil(np.log2(steps + 1)).astype(int)
+    return {"tree_depth": depth, "reached_max_treedepth": steps >= 2**_MOST_DEPTH - 1, **stats}
 
 
 def from_samples(
@@ -44,6 +69,13 @@ def from_samples(
             "target_accept, or reparameterise the model."
         )
         notes += (Note(Kind.DIVERGENCES, text),)
+    if (saturated := np.mean(stats.get("reached_max_treedepth", 0))) > _MOST_SATURATED:
+        text = (
+            f"NUTS reached its maximum tree depth in {saturated:.0%} of its transitions, so it may "
+            "not have explored the posterior. Centre and scale the covariates, or reparameterise "
+            "the model."
+        )
+        notes += (Note(Kind.TREE_DEPTH, text),)
     # NumPyro's `obs_mask` samples a value for every row, and only the missing ones have a density.
     unmixed = [name for name in layout.labels(_unmixed(values)) if "_unobserved" not in name]
     if unmixed:

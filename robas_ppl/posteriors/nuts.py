@@ -10,7 +10,7 @@ from robas_ppl.core.errors import ModelError
 from robas_ppl.models.model import Model
 from robas_ppl.models.validation import require_valid_data
 from robas_ppl.posteriors.base import Posterior
-from robas_ppl.posteriors.mcmc import from_samples
+from robas_ppl.posteriors.mcmc import from_samples, require_density, with_tree_depth
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,7 @@ class NUTS(Posterior):
 
     def _fit(self, model: Model, rng: np.random.Generator, progress: bool) -> Draws:
         require_valid_data(model)
+        require_density(model)
         seed = int(rng.integers(2**31))
         try:
             samples, stats = model.graph.nuts(
@@ -52,4 +53,4 @@ class NUTS(Posterior):
                 f"NUTS could not sample this model: {error!r}. It needs a density that is finite "
                 "at the data; NPLMMD() needs only a simulator."
             ) from error
-        return from_samples(model, samples, stats)
+        return from_samples(model, samples, with_tree_depth(stats))

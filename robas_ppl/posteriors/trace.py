@@ -13,8 +13,11 @@ from robas_ppl.core.errors import DataError, SettingError
 from robas_ppl.core.notes import Kind, Note
 from robas_ppl.core.scenarios import Source
 from robas_ppl.models.bambi import BambiFunction
+from robas_ppl.models.graph import Graph
 from robas_ppl.models.model import Model
-from robas_ppl.models.numpyro.graph import read_mcmc
+from robas_ppl.models.numpyro.censored import RightCensoredCounts
+from robas_ppl.models.numpyro.graph import NumPyroGraph, read_mcmc
+from robas_ppl.models.numpyro.sites import core_of
 from robas_ppl.models.simulation import domain
 from robas_ppl.models.validation import require_valid_data
 from robas_ppl.posteriors.base import Posterior
@@ -118,8 +121,21 @@ class Trace(Posterior):
                     "The trace was sampled on other data than those passed to fit().",
                 ),
             )
+        if _has_sell_outs(model.graph):
+            text = (
+                "NumPyro's samplers read a right-censored count as more than its record, but a "
+                "sell-out is at least its record. If they made this trace, it overstates the "
+                "outcome. Leave posterior unset, or use NUTS(), which read it rightly."
+            )
+            notes += (Note(Kind.CENSORED_COUNTS, text),)
         kept = {n: v for n, v in samples.items() if n in model.graph.names and v.size}
         return from_samples(model, kept, stats, notes)
+
+
+def _has_sell_outs(graph: Graph) -> bool:
+    sites = graph.trace.values() if isinstance(graph, NumPyroGraph) else ()
+    laws = [core_of(site["fn"]) for site in sites if site["type"] == "sample"]
+    return any(isinstance(law, RightCensoredCounts) and np.any(law.censored) for law in laws)
 
 
 def _by_chain(name: str, value: Any, axes: tuple[Axis, ...]) -> Array:

@@ -176,7 +176,7 @@ class Fit:
             groups = self._groups()
         decided["diagnostics"] = schema.merged(decided["diagnostics"], groups["diagnostics"])
         if "discounted" in decided["diagnostics"]:
-            decided["diagnostics"]["discounted"].values[:] = discounted
+            decided["diagnostics"]["discounted"].values[:] = discounted | self._fitted.left_out
         return schema.container(groups | decided), notes
 
 

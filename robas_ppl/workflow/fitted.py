@@ -185,6 +185,12 @@ class FittedModel:
         """The rows that the fit and the decision leave out, unless they are said to be real."""
         return self._verdict.discounted
 
+    @property
+    def left_out(self) -> Array:
+        """The rows that the draws were not fitted to, though the predictive may count them."""
+        trimmed = None if self.draws is None else self.draws.discounted
+        return np.zeros(len(self.model), bool) if trimmed is None else trimmed
+
     @cached_property
     def residuals(self) -> Residuals | None:
         """None where the rows cannot be judged one by one."""
@@ -200,9 +206,7 @@ class FittedModel:
             flagged = diagnostics.outliers(
                 self.training, self.draws, self.residuals, self.settings.seed
             )
-        if self.draws is not None and self.draws.discounted is not None:
-            flagged = flagged | self.draws.discounted
-        return flagged
+        return flagged | self.left_out
 
     @cached_property
     def p_value(self) -> float | None:
@@ -242,7 +246,7 @@ class FittedModel:
         trimmed = self.draws is not None and self.draws.discounted is not None
         if self.draws is None or self.residuals is not None or trimmed:
             figures["outlier"] = rows, self.outliers
-            figures["discounted"] = rows, self.discounted
+            figures["discounted"] = rows, self.discounted | self.left_out
         if self.was_chosen and self.model.obstacle is None:
             figures["model_weight"] = [], self.correction().model_weight
         if self.residuals is not None and self.p_value is not None:

@@ -17,7 +17,8 @@ from robas_ppl.core.errors import ModelError
 from robas_ppl.models import graph as base
 from robas_ppl.models.graph import Arguments, Drawn, Graph, ModelFunction, Site, Values, per_row
 from robas_ppl.models.joint import Joint
-from robas_ppl.models.numpyro.censored import Clipped, censoring_limits
+from robas_ppl.models.numpyro import positions
+from robas_ppl.models.numpyro.censored import Clipped, SellOuts, censoring_limits
 from robas_ppl.models.numpyro.densities import quicker
 from robas_ppl.models.numpyro.joint import NumPyroJoint
 from robas_ppl.models.numpyro.sites import (
@@ -288,18 +289,19 @@ class NumPyroGraph(Graph):
     ) -> tuple[dict[str, Array], dict[str, Array]]:
         from numpyro import infer
 
-        kernel = infer.NUTS(
-            AllRows(self.fn), target_accept_prob=target_accept, init_strategy=infer.init_to_median
-        )
         fields = ["diverging", "energy", "num_steps", "accept_prob", "potential_energy"]
         discrete = [name for name, site in self.sites.items() if site.start is None]
+        if unbounded := [n for n in discrete if not self.trace[n]["fn"].has_enumerate_support]:
+            raise ModelError(
+                f"NumPyro cannot sample {unbounded}: they are discrete, with no finite list of "
+                "values. Bound them, as with a Categorical, or make them continuous."
+            )
+        kernel = infer.NUTS(
+            positions.by_position(SellOuts(AllRows(self.fn)), self.trace, discrete),
+            target_accept_prob=target_accept,
+            init_strategy=infer.init_to_median,
+        )
         if discrete:
-            unbounded = [n for n in discrete if not self.trace[n]["fn"].has_enumerate_support]
-            if unbounded:
-                raise ModelError(
-                    f"NumPyro cannot sample {unbounded}: they are discrete, with no finite list of "
-                    "values. Bound them, as with a Categorical, or make them continuous."
-                )
             kernel = infer.DiscreteHMCGibbs(kernel, modified=True)
             fields = [f"hmc_state.{name}" for name in fields]
         mcmc = infer.MCMC(
@@ -314,7 +316,8 @@ class NumPyroGraph(Graph):
         mcmc.progress_bar = True
         with contextlib.redirect_stderr(sys.stderr if progress else io.StringIO()):
             mcmc.run(jax.random.key(seed), extra_fields=tuple(fields), **self.arguments)
-        return read_mcmc(mcmc)
+        samples, stats = read_mcmc(mcmc)
+        return {n: v for n, v in samples.items() if not n.endswith(positions.SUFFIX)}, stats
 
 
 def _has_rows(msg: Message) -> bool:

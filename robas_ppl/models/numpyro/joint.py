@@ -37,6 +37,7 @@ class NumPyroJoint(Joint):
     def __init__(self, graph: "NumPyroGraph", data: Array | None) -> None:
         self.graph, self.data = graph, {} if data is None else {graph.outcome: data}
         site = graph.trace[graph.outcome]
+        self.has_density = "fn" in site and not isinstance(core_of(site["fn"]), dist.Delta)
         try:
             self._steps(site)
         except NotImplementedError:
@@ -81,8 +82,9 @@ class NumPyroJoint(Joint):
     def _steps(self, site: Message) -> dist.Distribution:
         """The outcome's distribution with the rows as a batch, each given the data before it."""
         value = site["value"]
-        if "fn" not in site or isinstance(core := core_of(site["fn"]), dist.Delta):
+        if not self.has_density:
             raise NotImplementedError("The outcome has no density.")
+        core = core_of(site["fn"])
         if jnp.ndim(value) == 1 and isinstance(core, dist.GaussianRandomWalk):
             return dist.Normal(jnp.append(0.0, value[:-1]), core.scale)
         if jnp.ndim(value) == 1 and isinstance(core, dist.MultivariateNormal):

@@ -16,6 +16,7 @@ from robas_ppl.core.data import Array
 from robas_ppl.core.errors import ModelError
 from robas_ppl.models import graph as base
 from robas_ppl.models.graph import Arguments, ModelFunction, Values
+from robas_ppl.models.numpyro.censored import SellOuts
 
 Message: TypeAlias = dict[str, Any]
 Trace: TypeAlias = dict[str, Message]
@@ -92,7 +93,7 @@ def run(
 ) -> tuple[Any, Trace]:
     """Call the model; returns its value and its sites."""
     handler = _Visit(visit, inside or {}, key)
-    with numpyro.validation_enabled(False), handler:
+    with numpyro.validation_enabled(False), handler, SellOuts():
         return fn(**arguments), handler.trace
 
 

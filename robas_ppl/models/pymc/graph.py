@@ -350,8 +350,6 @@ class PyMCGraph(Graph):
     def nuts(
         self, draws: int, warmup: int, chains: int, target_accept: float, seed: int, progress: bool
     ) -> tuple[dict[str, Array], dict[str, Array]]:
-        if isinstance(self.target.owner.op, pm.distributions.simulator.SimulatorRV):
-            raise ModelError("NUTS needs a density, and pm.Simulator has none. Use NPLMMD().")
         logger = logging.getLogger("pymc")
         level = logger.level
         logger.setLevel(logging.ERROR)

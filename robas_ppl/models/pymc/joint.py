@@ -58,6 +58,7 @@ class PyMCJoint(Joint):
         self._nodes: dict[Hashable, Node] = {}
         # A Gaussian process can be put in steps, but each of them rests on every row before it.
         process = graph.target.ndim == 1 and isinstance(graph.target.owner.op, MvNormalRV)
+        self.has_density = not isinstance(graph.target.owner.op, SimulatorRV)
         self.has_row_terms = self._steps is not None and not process
 
     def _of_inputs(self, output: Variable, keep: Variable | None = None) -> Variable:

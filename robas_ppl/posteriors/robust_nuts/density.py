@@ -68,6 +68,11 @@ class Density:
         """`(position, key) -> (log density, draw)` of each recorded row, then of any padding."""
         return stage(self._rows, self.start, KEY)
 
+    @property
+    def redraws_latents(self) -> bool:
+        """A row's own latent variable follows it wherever it is, so it is judged without that."""
+        return self.model.obstacle is None and bool(self.model.latents)
+
     def mask(self, kept: Array) -> Array:
         """Rows that are only padding are never kept."""
         return with_zeros(kept, len(self._graph.observed))
@@ -83,8 +88,7 @@ class Density:
         model, graph = self.model, self._graph
         variables = self.joint.variables(self._named(position))
         values: Values = {name: value for name, value in variables.items() if name in graph.sites}
-        if model.obstacle is None and model.latents:
-            # A row's own latent variable follows it wherever it is, so it is judged without that.
+        if self.redraws_latents:
             shared = {name: value for name, value in values.items() if name not in model.latents}
             values = self.joint.forward(shared, ~key, Target(graph.outcome))[1]
         y = jnp.asarray(graph.observed).reshape(len(graph.observed), -1)

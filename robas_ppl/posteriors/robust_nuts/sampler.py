@@ -164,18 +164,24 @@ def _block(
     return jax.lax.scan(transition, (state, averaging), keys)
 
 
+def chain_at(potential: Staged, kept: Array, position: Position) -> Chain | None:
+    """An untuned chain; None if the density or its gradient is not finite there."""
+    state = _state_at(potential, kept, position)
+    if not np.isfinite(np.append(state.gradient, state.potential)).all():
+        return None
+    return Chain(state.position, _FIRST_STEP, 1 / np.maximum(np.abs(state.gradient), 1.0))
+
+
 def first_chain(
     potential: Staged, kept: Array, centre: Position, rng: np.random.Generator
 ) -> Chain:
     """A chain at the first position found where the density and its gradient are finite."""
     for radius in _START_RADII:
         noise = rng.uniform(-radius, radius, len(centre.continuous))
-        state = _state_at(potential, kept, centre._replace(continuous=centre.continuous + noise))
-        if (
-            np.isfinite(state.potential)
-            and np.isfinite(gradient := np.asarray(state.gradient)).all()
+        if chain := chain_at(
+            potential, kept, centre._replace(continuous=centre.continuous + noise)
         ):
-            return Chain(state.position, _FIRST_STEP, 1 / np.maximum(np.abs(gradient), 1.0))
+            return chain
     raise ModelError(
         "The model's density or its gradient is NaN or zero at every starting point tried. Check "
         "that the data lie in the outcome's support, and give each parameter a prior on its domain."

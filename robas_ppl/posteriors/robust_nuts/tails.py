@@ -4,6 +4,10 @@ For a row that the draws were fitted to, weighting each draw by one over the row
 row out again. The weights are truncated at `√S` times their mean (Ionides, 2008, "Truncated
 importance sampling"), so that no row is judged by a single draw. A row that was left out of the fit
 needs no weights.
+
+Nor does a row whose own latent variables are drawn afresh. Its density is then an average over a
+few of those, whose noise would put all the weight on one draw. The row is already parted from the
+variables that follow it, which gives a cautious mixed predictive check.
 """
 
 from dataclasses import dataclass
@@ -64,7 +68,7 @@ def judge(density: Density, positions: Position, kept: Array, rng: np.random.Gen
             log_terms, np.nan_to_num(terms, nan=-np.inf, neginf=-np.inf) - np.log(passes)
         )
     log_terms = np.maximum(log_terms, -(np.finfo(float).max ** 0.5))
-    log_weights = np.where(kept, -log_terms, 0.0)
+    log_weights = np.where(kept & (not density.redraws_latents), -log_terms, 0.0)
     weights = np.minimum(softmax(log_weights, axis=0), draws**-0.5)
     weights = (weights / weights.sum(axis=0))[..., None]
     one_sided = np.minimum((weights * at_most).sum(axis=0), (weights * at_least).sum(axis=0))

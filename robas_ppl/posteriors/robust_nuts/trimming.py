@@ -38,8 +38,8 @@ _FEWEST_ROWS = 5
 # With this many parameters for each row, as in a latent series, a fit can follow one row anywhere.
 _FLEXIBLE = 0.5
 # The first run must find the posterior. The later ones start inside it, with its tuning.
-_FIRST_WARMUP, _WARMUP, _DRAWS = 300, 125, 200
-MOST_STEPS = _FIRST_WARMUP + _DRAWS + 2 * (1 + _TRIMS + _MOST_READMISSIONS) * (_WARMUP + _DRAWS)
+FIRST_WARMUP, _WARMUP, _DRAWS = 300, 125, 200
+MOST_STEPS = FIRST_WARMUP + _DRAWS + 2 * (1 + _TRIMS + _MOST_READMISSIONS) * (_WARMUP + _DRAWS)
 # A row's level is the median of this many around it, which two errors running do not move.
 _NEIGHBOURHOOD = 7
 # Repairs after the last fit. Each carries a good prediction one row further through a run of
@@ -77,7 +77,7 @@ class Trimmer:
         """The round whose rows are to be kept."""
         density, every = Density(self.model), np.ones(len(self.model), bool)
         chain = sampler.first_chain(density.potential, density.mask(every), density.start, self.rng)
-        first = self._fit(density, every, None, chain, _FIRST_WARMUP)
+        first = self._fit(density, every, None, chain, FIRST_WARMUP)
         if self.model.graph.present.sum() < _FEWEST_ROWS:
             return first
         if self._bends_to_single_rows(first):
@@ -123,10 +123,8 @@ class Trimmer:
         return Round(density, kept, repaired, chain, positions, verdicts)
 
     def _bends_to_single_rows(self, fit: Round) -> bool:
-        model = self.model
-        if model.obstacle is None and model.latents:
-            return False  # each row is judged without its own variables already
-        return len(fit.density.start.continuous) >= _FLEXIBLE * len(model)
+        flexible = len(fit.density.start.continuous) >= _FLEXIBLE * len(self.model)
+        return flexible and not fit.density.redraws_latents
 
     def _judged_by_halves(self, fit: Round) -> Round:
         """No weights can take a row out of draws that all bend to it. So it is really left out."""
