@@ -31,7 +31,7 @@ result = visitors.fit(faulty).decide()
 plan = rp.summary(result).iloc[0]
 print(f"Stock {plan['x']:.0f} packs a day.")
 print(f"Leftovers and lost sales should cost ${plan['nominal_cost']:.0f} a day,")
-print(f"and at most ${plan['worst_case_cost']:.0f} if the model is as wrong as the data allow.")
+print(f"and at most ${plan['cost_bound']:.0f}, with 90% confidence.")
 print(f"Days discounted: {plan['rows_discounted']}.")
 
 clean = rp.summary(visitors.fit(counts).decide()).iloc[0]

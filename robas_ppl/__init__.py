@@ -7,6 +7,11 @@ from robas_ppl.ambiguity.nominal import Nominal
 from robas_ppl.ambiguity.total_variation import TotalVariation
 from robas_ppl.ambiguity.transport.sinkhorn import Sinkhorn
 from robas_ppl.ambiguity.transport.wasserstein import Wasserstein
+from robas_ppl.api.compare import compare
+from robas_ppl.api.decorator import RobustModel, robust_decision
+from robas_ppl.api.fit import Fit
+from robas_ppl.api.fits import Fits
+from robas_ppl.api.solve import solve
 from robas_ppl.core.errors import (
     DataError,
     InfeasibleError,
@@ -41,11 +46,6 @@ from robas_ppl.radius.cross_validated import CrossValidated
 from robas_ppl.radius.guarantee import Guarantee
 from robas_ppl.results.frame import to_frame
 from robas_ppl.results.summary import summary
-from robas_ppl.workflow.compare import compare
-from robas_ppl.workflow.decorator import RobustModel, robust_decision
-from robas_ppl.workflow.fit import Fit
-from robas_ppl.workflow.fits import Fits
-from robas_ppl.workflow.solve import solve
 
 __version__ = "0.2.0"
 

@@ -9,9 +9,19 @@ import numpy as np
 from robas_ppl.core.data import Array, Axis, evenly, frozen
 from robas_ppl.core.kernels import Kernel
 from robas_ppl.core.notes import Note
+from robas_ppl.core.verdict import Verdict
 
 # Values of a model's variables by name, each `(draw, ...)`.
 Parameters: TypeAlias = Mapping[str, Array]
+
+
+@dataclass(frozen=True)
+class Method:
+    """A posterior method: its name, that with its settings, and whether it resists outliers."""
+
+    name: str
+    description: str
+    discounts_outliers: bool
 
 
 @dataclass(frozen=True)
@@ -36,10 +46,12 @@ class Draws:
         Two draws that the data cannot tell apart, if there are any.
     prior_rows
         The weight of a Dirichlet-process prior, in rows.
-    discounted
-        For each row, whether it was left out; None if the method leaves out no row as such.
+    verdict
+        On the rows, if the method judged them. The draws were fitted without its errors.
     repaired
         The outcome with predictions in place of those rows, if later rows depend on them.
+    untrimmed
+        A few draws for the case that the rows judged to be errors are real, if there are such rows.
     """
 
     samples: Mapping[str, Array]
@@ -51,8 +63,9 @@ class Draws:
     kernel: Kernel | None = None
     indistinguishable: Parameters | None = None
     prior_rows: float = 0.0
-    discounted: Array | None = None
+    verdict: Verdict | None = None
     repaired: Array | None = None
+    untrimmed: "Draws | None" = None
 
     def __post_init__(self) -> None:
         for name in ("samples", "stats"):

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from robas_ppl.core.data import Array, Axis, frozen
+from robas_ppl.core.data import Array, frozen
 
 
 @dataclass(frozen=True)
@@ -13,15 +13,13 @@ class Predictive:
     """
 
     outcomes: Array
-    cases: Axis
-    columns: Axis
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "outcomes", frozen(self.outcomes))
 
     def pooled(self) -> Array:
         """`(case, sample, column)`, with the replicates of one draw together."""
-        return self.outcomes.reshape(-1, self.cases.size, self.columns.size).swapaxes(0, 1)
+        return self.outcomes.reshape(-1, *self.outcomes.shape[2:]).swapaxes(0, 1)
 
 
 @dataclass(frozen=True)

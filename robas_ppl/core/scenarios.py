@@ -114,6 +114,35 @@ class Scenarios:
 
 
 @dataclass(frozen=True)
+class ScenarioArrays:
+    """The equally weighted scenarios of all the cases. Each array begins with the case's axis.
+
+    `shared` has what the cases share, and the first one's points. See `Scenarios` for the rest.
+    """
+
+    shared: Scenarios
+    points: Array
+    log_ratio: Array | None = None
+    by_draw: Array | None = None
+    pool: Array | None = None
+
+    def __len__(self) -> int:
+        return len(self.points)
+
+    def __getitem__(self, case: int) -> Scenarios:
+        def own(values: Array | None) -> Array | None:
+            return None if values is None else values[case]
+
+        return replace(
+            self.shared,
+            points=self.points[case],
+            log_ratio=own(self.log_ratio),
+            by_draw=own(self.by_draw),
+            pool=own(self.pool),
+        )
+
+
+@dataclass(frozen=True)
 class Figures:
     """What a set reports in a result's `diagnostics`, by name."""
 

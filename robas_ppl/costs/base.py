@@ -10,12 +10,11 @@ import numpy as np
 from robas_ppl.core.data import Array, Axis
 from robas_ppl.core.errors import SettingError
 from robas_ppl.core.kernels import spread
+from robas_ppl.costs.feasible import Feasible
+from robas_ppl.costs.pieces import Pieces
 
 if TYPE_CHECKING:
     import cvxpy as cp
-
-    from robas_ppl.costs.feasible import Feasible
-    from robas_ppl.costs.pieces import Pieces
 
 # A step that moves the cost by more than this many times its variation is too long for a scale.
 _LONG_STEP = 10.0

@@ -11,7 +11,8 @@ from robas_ppl.core.errors import SettingError
 from robas_ppl.core.kernels import spread
 from robas_ppl.costs.base import Cost, Loss
 from robas_ppl.costs.feasible import Constraints, Feasible
-from robas_ppl.costs.pieces import Pieces, PiecewiseLoss
+from robas_ppl.costs.pieces import Pieces
+from robas_ppl.costs.piecewise import PiecewiseLoss
 
 
 @dataclass(frozen=True)

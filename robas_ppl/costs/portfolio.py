@@ -13,7 +13,8 @@ from robas_ppl.core.errors import InfeasibleError, SettingError
 from robas_ppl.core.support import Box, limits
 from robas_ppl.costs.base import Cost, Loss
 from robas_ppl.costs.feasible import Constraints, Feasible
-from robas_ppl.costs.pieces import Pieces, PiecewiseLoss
+from robas_ppl.costs.pieces import Pieces
+from robas_ppl.costs.piecewise import PiecewiseLoss
 from robas_ppl.costs.positions import SLACK, with_positions
 
 _DEFAULT_BOUNDS = (0, 1)

@@ -20,12 +20,7 @@ def fingerprint(model: Model, draws: Draws | None, simulate: bool = True) -> Fin
     graph, simulations = model.graph, np.empty((0, 0))
     parameters = {} if draws is None else draws.spaced(1)
     values = {name: parameters[name][0] for name in graph.sites if name in parameters}
-    if (
-        simulate
-        and draws is not None
-        and model.obstacle is None
-        and not model.simulator.has_density
-    ):
+    if simulate and draws is not None and model.independent and not model.simulator.has_density:
         view, rng = model.simulator.view, np.random.default_rng(0)
         replicates = max(_SIMULATIONS // len(view.slots), 1)
         made = view.simulate(model.simulator.flatten(parameters), replicates, rng)

@@ -3,15 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import jax
 
 from robas_ppl.core.data import Array, Axis
 from robas_ppl.core.errors import ModelError
-
-if TYPE_CHECKING:
-    from robas_ppl.models.joint import Joint
 
 # A user's model, and its arguments by name, which may be anything.
 ModelFunction: TypeAlias = Callable[..., Any]
@@ -108,10 +105,6 @@ class Graph(ABC):
     @abstractmethod
     def rebuild(self, arguments: Arguments) -> "Graph":
         """The same model at other arguments."""
-
-    @abstractmethod
-    def joint(self, data: Array | None = None) -> "Joint":
-        """The whole model; with `data` in place of the outcome's first rows, if they are given."""
 
     def likeness(self) -> Hashable | None:
         """Equal for two calls of one function whose variables have the same distributions.

@@ -31,7 +31,7 @@ class Input:
 
 def locate(model: Model, name: str) -> Input:
     """The covariate, or else the column of a covariate, that has this name."""
-    names = query.row_arguments(model) if model.obstacle else model.covariates
+    names = model.covariates if model.independent else query.row_arguments(model)
     tables = {each: query.covariate(model, each).table for each in names}
     if name in tables and tables[name].values.ndim <= 2:
         seen = tables[name].values.reshape(len(tables[name].values), -1)

@@ -91,7 +91,7 @@ def read(model: Model, given: Any, outcome: str | None = None, uncensored: bool 
 
 def row_arguments(model: Model) -> list[str]:
     """The arguments of which new rows may be given."""
-    if model.obstacle is None:
+    if model.independent:
         return [*model.covariates, *model.inactive_covariates]
     origin = model.origin
     alone = [origin.argument] if origin and origin.column is None else []
@@ -102,7 +102,7 @@ def _is_rows(model: Model, name: str, value: Any) -> bool:
     """A single value of an inactive covariate is that of all the rows, as of any other argument."""
     if name not in row_arguments(model):
         return False
-    if model.obstacle is not None or name in model.covariates:
+    if not model.independent or name in model.covariates:
         return True
     return data.is_array(value) or isinstance(value, tuple | Mapping)
 
@@ -126,7 +126,7 @@ def _from_frame(model: Model, frame: Any) -> dict[str, Any]:
 
 def _continues(model: Model, name: str, value: Any, outcome: str | None) -> bool:
     """Whether, for a forecast, `value` is the fitted argument with more on its end."""
-    if outcome is None or model.obstacle is None or not data.is_array(value):
+    if outcome is None or model.independent or not data.is_array(value):
         return False
     fitted, values = model.tables[name].values, data.read_with_gaps(name, value).values
     return len(values) > len(fitted) and np.array_equal(values[: len(fitted)], fitted)
@@ -180,7 +180,7 @@ def _needed(model: Model, given: Mapping[str, Any], outcome: str | None) -> list
     An inactive covariate that was constant keeps its value. One that varied had no effect, but it
     may have one on another variable, or once another is changed: a discount, under a promotion.
     """
-    if model.obstacle is not None:
+    if not model.independent:
         return row_arguments(model)
     inactive = model.inactive_covariates
     if outcome in (None, model.graph.outcome) and not any(name in given for name in inactive):
@@ -202,7 +202,7 @@ def _remarks(model: Model, tables: Mapping[str, Table]) -> tuple[Note, ...]:
             "error or other units; otherwise those decisions rest on the model's form alone."
         )
         notes.append(Note(Kind.EXTRAPOLATION, text))
-    if tables and model.obstacle is None and model.latents and _were_fitted(model, tables):
+    if tables and model.independent and model.latents and _were_fitted(model, tables):
         text = (
             "These decisions are for new units, although given repeats fitted rows. Each row has "
             f"its own {', '.join(model.latents)}, which is drawn afresh from the population. For "

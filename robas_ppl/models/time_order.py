@@ -66,7 +66,7 @@ def _out_of_order(dates: pd.Index) -> bool:
 
 
 def _reads_their_order(model: Model) -> bool:
-    if model.obstacle is not None:
+    if not model.independent:
         return not _is_exchangeable(model)
     simulator, forwards = model.simulator, np.arange(len(model))
     if not model.covariates or simulator.row_wise:

@@ -15,7 +15,7 @@ from robas_ppl.models.tracing.staging import stage
 
 def require_valid_data(model: Model) -> None:
     """Refuse an index out of range, and data that no parameter could have produced."""
-    if model.obstacle is None:
+    if model.independent:
         domain.require_inside(model.simulator)
     elif bad := bad_index(model.graph, model.joint):
         raise bad.in_data(model.outcome_table)

@@ -11,6 +11,7 @@ from robas_ppl.core.errors import DataError, ModelError
 from robas_ppl.models import arguments, query, sequences
 from robas_ppl.models.graph import Graph
 from robas_ppl.models.joint import Joint, Target
+from robas_ppl.models.languages import joint_of
 from robas_ppl.models.model import Model
 from robas_ppl.models.query import NewRows, Query
 from robas_ppl.models.simulation.new_views import stand_alone
@@ -50,16 +51,16 @@ def build(model: Model, asked: Query, repaired: Array | None, stand_in: int = 0)
         # A longer outcome holds a forecast of its own, after the data.
         redraw = len(graph.observed) == len(model)
         # Dependent rows keep their data for any other variable, which may be a forecast from them.
-        redraw &= name == graph.outcome or model.obstacle is None
-        return Variant(graph, graph.joint(data), _target(model, asked, 0 if redraw else None))
+        redraw &= name == graph.outcome or model.independent
+        return Variant(graph, joint_of(graph, data), _target(model, asked, 0 if redraw else None))
     rows = query.new_rows(model, asked.rows, stand_in, asked.outcome)
-    if model.obstacle is None and _rows_stand_alone(model, asked):
+    if model.independent and _rows_stand_alone(model, asked):
         return _in_place_of_the_data(model, asked, rows, _target(model, asked, 0))
-    if model.obstacle is None:
+    if model.independent:
         model.simulator.require_later(rows.values)
     graph = _after_the_data(model, base | dict(asked.changes), rows, stand_in)
     target = _target(model, asked, len(model))
-    return Variant(graph, graph.joint(data), target, rows, slice(-rows.cases.size, None))
+    return Variant(graph, joint_of(graph, data), target, rows, slice(-rows.cases.size, None))
 
 
 def _target(model: Model, asked: Query, known_rows: int | None) -> Target:
@@ -68,7 +69,7 @@ def _target(model: Model, asked: Query, known_rows: int | None) -> Target:
     graph = model.graph
     name = asked.outcome or graph.outcome
     redrawn = {name}
-    if name != graph.outcome and model.obstacle is None:
+    if name != graph.outcome and model.independent:
         redrawn |= {*graph.independent_observed} - {*model.covariates, *asked.changes}
     return Target(name, known_rows, asked.uncensored, frozenset(redrawn & {*graph.other_observed}))
 
@@ -119,7 +120,7 @@ def _in_place_of_the_data(model: Model, asked: Query, rows: NewRows, target: Tar
     if len(graph.observed) != size:
         raise DataError(f"The model's size is fixed, so give at most {len(model)} rows at a time.")
     return Variant(
-        graph, graph.joint(), target, rows, slice(cases), frozenset(model.latents), False
+        graph, joint_of(graph), target, rows, slice(cases), frozenset(model.latents), False
     )
 
 

@@ -2,11 +2,9 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from robas_ppl.core.scenarios import Source
 from robas_ppl.models.model import Model
-from robas_ppl.posteriors.base import Posterior
+from robas_ppl.posteriors.base import Posterior, Run
 
 
 @dataclass(frozen=True)
@@ -16,6 +14,6 @@ class Empirical(Posterior):
     def _source(self, covariates: tuple[str, ...]) -> Source:
         return Source("Empirical()", covariates=covariates)
 
-    def _fit(self, model: Model, rng: np.random.Generator, progress: bool) -> None:
+    def _fit(self, model: Model, run: Run) -> None:
         if gaps := model.gaps():
             raise gaps

@@ -7,20 +7,27 @@ matches that proposal's mean and covariance to its own weighted points, until th
 Only densities are needed, so this compiles and runs in a fraction of a sampler's time.
 """
 
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import optimize
 from scipy.special import softmax
 
+from robas_ppl.calibration.calibration import score_by_central_draws
+from robas_ppl.calibration.scored_rows import ScoredRows, simulate_rows
+from robas_ppl.calibration.tuning import Tuning
 from robas_ppl.core.data import Array
-from robas_ppl.core.draws import Draws
+from robas_ppl.core.draws import Draws, Method
+from robas_ppl.core.streams import verdict_generator
+from robas_ppl.core.verdict import Verdict
 from robas_ppl.models.model import Model
 from robas_ppl.models.tracing.staging import map_rows
-from robas_ppl.posteriors.base import Posterior, axes_of
-from robas_ppl.posteriors.npl_mmd.posterior import NPLMMD
-from robas_ppl.posteriors.robust_nuts.density import Density, Position
-from robas_ppl.posteriors.robust_nuts.posterior import RobustNUTS
+from robas_ppl.posteriors.base import Run, axes_of
+from robas_ppl.posteriors.density import Density, Position
+from robas_ppl.posteriors.trimming import trim
+
+METHOD = Method("ImportanceSampling", "ImportanceSampling()", discounts_outliers=True)
 
 # The draws are independent, but are laid out as chains for ArviZ.
 _CHAINS, _DRAWS = 4, 100
@@ -30,49 +37,117 @@ _POINTS, _ENOUGH = 2000, 600
 # Uneven weights are tempered until they are worth this many points, from which to take moments.
 _TEMPERED = 300
 # Those points no longer give the covariance of more parameters than this.
-_MOST_PARAMETERS, _MOST_ROUNDS = 30, 10
+MOST_PARAMETERS, _MOST_ROUNDS = 30, 10
 # Tails this heavy cover the exponential ones of a log rate or a logit with few events.
 _DEGREES = 5
 # Points in one batch: up to this many, or this many terms of the likelihood.
 _CHUNK_POINTS, _CHUNK_TERMS = 250, 2**17
 
 
-@dataclass(frozen=True)
-class ImportanceSampling(Posterior):
-    """What `posterior=None` takes for independent rows in which NPL-MMD finds no errors."""
-
-    _discounts_outliers = True
-
-    def _fit(self, model: Model, rng: np.random.Generator, progress: bool) -> Draws:
-        _, pilot = NPLMMD()._bootstrap(model, rng, progress)
-        draws = sample(model, pilot, rng)
-        return RobustNUTS()._fit(model, rng, progress) if draws is None else draws
+class UnevenWeightsError(Exception):
+    """The proposals did not reach the posterior."""
 
 
-def sample(model: Model, pilot: Array, rng: np.random.Generator) -> Draws | None:
-    """From `pilot`, unconstrained draws `(draw, parameter)`. None if the weights stay uneven."""
-    if pilot.shape[1] > _MOST_PARAMETERS:
-        return None
-    density = Density(model)
-    every = density.mask(np.ones(len(model), bool))
-    chunk = int(np.clip(_CHUNK_TERMS // (every.size * model.y.shape[1]), 1, _CHUNK_POINTS))
-    no_discrete, masks = np.zeros((_POINTS, 0), int), np.broadcast_to(every, (_POINTS, len(every)))
-    points, weights = pilot, np.full(len(pilot), 1 / len(pilot))
-    for _ in range(_MOST_ROUNDS):
-        try:
-            points, log_proposal = _propose(points, weights, rng)
-        except np.linalg.LinAlgError:
-            return None  # the points do not vary in some direction
-        potentials = map_rows(density.potential, chunk, Position(points, no_discrete), masks)
-        log_weights = -potentials - log_proposal
-        possible = np.isfinite(log_weights)
-        if possible.sum() < _ENOUGH:
-            return None
-        points, log_weights = points[possible], log_weights[possible]
-        if _effective(log_weights) >= _ENOUGH:
-            return _as_draws(model, points[_resample(softmax(log_weights), rng)])
-        weights = _tempered(log_weights)
-    return None
+@dataclass(frozen=True, eq=False)
+class _Points:
+    """In unconstrained space, `(point, parameter)`. The bootstrap's have no weights."""
+
+    points: Array
+    weights: Array | None = None
+
+
+def fit(model: Model, ordered: Model, positions: Array, pilot: Array, run: Run) -> Draws:
+    """From the bootstrap's draws `pilot`, of the model with its rows moved to these `positions`."""
+    start, verdict = _Points(pilot), Verdict(*np.zeros((2, len(model))))
+    sampler, whole = _Sampler(ordered, verdict_generator(), run.tuning), None
+    with suppress(UnevenWeightsError):
+        whole = sampler.refit(start, np.ones(len(model), bool))
+    if not run.marks.leave_nothing_to_judge:
+        start, verdict = trim(sampler, whole, start, 1, run.tuning)
+    verdict = verdict.at(positions).marked(run.marks)
+    sampler = _Sampler(model, run.rng, run.tuning, sampler.density if ordered is model else None)
+    draws = sampler.draws(
+        sampler.refit(start if verdict.errors.any() else whole or start, ~verdict.errors)
+    )
+    if (verdict.errors & ~run.marks.errors).any():
+        with suppress(UnevenWeightsError):
+            untrimmed = sampler.refit(whole or start, ~run.marks.errors)
+            draws = replace(draws, untrimmed=sampler.draws(untrimmed))
+    return replace(draws, verdict=verdict)
+
+
+def is_degenerate(model: Model, kept: Array) -> bool:
+    """Whether a continuous outcome never varies. Its scale then has no proper posterior."""
+    return not model.graph.discrete and not np.ptp(model.y[kept], axis=0).all()
+
+
+class _Sampler:
+    """A `Fitter`."""
+
+    def __init__(
+        self, model: Model, rng: np.random.Generator, tuning: Tuning, density: Density | None = None
+    ) -> None:
+        self.model, self.density, self.rng, self.tuning = (
+            model,
+            density or Density(model),
+            rng,
+            tuning,
+        )
+        self._fits: dict[bytes, _Points] = {}
+
+    def refit(self, last: _Points, kept: Array) -> _Points:
+        if kept.tobytes() not in self._fits:
+            self._fits[kept.tobytes()] = self._fit(last, kept)
+        return self._fits[kept.tobytes()]
+
+    def _fit(self, last: _Points, kept: Array) -> _Points:
+        if is_degenerate(self.model, kept):
+            raise UnevenWeightsError
+        points, weights, mask = last.points, last.weights, self.density.mask(kept)
+        if weights is None:
+            weights = np.full(len(points), 1 / len(points))
+        chunk = int(
+            np.clip(_CHUNK_TERMS // (mask.size * self.model.columns.size), 1, _CHUNK_POINTS)
+        )
+        no_discrete, masks = (
+            np.zeros((_POINTS, 0), int),
+            np.broadcast_to(mask, (_POINTS, len(mask))),
+        )
+        for _ in range(_MOST_ROUNDS):
+            try:
+                points, log_proposal = _propose(points, weights, self.rng)
+            except np.linalg.LinAlgError:
+                break  # the points do not vary in some direction
+            at = Position(points, no_discrete)
+            log_weights = -map_rows(self.density.potential, chunk, at, masks) - log_proposal
+            possible = np.isfinite(log_weights)
+            if possible.sum() < _ENOUGH:
+                break
+            points, log_weights = points[possible], log_weights[possible]
+            if _effective(log_weights) >= _ENOUGH:
+                return _Points(points, softmax(log_weights))
+            weights = _tempered(log_weights)
+        raise UnevenWeightsError
+
+    def score(self, fit: _Points) -> ScoredRows:
+        if fit.weights is None:
+            values = self.model.simulator.values(fit.points)
+            return score_by_central_draws(self.model, values, self.tuning)
+        made = simulate_rows(self.model, self._values(fit), self.rng)
+        return ScoredRows.of(self.model, made.pooled())
+
+    def draws(self, fit: _Points) -> Draws:
+        simulator, values = self.model.simulator, self._values(fit)
+        samples = simulator.layout.split(values) | simulator.deterministics(values)
+        samples = {name: v.reshape(_CHAINS, _DRAWS, *v.shape[1:]) for name, v in samples.items()}
+        return Draws(samples, axes_of(self.model, samples), np.ones((_CHAINS, _DRAWS), bool))
+
+    def _values(self, fit: _Points) -> Array:
+        """By systematic resampling, which repeats the fewest points, in a random order."""
+        assert fit.weights is not None
+        levels = (np.arange(_CHAINS * _DRAWS) + self.rng.uniform()) / (_CHAINS * _DRAWS)
+        picks = self.rng.permutation(np.searchsorted(fit.weights.cumsum()[:-1], levels))
+        return self.model.simulator.values(fit.points[picks])
 
 
 def _propose(points: Array, weights: Array, rng: np.random.Generator) -> tuple[Array, Array]:
@@ -99,17 +174,3 @@ def _tempered(log_weights: Array) -> Array:
     flat = np.log(np.finfo(float).tiny) * 1.1  # the power underflows, and all weights are equal
     log_power = 0.0 if surplus(0.0) >= 0 else optimize.bisect(surplus, flat, 0.0, xtol=0.05)
     return softmax(np.exp(log_power) * log_weights)
-
-
-def _resample(weights: Array, rng: np.random.Generator) -> Array:
-    """Systematic resampling, which repeats the fewest points, in a random order."""
-    levels = (np.arange(_CHAINS * _DRAWS) + rng.uniform()) / (_CHAINS * _DRAWS)
-    return rng.permutation(np.searchsorted(weights.cumsum()[:-1], levels))
-
-
-def _as_draws(model: Model, points: Array) -> Draws:
-    simulator = model.simulator
-    values = simulator.values(points)
-    samples = simulator.layout.split(values) | simulator.deterministics(values)
-    samples = {name: v.reshape(_CHAINS, _DRAWS, *v.shape[1:]) for name, v in samples.items()}
-    return Draws(samples, axes_of(model, samples), np.ones((_CHAINS, _DRAWS), bool))

@@ -31,7 +31,7 @@ def require_density(model: Model) -> None:
     if model.joint.has_density:
         return
     said = f"MCMC needs a density, and {model.graph.outcome!r} can only be simulated."
-    if model.obstacle is None:
+    if model.independent:
         raise ModelError(f"{said} Leave posterior unset, or use NPLMMD().")
     raise ModelError(
         f"{said} NPLMMD() takes a simulator only if it draws two rows or more, independently given "

@@ -2,14 +2,12 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from robas_ppl.core import checks
 from robas_ppl.core.draws import Draws
 from robas_ppl.core.errors import ModelError
 from robas_ppl.models.model import Model
 from robas_ppl.models.validation import require_valid_data
-from robas_ppl.posteriors.base import Posterior
+from robas_ppl.posteriors.base import Posterior, Run
 from robas_ppl.posteriors.mcmc import from_samples, require_density, with_tree_depth
 
 
@@ -40,13 +38,13 @@ class NUTS(Posterior):
         checks.count("chains", self.chains, 1, 1000)
         checks.number("target_accept", self.target_accept, 0, 1, strict=True)
 
-    def _fit(self, model: Model, rng: np.random.Generator, progress: bool) -> Draws:
+    def _fit(self, model: Model, run: Run) -> Draws:
         require_valid_data(model)
         require_density(model)
-        seed = int(rng.integers(2**31))
+        seed = int(run.rng.integers(2**31))
         try:
             samples, stats = model.graph.nuts(
-                self.draws, self.warmup, self.chains, self.target_accept, seed, progress
+                self.draws, self.warmup, self.chains, self.target_accept, seed, run.progress
             )
         except (NotImplementedError, RuntimeError) as error:
             raise ModelError(

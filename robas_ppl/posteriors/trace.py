@@ -20,7 +20,7 @@ from robas_ppl.models.numpyro.graph import NumPyroGraph, read_mcmc
 from robas_ppl.models.numpyro.sites import core_of
 from robas_ppl.models.simulation import domain
 from robas_ppl.models.validation import require_valid_data
-from robas_ppl.posteriors.base import Posterior
+from robas_ppl.posteriors.base import Posterior, Run
 from robas_ppl.posteriors.mcmc import from_samples
 
 
@@ -100,7 +100,7 @@ class Trace(Posterior):
         }
         return samples, stats
 
-    def _fit(self, model: Model, rng: np.random.Generator, progress: bool) -> Draws:
+    def _fit(self, model: Model, run: Run) -> Draws:
         require_valid_data(model)
         samples, stats = self._read(model)
         samples = _fitting(model, samples)
@@ -157,7 +157,7 @@ def _by_chain(name: str, value: Any, axes: tuple[Axis, ...]) -> Array:
 
 def _fitting(model: Model, samples: dict[str, Array]) -> dict[str, Array]:
     """The samples, if they are this model's. A site that is drawn afresh may have any shape."""
-    optional = model.latents if model.obstacle is None else model.joint.inert
+    optional = model.latents if model.independent else model.joint.inert
     sites = {
         name: site
         for name, site in model.graph.sites.items()
@@ -175,7 +175,7 @@ def _fitting(model: Model, samples: dict[str, Array]) -> dict[str, Array]:
         found = {name: samples[name].shape for name in wrong or sites}
         wanted = {name: ("chain", "draw", *sites[name].shape) for name in found}
         raise DataError(f"The trace does not fit the model: it has shapes {found}, not {wanted}.")
-    if model.obstacle is None:
+    if model.independent:
         reached = model.simulator.layout.split(domain.wide_values(model.simulator))
         if negative := [n for n in sites if (reached[n] >= 0).all() and (samples[n] < 0).any()]:
             raise DataError(

@@ -1,1 +1,1 @@
-"""From draws to outcomes, scenarios and diagnostics."""
+"""From draws and their calibration to outcomes, and to scenarios."""

@@ -1,7 +1,6 @@
 """What turns draws into outcomes."""
 
 from abc import ABC, abstractmethod
-from enum import IntEnum
 
 import numpy as np
 
@@ -9,27 +8,6 @@ from robas_ppl.core.data import Array, Axis
 from robas_ppl.core.draws import Parameters
 from robas_ppl.core.errors import SettingError
 from robas_ppl.core.predictive import Predictive
-
-
-class Stream(IntEnum):
-    """An independent stream of random numbers for each purpose.
-
-    So no figure depends on which others were asked for. Renumbering would change every result.
-    """
-
-    SCENARIOS = 1
-    BY_DRAW = 2
-    ROW_SCALES = 3
-    NULL_DISTRIBUTION = 4
-    TANGENTS = 5
-    NULL_POOL = 6
-    REPLICATES = 7
-    OUTLIERS = 8
-    ROW_SCORES = 9
-    MOVED_ROWS = 10
-
-    def generator(self, seed: int) -> np.random.Generator:
-        return np.random.default_rng([seed, self.value])
 
 
 class Predictor(ABC):

@@ -66,7 +66,7 @@ class NativePredictor(Predictor):
                 "it finite for all parameters and arguments."
             )
         shape = draws, replicates, self.cases.size, self.columns.size
-        return Predictive(made.reshape(shape).astype(float), self.cases, self.columns)
+        return Predictive(made.reshape(shape).astype(float))
 
     def _build(self, asked: Query, stand_in: int = 0) -> Variant:
         return variant.build(self.model, asked, self.draws.repaired, stand_in)

@@ -5,7 +5,8 @@ import numpy as np
 from robas_ppl.core.data import evenly
 from robas_ppl.core.draws import Draws
 from robas_ppl.core.predictive import Replicates
-from robas_ppl.predictive.base import Predictor, Stream
+from robas_ppl.core.streams import Stream
+from robas_ppl.predictive.base import Predictor
 
 # Beyond this many values the draws are thinned, though never to fewer than make a plot.
 _MOST_VALUES, _FEWEST_DRAWS = 1_000_000, 8

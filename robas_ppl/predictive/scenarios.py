@@ -5,9 +5,10 @@ from scipy.special import logsumexp
 
 from robas_ppl.core.data import Array, ceil_div
 from robas_ppl.core.draws import Draws, count
-from robas_ppl.core.scenarios import Needs, Scenarios, uniform
-from robas_ppl.predictive.base import Predictor, Stream
-from robas_ppl.predictive.thinning import thinned
+from robas_ppl.core.scenarios import Needs, ScenarioArrays, Scenarios, uniform
+from robas_ppl.core.streams import Stream
+from robas_ppl.core.thinning import thinned
+from robas_ppl.predictive.base import Predictor
 
 # The pool is this many times the scenarios. Thinning it removes most of their noise. A run of the
 # whole model costs more than a row from our simulator, and so does thinning several columns.
@@ -30,7 +31,7 @@ _DENSITIES, _FEWEST_DENSITY_DRAWS, _MOST_DENSITY_DRAWS = 4e6, 200, 4000
 
 def make_scenarios(
     predictor: Predictor, draws: Draws, size: int, needs: Needs, seed: int
-) -> list[Scenarios]:
+) -> ScenarioArrays:
     """About `size` scenarios for each case, which carry what the set `needs`."""
     draw_groups = log_ratios = by_draw = pool = None
     if Needs.DRAW_GROUPS in needs:
@@ -46,34 +47,24 @@ def make_scenarios(
             most, replicates = _CHEAP_BY_DRAW
         most, replicates = _bounded(most, replicates, predictor.cases.size * predictor.columns.size)
         rng = Stream.BY_DRAW.generator(seed)
-        by_draw = predictor.simulate(draws.spaced(most), replicates, rng, common_noise=True)
-    limits = predictor.limits() if Needs.LIMITS in needs else None
-    return [
-        Scenarios(
-            rows,
-            uniform(len(rows)),
-            predictor.columns,
-            predictor.discrete,
-            draws.kernel,
-            draw_groups=draw_groups,
-            log_ratio=None if log_ratios is None else log_ratios[case],
-            limits=limits,
-            by_draw=None if by_draw is None else by_draw.outcomes[:, :, case],
-            pool=None if pool is None else pool[case],
-        )
-        for case, rows in enumerate(points)
-    ]
+        made = predictor.simulate(draws.spaced(most), replicates, rng, common_noise=True)
+        by_draw = np.moveaxis(made.outcomes, 2, 0)
+    shared = Scenarios(
+        points[0],
+        uniform(points.shape[1]),
+        predictor.columns,
+        predictor.discrete,
+        draws.kernel,
+        draw_groups=draw_groups,
+        limits=predictor.limits() if Needs.LIMITS in needs else None,
+    )
+    return ScenarioArrays(shared, points, log_ratios, by_draw, pool)
 
 
 def _bounded(draws: int, replicates: int, width: int) -> tuple[int, int]:
     """Fewer of both, if their outcomes of this many values would not fit in memory."""
     share = min(1.0, np.sqrt(_MOST_SIMULATED / (draws * replicates * width)))
     return max(2, int(share * draws)), max(2, int(share * replicates))
-
-
-def mixed(predictor: Predictor, draws: Draws, size: int, seed: int) -> Array:
-    """`size` outcomes of the posterior predictive for each case, `(case, size, column)`."""
-    return thinned(_pool(predictor, draws, size, seed), size)
 
 
 def _pool(predictor: Predictor, draws: Draws, size: int, seed: int) -> Array:

@@ -4,12 +4,11 @@ import numpy as np
 
 from robas_ppl.core.data import Array, Axis
 from robas_ppl.core.draws import Parameters
-from robas_ppl.core.errors import ModelError
 from robas_ppl.core.predictive import Predictive
 from robas_ppl.models.query import NewRows
+from robas_ppl.models.simulation import domain
 from robas_ppl.models.simulation.new_views import views_at
 from robas_ppl.models.simulation.simulator import Simulator
-from robas_ppl.models.simulation.view import View
 from robas_ppl.predictive.base import Predictor, no_density
 
 # Two draws give a case the same distribution if this many of its outcomes agree to this accuracy.
@@ -19,21 +18,15 @@ _DRAWS_WITH_COVARIATES = 900
 
 
 class SimulatedRows(Predictor):
-    """At `given`; or else at the training rows, which are one case if they are all alike.
+    """At `given`; or else at the training rows, which are one case if they are all alike."""
 
-    `among` picks some of the training rows of a model with covariates.
-    """
-
-    def __init__(
-        self, simulator: Simulator, given: NewRows | None = None, among: Array | None = None
-    ) -> None:
+    def __init__(self, simulator: Simulator, given: NewRows | None = None) -> None:
         self.simulator, model = simulator, simulator.model
         self.columns, self.discrete = model.columns, model.graph.discrete
         self.cheap = not model.covariates and given is None
         self.most_draws = None if self.cheap else _DRAWS_WITH_COVARIATES
         if given is None:
-            view = simulator.view if among is None else View(simulator.full, among[:, None])
-            self.views, self.cases = [view], Axis("case", len(view.slots))
+            self.views, self.cases = [simulator.view], Axis("case", len(simulator.view.slots))
         else:
             self.views, self.cases = views_at(simulator, given.values, given.cases), given.cases
 
@@ -46,21 +39,12 @@ class SimulatedRows(Predictor):
         common_noise: bool = False,
     ) -> Predictive:
         values = self.simulator.flatten(parameters)
-        by_case = np.concatenate(
-            [view.simulate(values, replicates, rng, common=common_noise) for view in self.views]
+        return self.simulator.predict(
+            values, replicates, rng, common_noise=common_noise, views=self.views
         )
-        if not np.isfinite(by_case).all():
-            failure = self.views[0].block.graph.failure
-            cause = f", after {failure!r}" if failure else ""
-            raise ModelError(
-                "The fitted model simulates NaN or infinite values "
-                f"({(~np.isfinite(by_case)).mean():.2%} of them{cause}). Make it finite for all "
-                "parameters and covariates."
-            )
-        return Predictive(by_case.transpose(1, 2, 0, 3), self.cases, self.columns)
 
     def limits(self) -> Array:
-        return self.simulator.limits
+        return domain.limits(self.simulator)
 
     def log_density(self, parameters: Parameters, points: Array) -> Array:
         if not self.simulator.has_density:

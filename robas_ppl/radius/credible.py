@@ -45,7 +45,8 @@ class Credible(Rule):
     premium
         Under an MMD or KL set, the most that caution may add to the expected cost, as a share of
         the margin between that cost and the quantiles. The radius is lowered to keep to it. None
-        sets no limit, and a set's default radius is `Credible(premium=0.03)`.
+        sets no limit. A set's default radius is `Credible(premium=0.03)`, and with neither a
+        posterior nor a set named, the premium is 0.001.
     """
 
     level: float = 0.9
@@ -87,11 +88,13 @@ class Credible(Rule):
             )
         before = clock.interruptions()
         attempt = partial(self._try_case, program, sample)
-        dearness = self._dearness(attempt, program, sample if evidence.centre_is_refuted else None)
-        found = smallest_reaching(attempt, program, lambda trial: dearness(trial) > 1)
+        premium_used = self._premium_used(
+            attempt, program, sample if evidence.centre_is_refuted else None
+        )
+        found = smallest_reaching(attempt, program, lambda trial: premium_used(trial) > 1)
         # A search that was cut short has not shown that no radius reaches the target.
         notes = _notes(found) if clock.interruptions() == before else ()
-        while (excess := dearness(found)) > 1:
+        while (excess := premium_used(found)) > 1:
             offset = found.offset * np.clip(_AIM / np.sqrt(excess), _LEAST_FACTOR, _MOST_FACTOR)
             if clock.cuts_short():
                 offset = 0.0  # the nominal decision is at hand, and keeps to any premium
@@ -100,7 +103,7 @@ class Credible(Rule):
         radius = program.floor + found.offset
         return Choice(radius, program.conclude(radius, found.solution).timed_since(before), notes)
 
-    def _dearness(
+    def _premium_used(
         self, attempt: Callable[[float], Trial], program: Program, rows: Sample | None
     ) -> Callable[[Trial], float]:
         """What a trial's decision adds to the expected cost, over the most that it may.
@@ -122,11 +125,11 @@ class Credible(Rule):
             judges.append(rows)
         before = np.array([judge.objective(loss, nominal.solution.x) for judge in judges])
 
-        def dearness(trial: Trial) -> float:
+        def premium_used(trial: Trial) -> float:
             after = np.array([judge.objective(loss, trial.solution.x) for judge in judges])
             return float((after - before).min() / budget)
 
-        return dearness
+        return premium_used
 
     def _try_case(self, program: Program, sample: Sample | None, offset: float) -> Trial:
         """One decision, against the larger of the quantiles that there is evidence for."""

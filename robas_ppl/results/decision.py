@@ -9,9 +9,8 @@ import pandas as pd
 import xarray as xr
 
 from robas_ppl.core.data import Array, Axis
-from robas_ppl.core.notes import Note, as_text
+from robas_ppl.core.limit_status import LimitStatus
 from robas_ppl.core.scenarios import Figures
-from robas_ppl.core.standing import Standing
 from robas_ppl.results.limits import limits_group
 from robas_ppl.results.schema import Groups, Variable, dataset, labels_of
 
@@ -25,12 +24,14 @@ class Distribution:
 
 
 @dataclass(frozen=True)
-class Appraisal:
-    """Three further figures of a decision, under their names in a result."""
+class IfReal:
+    """If the discounted rows are real: a decision's cost, the best one, its regret beside that, and
+    the level of each limit. What is not known is NaN."""
 
-    cost_bound: float
-    cost_if_real: float
-    simulation_error: float
+    cost: float
+    x: Array
+    regret: float
+    levels: Sequence[float]
 
 
 @dataclass(frozen=True)
@@ -42,13 +43,15 @@ class Decision:
     worst_case: Distribution
     worst_case_cost: float
     nominal_cost: float
+    cost_bound: float
+    simulation_error: float
     price_of_robustness: float
     gap: float
     converged: bool
     approximate: bool
     figures: Mapping[str, float]
-    appraisal: Appraisal
-    limits: Sequence[Standing] = ()
+    if_real: IfReal
+    limits: Sequence[LimitStatus] = ()
 
 
 @dataclass(frozen=True)
@@ -82,7 +85,7 @@ class Report:
     attributes: Mapping[str, str | int]
 
 
-def decision_groups(report: Report, notes: Sequence[Note]) -> Groups:
+def decision_groups(report: Report) -> Groups:
     """`decision`, `worst_case`, `scenarios`, the set's part of `diagnostics`, and any `limits`."""
     by_case = [report.case_axis] if report.case_axis else []
     lead = list(by_case)
@@ -90,27 +93,30 @@ def decision_groups(report: Report, notes: Sequence[Note]) -> Groups:
         lead.append(Axis("radius", len(report.sweep), pd.Index(report.sweep, float)))
     decisions = [decision for case in report.cases for decision in case.decisions]
     groups = {
-        "decision": _decision(report, decisions, lead, notes),
+        "decision": _decision(report, decisions, lead),
         "worst_case": _distributions(lead, report.columns, [d.worst_case for d in decisions]),
         "scenarios": _distributions(by_case, report.columns, [c.scenarios for c in report.cases]),
         "diagnostics": _diagnostics(report, decisions, lead, by_case),
     }
     if decisions[0].limits:
-        groups["limits"] = limits_group(lead, [d.limits for d in decisions])
+        groups["limits"] = limits_group(
+            lead, [d.limits for d in decisions], [d.if_real.levels for d in decisions]
+        )
     return groups
 
 
-def _decision(
-    report: Report, decisions: Sequence[Decision], lead: list[Axis], notes: Sequence[Note]
-) -> xr.Dataset:
+def _decision(report: Report, decisions: Sequence[Decision], lead: list[Axis]) -> xr.Dataset:
     # An order for the only column is a number, not a vector of one.
     scalar = report.x_axes == (report.columns,) and report.columns.size == 1
+    x_axes = lead if scalar else [*lead, *report.x_axes]
     variables: dict[str, Variable] = {
-        "x": (lead if scalar else [*lead, *report.x_axes], np.array([d.x for d in decisions])),
+        "x": (x_axes, np.array([d.x for d in decisions])),
         "worst_case_cost": (lead, [d.worst_case_cost for d in decisions]),
         "nominal_cost": (lead, [d.nominal_cost for d in decisions]),
-        "cost_bound": (lead, [d.appraisal.cost_bound for d in decisions]),
-        "cost_if_real": (lead, [d.appraisal.cost_if_real for d in decisions]),
+        "cost_bound": (lead, [d.cost_bound for d in decisions]),
+        "cost_if_real": (lead, [d.if_real.cost for d in decisions]),
+        "x_if_real": (x_axes, np.array([d.if_real.x for d in decisions])),
+        "regret_if_real": (lead, [d.if_real.regret for d in decisions]),
         "price_of_robustness": (lead, [d.price_of_robustness for d in decisions]),
         "gap": (lead, [d.gap for d in decisions]),
         "converged": (lead, [d.converged for d in decisions]),
@@ -118,9 +124,7 @@ def _decision(
     if not report.sweep:
         variables["radius"] = lead, [d.radius for d in decisions]
     approximate = int(any(d.approximate for d in decisions))
-    group = dataset(
-        variables, **report.attributes, approximate=approximate, warnings=as_text(notes)
-    )
+    group = dataset(variables, **report.attributes, approximate=approximate, warnings="")
     if scalar and report.columns.labels is not None:
         return group.assign_coords(label=labels_of(report.columns).values[0])
     return group
@@ -129,7 +133,7 @@ def _decision(
 def _diagnostics(
     report: Report, decisions: Sequence[Decision], lead: list[Axis], by_case: list[Axis]
 ) -> xr.Dataset:
-    errors = [d.appraisal.simulation_error for d in decisions]
+    errors = [d.simulation_error for d in decisions]
     variables: dict[str, Variable] = {"simulation_error": (lead, errors)}
     for name in dict.fromkeys(name for d in decisions for name in d.figures):
         variables[name] = lead, [d.figures.get(name, np.nan) for d in decisions]

@@ -1,23 +1,13 @@
 """The groups of a result that describe the data and the posterior."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import xarray as xr
 
 from robas_ppl.core.data import Array, Axis
-from robas_ppl.core.draws import Draws
+from robas_ppl.core.draws import Draws, Method
 from robas_ppl.core.predictive import Replicates
 from robas_ppl.results.schema import Groups, Variable, dataset
-
-
-@dataclass(frozen=True)
-class Method:
-    """A posterior method: its name, that with its settings, and whether it resists outliers."""
-
-    name: str
-    description: str
-    discounts_outliers: bool
 
 
 def data_groups(observed: Mapping[str, Variable], constants: Mapping[str, Variable]) -> Groups:
@@ -51,6 +41,18 @@ def draws_groups(draws: Draws, method: Method) -> Groups:
         }
         groups["sample_stats"] = dataset(stats, **draws.attributes)
     return groups
+
+
+def densities_group(terms: Mapping[str, Array], axes: Mapping[str, tuple[Axis, ...]]) -> xr.Dataset:
+    """`log_likelihood` or `log_prior`. A term takes its variable's first dimensions."""
+
+    def own_axes(name: str, shape: tuple[int, ...]) -> tuple[Axis, ...]:
+        first = axes[name][: len(shape)]
+        if tuple(axis.size for axis in first) == shape:
+            return first
+        return tuple(Axis(f"{name}_term_{i}", size) for i, size in enumerate(shape))
+
+    return dataset({name: _sampled(v, own_axes(name, v.shape[2:])) for name, v in terms.items()})
 
 
 def predictive_group(outcome: str, axes: tuple[Axis, ...], replicates: Replicates) -> xr.Dataset:

@@ -18,16 +18,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from robas_ppl.core.data import Axis
-from robas_ppl.core.draws import Draws
+from robas_ppl.core.draws import Draws, Method
 from robas_ppl.core.errors import DataError, SettingError
 from robas_ppl.core.fingerprint import Fingerprint
 from robas_ppl.core.kernels import Kernel
 from robas_ppl.core.notes import Kind, Note
+from robas_ppl.core.verdict import Marks, Verdict
 from robas_ppl.results.encoding import Encoded, Encoder, UnstorableError, decode
-from robas_ppl.results.fit import Method, draws_groups
+from robas_ppl.results.fit import draws_groups
 from robas_ppl.results.schema import safe_name
 
 FIT_FORMAT_VERSION = 1
@@ -51,6 +53,8 @@ class SavedFit:
         The model's.
     method, method_settings
         The posterior, and the arguments that it was made with.
+    marks, calibrate
+        Files of version 0.2.0 have neither, and hold only which rows a verdict left out.
     """
 
     arguments: Stored
@@ -60,6 +64,13 @@ class SavedFit:
     method_settings: Stored
     fingerprint: Fingerprint
     draws: Draws | None
+    marks: Marks | None
+    calibrate: bool | None
+
+    @property
+    def was_chosen(self) -> bool:
+        """Whether the method was left to us. The file then says why it was taken."""
+        return self.draws is not None and "reason" in self.draws.attributes
 
 
 def to_bytes(saved: SavedFit) -> bytes:
@@ -73,6 +84,8 @@ def to_bytes(saved: SavedFit) -> bytes:
         "method_settings": _encode_each(saved.method_settings.values, encode),
         "fingerprint": encode(vars(saved.fingerprint)),
         "draws": None if saved.draws is None else _encode_draws(saved.draws, encode),
+        "marks": saved.marks and encode(vars(saved.marks)),
+        "calibrate": None if saved.calibrate is None else bool(saved.calibrate),
     }
     arrays = {
         f"array_{i}": ([f"array_{i}_dim_{d}" for d in range(array.ndim)], array)
@@ -149,7 +162,7 @@ def from_bytes(content: bytes, source: str) -> SavedFit:
         values = {name: decode(value, arrays) for name, value in encoded["values"].items()}
         return Stored(values, tuple(encoded["missing"]))
 
-    draws = decode(manifest["draws"], arrays)
+    draws, marks = (decode(manifest.get(name), arrays) for name in ("draws", "marks"))
     return SavedFit(
         stored(manifest["arguments"]),
         tuple(manifest["covariates"]),
@@ -158,6 +171,8 @@ def from_bytes(content: bytes, source: str) -> SavedFit:
         stored(manifest["method_settings"]),
         Fingerprint(**decode(manifest["fingerprint"], arrays)),
         None if draws is None else _draws(draws, tree),
+        marks and Marks(**marks),
+        manifest.get("calibrate"),
     )
 
 
@@ -184,6 +199,7 @@ def _encode_draws(draws: Draws, encode: Encoder) -> Encoded:
 
 def _beside_the_groups(draws: Draws) -> dict[str, Any]:
     """What `posterior` and `sample_stats` do not hold exactly."""
+    few = draws.untrimmed
     return {
         "axes": {
             name: [(axis.name, axis.size, axis.labels) for axis in axes]
@@ -196,15 +212,23 @@ def _beside_the_groups(draws: Draws) -> dict[str, Any]:
         "kernel": None if draws.kernel is None else (draws.kernel.name, draws.kernel.lengthscale),
         "indistinguishable": draws.indistinguishable and dict(draws.indistinguishable),
         "prior_rows": float(draws.prior_rows),
-        "discounted": draws.discounted,
+        "verdict": draws.verdict and vars(draws.verdict),
         "repaired": draws.repaired,
+        "untrimmed": None if few is None else (dict(few.samples), few.usable, few.repaired),
     }
 
 
 def _draws(held: dict[str, Any], tree: xr.DataTree) -> Draws:
+    axes = {name: tuple(Axis(*each) for each in own) for name, own in held["axes"].items()}
+    verdict, untrimmed = held.get("verdict") and Verdict(**held["verdict"]), None
+    if (left_out := held.get("discounted")) is not None:
+        verdict = Verdict(np.full(len(left_out), np.nan), left_out.astype(float))
+    if held.get("untrimmed"):
+        samples, usable, repaired = held["untrimmed"]
+        untrimmed = Draws(samples, axes, usable, repaired=repaired)
     return Draws(
         samples={name: tree["posterior"].dataset[safe_name(name)].values for name in held["axes"]},
-        axes={name: tuple(Axis(*each) for each in axes) for name, axes in held["axes"].items()},
+        axes=axes,
         usable=held["usable"],
         stats={
             name: tree["sample_stats"].dataset[safe_name(name)].values for name in held["stats"]
@@ -214,6 +238,7 @@ def _draws(held: dict[str, Any], tree: xr.DataTree) -> Draws:
         kernel=held["kernel"] and Kernel(*held["kernel"]),
         indistinguishable=held["indistinguishable"],
         prior_rows=held["prior_rows"],
-        discounted=held.get("discounted"),
+        verdict=verdict,
         repaired=held.get("repaired"),
+        untrimmed=untrimmed,
     )

@@ -18,7 +18,7 @@ def to_frame(result: Result) -> pd.DataFrame:
 
     The columns are `x`; for orders, `shortage_chance`, `fill_rate`, `expected_demand` and
     `expected_leftover` under the scenarios; and, where a row is a whole decision, its costs and
-    `radius`.
+    `radius`. `x_if_real` and `regret_if_real` are for the case that discounted rows are real.
 
     For `Fits.decide`, the index begins with the series' key. Further columns give each series'
     `posterior`, `rows`, `rows_discounted`, `warning` and `error`. One that failed has a row of NaN.
@@ -34,6 +34,9 @@ def to_frame(result: Result) -> pd.DataFrame:
         for name in (*_COSTS, "radius"):
             if name in decision.data_vars:
                 columns[name] = decision[name].values.ravel()
+    for name in ("x_if_real", "regret_if_real"):
+        if name in decision and x.size == template.size:
+            columns[name] = decision[name].values.ravel()
     levels = [user_labels(x[dim].to_index(), x[dim].attrs) for dim in x.dims]
     if not levels:
         levels = [pd.Index([decision["label"].values[()] if "label" in decision else "decision"])]

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from robas_ppl.core.data import Array, Axis
-from robas_ppl.core.notes import Note
 from robas_ppl.results.decision import Case, Distribution, Report, decision_groups
 from robas_ppl.results.schema import Groups, Variable, dataset
 
@@ -37,16 +36,15 @@ def intervention_groups(
     centres: Sequence[Distribution],
     profiles: Sequence[Sequence[Profile]],
     inputs: Sequence[Along],
-    notes: Sequence[Note],
 ) -> Groups:
     """`centres` and `profiles` have an item for each decision: by case, and then by radius."""
-    groups, remaining = decision_groups(report, notes), iter(centres)
+    groups, remaining = decision_groups(report), iter(centres)
     # Each decision has a centre of its own, so the centres are laid out as the worst cases are.
     cases: list[Case] = [
         replace(case, decisions=[replace(d, worst_case=next(remaining)) for d in case.decisions])
         for case in report.cases
     ]
-    groups["scenarios"] = decision_groups(replace(report, cases=cases), ())["worst_case"]
+    groups["scenarios"] = decision_groups(replace(report, cases=cases))["worst_case"]
     lead = [report.case_axis] if report.case_axis else []
     if report.sweep:
         lead.append(Axis("radius", len(report.sweep), pd.Index(report.sweep, float)))

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import xarray as xr
 
+from robas_ppl.core.limit_status import Accuracy, LimitStatus
 from robas_ppl.core.notes import Kind, Note
-from robas_ppl.core.standing import Accuracy, Standing
 
 # With more limits than this, the summary gives one line for each kind.
 _MOST_LINES = 6
@@ -24,6 +24,10 @@ def summarised(limits: xr.Dataset) -> str:
             f"{name} {_range(part['required'])}: {_range(part['worst_case'])} at worst, "
             f"{_range(part['nominal'])} nominal, slack {_range(part['slack'].round(6))}"
         )
+        if (
+            abs(part.get("if_real", np.nan) - part["nominal"]) > _TOLERANCE * abs(part["nominal"])
+        ).any():
+            line += f", {_range(part['if_real'])} if the discounted rows are real"
         if part["shadow_price"].notnull().any():
             line += f", shadow price {_range(part['shadow_price'])}"
         caveats = sorted(set(part["accuracy"].values) - {Accuracy.EXACT})
@@ -36,31 +40,33 @@ def _range(values: xr.DataArray) -> str:
     return low if low == high else f"{low} to {high}"
 
 
-def limit_notes(standings: Sequence[Standing]) -> tuple[Note, ...]:
-    """From the standings of all the cases and radii."""
+def limit_notes(statuses: Sequence[LimitStatus]) -> tuple[Note, ...]:
+    """From the statuses of all the cases and radii."""
     notes = []
-    if at_edge := [each for each in standings if each.at_edge]:
+    if at_edge := [each for each in statuses if each.at_edge]:
         text = (
-            f"{_named(at_edge)} takes an order for the largest outcome that the rows or the "
+            f"{named(at_edge)} takes an order for the largest outcome that the rows or the "
             "scenarios show. Larger ones may come, so the true level may be lower than the one "
             "reported. Lower p, or use more rows; with a model, raise scenarios."
         )
         notes.append(Note(Kind.LIMIT_AT_EDGE, text))
-    if unmet := [each for each in standings if _is_unmet(each)]:
+    if unmet := [each for each in statuses if is_unmet(each, each.worst_case)]:
         text = (
-            f"x does not meet {_named(unmet)}: its worst case is {unmet[0].worst_case:.4g}, and "
+            f"x does not meet {named(unmet)}: its worst case is {unmet[0].worst_case:.4g}, and "
             f"{unmet[0].required:g} is required."
         )
         notes.append(Note(Kind.UNMET_LIMIT, text))
     return tuple(notes)
 
 
-def _is_unmet(standing: Standing) -> bool:
-    size = max(abs(standing.required), abs(standing.nominal))
-    return standing.slack < -_TOLERANCE * size
+def is_unmet(status: LimitStatus, level: float) -> bool:
+    """At this level. A `Limit` is a ceiling, and the others are floors."""
+    slack = status.required - level if status.kind == "Limit" else level - status.required
+    size = max(abs(status.required), abs(status.nominal))
+    return slack < -_TOLERANCE * size
 
 
-def _named(standings: Sequence[Standing]) -> str:
-    first = standings[0]
+def named(statuses: Sequence[LimitStatus]) -> str:
+    first = statuses[0]
     name = f"{first.kind}[{first.column}]" if first.column else first.kind
-    return name if len(standings) == 1 else f"{name} (and {len(standings) - 1} more)"
+    return name if len(statuses) == 1 else f"{name} (and {len(statuses) - 1} more)"

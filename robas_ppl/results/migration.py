@@ -5,7 +5,7 @@ The first release recorded these facts only inside the text that describes a set
 
 import xarray as xr
 
-from robas_ppl.results.fit import Method
+from robas_ppl.core.draws import Method
 from robas_ppl.results.objective import Objective
 
 

@@ -6,7 +6,7 @@ import pandas as pd
 import xarray as xr
 
 from robas_ppl.core.data import Array
-from robas_ppl.results import advice, limit_words, migration
+from robas_ppl.results import limit_words, migration, odd_rows
 from robas_ppl.results.comparison_table import method_table
 from robas_ppl.results.frame import to_frame
 from robas_ppl.results.schema import Result, has, read
@@ -14,6 +14,7 @@ from robas_ppl.results.schema import Result, has, read
 _FIGURES = (
     "nominal_cost",
     "cost_if_real",
+    "regret_if_real",
     "cost_bound",
     "worst_case_cost",
     "price_of_robustness",
@@ -41,8 +42,8 @@ class Summary(pd.DataFrame):
         figures[x.columns] = figures[x.columns].mask(specks, 0.0)
         if {"nominal_cost", "cost_if_real"} <= set(figures):
             readings = figures["nominal_cost"].to_numpy(), figures["cost_if_real"].to_numpy()
-            if not advice.readings_differ(*readings):
-                figures = figures.drop(columns="cost_if_real")
+            if not odd_rows.readings_differ(*readings):
+                figures = figures.drop(columns=["cost_if_real", "regret_if_real"], errors="ignore")
         pointers = []
         if len(x.columns) > (_MOST_DOWN if len(frame) == 1 else _MOST_ACROSS):
             figures = figures.drop(columns=x.columns)
@@ -71,9 +72,9 @@ def summary(result: Result) -> pd.DataFrame:
     """A table with a row per decision (case and radius), or per method of a comparison.
 
     For decisions the columns are `x` (or `x[label]` for each entry), `nominal_cost`,
-    `cost_if_real` (printed if it differs by over a tenth), `cost_bound`, `worst_case_cost`,
-    `price_of_robustness`, `radius`, `gap`, `method`, `rows_discounted`,
-    `warning` and `posterior_chosen`.
+    `cost_if_real` and `regret_if_real` (printed if the two costs differ by over a tenth),
+    `cost_bound`, `worst_case_cost`, `price_of_robustness`, `radius`, `gap`, `method`,
+    `rows_discounted`, `warning` and `posterior_chosen`.
 
     For a comparison they are `mean` and `variance` of the held-out cost; the `objective` that
     was minimised and its paired `objective_difference` from the first method; the paired
@@ -140,7 +141,9 @@ def _readings(decision: xr.Dataset) -> str:
         return ""
     if decision["cost_if_real"].isnull().any():
         return "; every cost takes them for errors"
-    if not advice.readings_differ(decision["nominal_cost"].values, decision["cost_if_real"].values):
+    if not odd_rows.readings_differ(
+        decision["nominal_cost"].values, decision["cost_if_real"].values
+    ):
         return ""
     return "; expect nominal_cost if they are errors, and cost_if_real if they come again"
 
@@ -162,7 +165,9 @@ def _discounted(result: Result) -> str:
         return "none; this posterior discounts no row"
     method = migration.method_of(read(result, "posterior"))
     counted = migration.outliers_are_real(read(result, "decision"))
-    left_out = "discounted" in diagnostics and method.discounts_outliers and not counted
+    discounts = method.discounts_outliers or "model_weight" in diagnostics
+    left_out = "discounted" in diagnostics and discounts
+    left_out = left_out and (not counted or bool(diagnostics["discounted"].any()))
     flags = diagnostics["discounted" if left_out else "outlier"]
     rows = flags[flags.dims[0]].to_index()[flags.values.astype(bool)].astype(str)
     if rows.empty:
@@ -170,12 +175,12 @@ def _discounted(result: Result) -> str:
     listed = ", ".join(rows[:_MOST_LISTED])
     if len(rows) > _MOST_LISTED:
         listed += ", ..."
-    if not method.discounts_outliers:
+    if not discounts:
         return (
             f"none of {flags.size}; {len(rows)} flagged as outliers ({listed}), which the "
             f"{method.name} posterior does not discount"
         )
     if left_out and method.name == "RobustNUTS":
         return f"{len(rows)} of {flags.size} left out of the fit ({listed})"
-    reading = ", but counted as real" if counted else ""
+    reading = ", but counted as real" if counted and not left_out else ""
     return f"{len(rows)} of {flags.size} flagged as outliers{reading} ({listed})"

@@ -21,7 +21,7 @@ class Counting(Predictor):
     def simulate(self, parameters, replicates, rng, *, common_noise=False):
         made = rng.normal(size=(count(parameters), replicates, self.cases.size, self.columns.size))
         self.sizes.append(made.size)
-        return Predictive(made, self.cases, self.columns)
+        return Predictive(made)
 
 
 @pytest.mark.parametrize("shape", [(1, 700), (700, 1)])

@@ -10,7 +10,7 @@ from helpers import get, kl_worst_case, least, quiet
 import robas_ppl as rp
 from robas_ppl.ambiguity.transport import sinkhorn
 from robas_ppl.core import clock
-from robas_ppl.workflow.candidates import Candidates
+from robas_ppl.decision.inputs.candidates import Candidates
 
 RNG = np.random.default_rng(4)
 RETURNS = RNG.normal(np.linspace(0, 0.02, 10), np.linspace(0.02, 0.07, 10), (60, 10))

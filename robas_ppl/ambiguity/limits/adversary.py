@@ -9,8 +9,8 @@ from robas_ppl.ambiguity.mmd import box_search
 from robas_ppl.ambiguity.mmd.program import KernelBall
 from robas_ppl.ambiguity.transport.sinkhorn import Sinkhorn
 from robas_ppl.core.data import Array
+from robas_ppl.core.limit_status import Accuracy
 from robas_ppl.core.scenarios import Scenarios
-from robas_ppl.core.standing import Accuracy
 from robas_ppl.costs.base import Loss, cost_unit
 from robas_ppl.solvers.solution import WorstCase
 

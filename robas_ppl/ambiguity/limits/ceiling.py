@@ -11,8 +11,8 @@ from robas_ppl.ambiguity.base import Ambiguity
 from robas_ppl.ambiguity.limits.adversary import Adversary
 from robas_ppl.core.data import Array
 from robas_ppl.core.errors import SettingError, SolverError
+from robas_ppl.core.limit_status import LimitStatus
 from robas_ppl.core.scenarios import Scenarios, merge
-from robas_ppl.core.standing import Standing
 from robas_ppl.costs.base import Loss, cost_unit
 from robas_ppl.costs.limits import Limit
 from robas_ppl.solvers.solution import WorstCase
@@ -180,8 +180,10 @@ class Ceiling:
         doubts = np.array([max(cut.worst.value - cut.worst.attained, 0.0) for cut in cuts])
         return means - (self.at_most - doubts) / unit <= 0, unit
 
-    def standing(self, decision: Array, radius: float) -> Standing:
+    def status(self, decision: Array, radius: float) -> LimitStatus:
         worst = self.cut(decision, radius).worst.value
         nominal = self.loss.objective(self._realised(decision), self.centre.weights)
         slack = self.at_most - worst
-        return Standing("Limit", "", self.at_most, worst, nominal, slack, self.adversary.accuracy)
+        return LimitStatus(
+            "Limit", "", self.at_most, worst, nominal, slack, self.adversary.accuracy
+        )

@@ -18,9 +18,9 @@ from robas_ppl.ambiguity.nominal import Nominal
 from robas_ppl.core import clock
 from robas_ppl.core.data import Array
 from robas_ppl.core.errors import InfeasibleError, SolverError, UnboundedError
+from robas_ppl.core.limit_status import Accuracy, LimitStatus
 from robas_ppl.core.notes import Kind
 from robas_ppl.core.scenarios import Scenarios
-from robas_ppl.core.standing import Accuracy, Standing
 from robas_ppl.costs.base import Loss
 from robas_ppl.costs.feasible import Feasible
 from robas_ppl.costs.limits import AnyLimit, FillRate, ServiceLevel
@@ -51,7 +51,7 @@ _UNSETTLED = (
 Cuts = dict[Ceiling, list[Cut]]
 
 
-class Met(NamedTuple):
+class LimitedSolution(NamedTuple):
     """A solution, with each service's floors and each ceiling's cuts."""
 
     solution: Solution
@@ -88,16 +88,16 @@ class Limited:
         self.services = [limit for limit in self.limits if isinstance(limit, Service)]
         self.ceilings = [limit for limit in self.limits if isinstance(limit, Ceiling)]
 
-    def standings(self, x: Array, radius: float) -> list[Standing]:
+    def statuses(self, x: Array, radius: float) -> list[LimitStatus]:
         """How any decision stands against each limit. There are no shadow prices."""
-        return [each for limit in self.limits for each in self._standings(limit, x, radius)]
+        return [each for limit in self.limits for each in self._statuses(limit, x, radius)]
 
-    def _standings(self, limit: Service | Ceiling, x: Array, radius: float) -> list[Standing]:
+    def _statuses(self, limit: Service | Ceiling, x: Array, radius: float) -> list[LimitStatus]:
         if isinstance(limit, Ceiling):
-            return [limit.standing(x[: self.entries], radius)]
-        return limit.standings(x[: self.entries], radius)
+            return [limit.status(x[: self.entries], radius)]
+        return limit.statuses(x[: self.entries], radius)
 
-    def solve(self, radius: float) -> Met:
+    def solve(self, radius: float) -> LimitedSolution:
         """The best decision that meets every limit, or an error that says which one cannot be."""
         floors = {service: service.floors(radius) for service in self.services}
         try:
@@ -108,32 +108,32 @@ class Limited:
             if reason := self._reason(floors, radius):
                 raise InfeasibleError(reason) from None
             raise
-        return Met(solution, floors, cuts)
+        return LimitedSolution(solution, floors, cuts)
 
     def of_ceiling(self, ceiling: Ceiling) -> Loss:
         """A ceiling's loss, on the decisions that the cost's own constraints allow."""
         return Rehoused(ceiling.loss, self._for_ceiling(self.loss.feasible, ceiling))
 
-    def priced(self, met: Met, radius: float) -> list[Standing]:
-        """The standings of a solution, with their shadow prices."""
+    def priced(self, met: LimitedSolution, radius: float) -> list[LimitStatus]:
+        """The statuses of a solution, with their shadow prices."""
         highest = self._highest(list(met.floors.values()))
         binding = [(ceiling, cuts) for ceiling, cuts in met.cuts.items() if cuts]
         of_floors, of_ceilings = prices.multipliers(
             self.loss, met.solution, self.centre.points, highest, binding
         )
         by_ceiling = dict(zip((ceiling for ceiling, _ in binding), of_ceilings, strict=True))
-        standings = []
+        statuses = []
         for limit in self.limits:
-            for j, standing in enumerate(self._standings(limit, met.solution.x, radius)):
+            for j, status in enumerate(self._statuses(limit, met.solution.x, radius)):
                 if isinstance(limit, Ceiling):
-                    standings.append(replace(standing, shadow_price=by_ceiling.get(limit, 0.0)))
+                    statuses.append(replace(status, shadow_price=by_ceiling.get(limit, 0.0)))
                     continue
                 floor, price = met.floors[limit][j], 0.0
-                if floor == highest[j] and standing.required and of_floors[j]:
+                if floor == highest[j] and status.required and of_floors[j]:
                     price = of_floors[j] * limit.floor_slope(j, floor, radius)
-                at_edge = limit.is_at_edge(j, floor, standing.worst_case)
-                standings.append(replace(standing, shadow_price=price, at_edge=at_edge))
-        return standings
+                at_edge = limit.is_at_edge(j, floor, status.worst_case)
+                statuses.append(replace(status, shadow_price=price, at_edge=at_edge))
+        return statuses
 
     def _highest(self, floors: Sequence[Array]) -> Array:
         """The floor of each entry of `x`; its helper variables have none."""

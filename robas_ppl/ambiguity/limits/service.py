@@ -21,8 +21,8 @@ from robas_ppl.core.bootstrap import dirichlet_quantile, mean_excess
 from robas_ppl.core.data import Array, Axis, per_column
 from robas_ppl.core.errors import SettingError, SolverError
 from robas_ppl.core.kernels import spread
+from robas_ppl.core.limit_status import Accuracy, LimitStatus
 from robas_ppl.core.scenarios import Scenarios
-from robas_ppl.core.standing import Accuracy, Standing
 from robas_ppl.costs.base import Loss
 from robas_ppl.costs.limits import FillRate, ServiceLevel
 from robas_ppl.costs.total import SUM
@@ -39,7 +39,7 @@ _MOST_STEPS = 100
 # A quantile of scenarios is a step function of its level. Its slope is taken between levels that
 # are this share of the smaller tail to each side.
 _WINDOW = 0.25
-# The unseen row lies this many mean excesses beyond the largest, as it does for `cost_bound`. Fill
+# The unseen row lies this many mean excesses beyond the largest. Fill
 # rates of 0.9 and 0.98 on 10 to 1,000 gamma or log-normal rows are then missed without a warning in
 # at most one sample of ten.
 _EXCESSES = 3.0
@@ -122,16 +122,16 @@ class Service(ABC):
         levels = np.minimum(self.required, cap)
         return np.array([self.floor(j, p, radius) if p else -np.inf for j, p in enumerate(levels)])
 
-    def standings(self, orders: Array, radius: float) -> list[Standing]:
+    def statuses(self, orders: Array, radius: float) -> list[LimitStatus]:
         labelled = self.axis.size > 1 or self.axis.labels is not None
-        standings = []
+        statuses = []
         for j, p in enumerate(self.required):
             worst, nominal = self.levels(j, orders[j], radius)
             column = str(self.axis.index[j]) if labelled else ""
-            standings.append(
-                Standing(self.kind, column, p, worst, nominal, worst - p, self.accuracy(j))
+            statuses.append(
+                LimitStatus(self.kind, column, p, worst, nominal, worst - p, self.accuracy(j))
             )
-        return standings
+        return statuses
 
     def is_at_edge(self, j: int, floor: float, worst_level: float) -> bool:
         """Whether the level rests on there being no outcome beyond the scenarios."""

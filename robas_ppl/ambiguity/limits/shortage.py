@@ -17,8 +17,8 @@ from robas_ppl.ambiguity.transport.wasserstein import Wasserstein
 from robas_ppl.core.data import Array
 from robas_ppl.core.errors import SettingError
 from robas_ppl.core.kernels import spread
+from robas_ppl.core.limit_status import Accuracy
 from robas_ppl.core.scenarios import Scenarios
-from robas_ppl.core.standing import Accuracy
 from robas_ppl.core.support import Box
 from robas_ppl.costs.base import Loss
 from robas_ppl.costs.feasible import Feasible

@@ -16,11 +16,9 @@ from robas_ppl.core.data import Array, Axis
 from robas_ppl.core.errors import ModelError
 from robas_ppl.models import graph as base
 from robas_ppl.models.graph import Arguments, Drawn, Graph, ModelFunction, Site, Values, per_row
-from robas_ppl.models.joint import Joint
 from robas_ppl.models.numpyro import positions
 from robas_ppl.models.numpyro.censored import Clipped, SellOuts, censoring_limits
 from robas_ppl.models.numpyro.densities import quicker
-from robas_ppl.models.numpyro.joint import NumPyroJoint
 from robas_ppl.models.numpyro.sites import (
     OWN_NOISE,
     AllRows,
@@ -106,9 +104,6 @@ class NumPyroGraph(Graph):
         if OWN_NOISE in self.trace:
             found.append("The model calls numpyro.prng_key. Draw noise with numpyro.sample.")
         return found
-
-    def joint(self, data: Array | None = None) -> Joint:
-        return NumPyroJoint(self, data)
 
     def _site(self, msg: Message) -> Site:
         axes = self.axes_of(msg["name"], np.shape(msg["value"]))

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +17,7 @@ from robas_ppl.models.graph import Values, per_row
 from robas_ppl.models.joint import Joint, Target
 from robas_ppl.models.numpyro.censored import Clipped, as_recorded
 from robas_ppl.models.numpyro.densities import quicker
+from robas_ppl.models.numpyro.graph import NumPyroGraph
 from robas_ppl.models.numpyro.sites import (
     Message,
     Trace,
@@ -29,12 +29,9 @@ from robas_ppl.models.numpyro.sites import (
 )
 from robas_ppl.models.tracing.samplers import typed
 
-if TYPE_CHECKING:
-    from robas_ppl.models.numpyro.graph import NumPyroGraph
-
 
 class NumPyroJoint(Joint):
-    def __init__(self, graph: "NumPyroGraph", data: Array | None) -> None:
+    def __init__(self, graph: NumPyroGraph, data: Array | None) -> None:
         self.graph, self.data = graph, {} if data is None else {graph.outcome: data}
         site = graph.trace[graph.outcome]
         self.has_density = "fn" in site and not isinstance(core_of(site["fn"]), dist.Delta)

@@ -24,9 +24,7 @@ from robas_ppl.core.data import Array, Axis
 from robas_ppl.core.errors import ModelError
 from robas_ppl.models import graph as base
 from robas_ppl.models.graph import Arguments, Drawn, Graph, ModelFunction, Site, Values, per_row
-from robas_ppl.models.joint import Joint
 from robas_ppl.models.pymc import snapshot, to_jax
-from robas_ppl.models.pymc.joint import PyMCJoint
 from robas_ppl.models.pymc.nodes import INTERPRETED, frozen, on_host
 from robas_ppl.models.pymc.to_jax import Function
 from robas_ppl.models.tracing.host import Host
@@ -164,9 +162,6 @@ class PyMCGraph(Graph):
 
     def rebuild(self, arguments: Arguments) -> Graph:
         return PyMCGraph(self.fn, self.fn(**arguments), self.outcome)
-
-    def joint(self, data: Array | None = None) -> Joint:
-        return PyMCJoint(self, data)
 
     def shapes_agree(self) -> bool:
         """PyMC builds a model whose arrays differ in length, and fails only when it is run."""

@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Callable, Hashable
 from functools import cached_property, partial
-from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
@@ -24,19 +23,17 @@ from robas_ppl.models import sequences
 from robas_ppl.models.graph import Values, per_row
 from robas_ppl.models.joint import Joint, Target
 from robas_ppl.models.pymc import steps
+from robas_ppl.models.pymc.graph import PyMCGraph
 from robas_ppl.models.pymc.nodes import Lookup, Node, frozen
 from robas_ppl.models.pymc.to_jax import Function
 from robas_ppl.models.tracing.samplers import typed
-
-if TYPE_CHECKING:
-    from robas_ppl.models.pymc.graph import PyMCGraph
 
 # The name of the input at which the outcome's density is evaluated. No variable can have it.
 _AT = ""
 
 
 class PyMCJoint(Joint):
-    def __init__(self, graph: "PyMCGraph", data: Array | None) -> None:
+    def __init__(self, graph: PyMCGraph, data: Array | None) -> None:
         self.graph, self.model = graph, graph.model
         model, outcome = self.model, graph.outcome
         self.data = {rv.name: graph.data_of(rv) for rv in model.observed_RVs}

@@ -1,17 +1,13 @@
 """Where a model's outcome can lie: as its language declares, or else found from its density."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
 
 import jax.numpy as jnp
 import numpy as np
 
 from robas_ppl.core.data import Array
 from robas_ppl.core.errors import DataError
-
-if TYPE_CHECKING:
-    from robas_ppl.models.simulation.simulator import Simulator
+from robas_ppl.models.simulation.simulator import Simulator
 
 # An outcome that is possible this many times further out than the data is taken to be unlimited.
 _FAR = 1e3
@@ -19,6 +15,8 @@ _FAR = 1e3
 _BISECTIONS, _DIGITS = 70, 12
 # The wide values start with this many ordinary ones. An ODE can take minutes at the others.
 _ORDINARY = 3
+
+_found: WeakKeyDictionary[Simulator, Array] = WeakKeyDictionary()
 
 
 def wide_values(simulator: Simulator) -> Array:
@@ -59,6 +57,12 @@ def require_inside(simulator: Simulator) -> None:
 
 def limits(simulator: Simulator) -> Array:
     """The lower and upper limits of each column, `(2, D)`; infinite where there is none."""
+    if simulator not in _found:
+        _found[simulator] = _limits(simulator)
+    return _found[simulator]
+
+
+def _limits(simulator: Simulator) -> Array:
     graph, shape = simulator.full.graph, simulator.full.shape
     first, second = (
         graph.support(simulator.layout.split(v))

@@ -1,13 +1,10 @@
 """Spare each of many series the tracing and the checks of a simulator that another has had."""
 
 from collections.abc import Hashable
-from typing import TYPE_CHECKING
 
 from robas_ppl.core.padding import padded_rows
+from robas_ppl.models.bound import BoundModel, Kinds
 from robas_ppl.models.simulation.simulator import Simulator
-
-if TYPE_CHECKING:
-    from robas_ppl.models.model import Model
 
 
 class Peers:
@@ -17,10 +14,10 @@ class Peers:
     """
 
     def __init__(self) -> None:
-        self.kinds: dict[str, tuple[type, int]] | None = None
+        self.kinds: Kinds | None = None
         self._last: dict[int, tuple[Hashable, Simulator]] = {}
 
-    def simulator(self, model: "Model") -> Simulator:
+    def simulator(self, model: BoundModel) -> Simulator:
         """One that gives the same numbers as `Simulator(model)`."""
         likeness = None if model.covariates or model.latents else model.graph.likeness()
         if likeness is None:

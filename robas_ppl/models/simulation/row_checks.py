@@ -1,8 +1,6 @@
 """Whether the covariates explain every difference between the distributions of the rows."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
 import numpy as np
 
@@ -10,10 +8,8 @@ from robas_ppl.core.data import Array
 from robas_ppl.core.errors import ModelError
 from robas_ppl.models import arguments
 from robas_ppl.models import graph as base
+from robas_ppl.models.bound import BoundModel
 from robas_ppl.models.graph import Arguments, Graph
-
-if TYPE_CHECKING:
-    from robas_ppl.models.simulation.simulator import Simulator
 
 
 class MissingCovariateError(ModelError):
@@ -30,23 +26,26 @@ class MissingCovariateError(ModelError):
         )
 
 
-def check_rows(simulator: Simulator) -> None:
-    """Refuse rows that depend on each other, or differ with anything but the covariates."""
-    model, outcome = simulator.model, simulator.model.graph.outcome
-    simulator.probe.require_independent()
-    if not model.covariates and simulator.signature.matches(simulator.signature[:1]):
-        return
-    every, order = slice(None), np.random.default_rng(0).permutation(len(model))
+def check_rows(model: BoundModel, rows: Array, is_alike: Callable[[Graph | None], bool]) -> None:
+    """Refuse rows that differ with anything but the covariates.
+
+    `is_alike` tells whether a graph is distributed as the model is on `rows` of its data.
+    """
+
+    def with_arguments(replaced: Arguments) -> Graph | None:
+        return model.at_rows(rows, **{n: arguments.take(v, rows) for n, v in replaced.items()})
+
+    outcome, order = model.graph.outcome, np.random.default_rng(0).permutation(len(model))
     order = np.roll(np.arange(len(model)), 1) if len(model) < 5 else order
     along_rows = [name for name, t in model.tables.items() if len(t.values) == len(model)]
     others = [name for name in model.row_arguments if name not in model.covariates]
     if not model.resizable:
         others = [name for name in along_rows if name not in model.covariates]
     for name in others:
-        shuffled = _with_arguments(simulator, {name: arguments.take(model.arguments[name], order)})
-        if simulator.alike(shuffled, every, every) is None:
+        shuffled = with_arguments({name: arguments.take(model.arguments[name], order)})
+        if not is_alike(shuffled):
             same_data = shuffled is not None and np.array_equal(
-                shuffled.observed, simulator.full.graph.observed
+                shuffled.observed, model.graph.observed[rows]
             )
             # A frame may hold the covariates beside the outcome.
             in_a_frame = model.origin is not None and model.origin.column is not None
@@ -56,29 +55,15 @@ def check_rows(simulator: Simulator) -> None:
                     f"{base.LAGS}"
                 )
             raise MissingCovariateError(outcome, name)
-    holds_outcome = model.origin is not None and model.origin.argument in model.covariates
-    if holds_outcome and _reads_its_outcome(simulator, order):
-        raise ModelError(
-            f"The distribution of {outcome!r} depends on its own observed values. {base.LAGS}"
-        )
+    if model.origin is not None and model.origin.argument in model.covariates:
+        with_other_outcomes, _ = model.repaired(model.y[order])
+        if not is_alike(with_arguments({n: with_other_outcomes[n] for n in model.covariates})):
+            raise ModelError(
+                f"The distribution of {outcome!r} depends on its own observed values. {base.LAGS}"
+            )
     if not model.covariates:
         raise ModelError(
             f"The rows of {outcome!r} differ in distribution, but there are no covariates. "
             "Pass what makes them differ (a predictor, a group, the time, lagged values) as an "
             "argument or as pm.Data, and name it in covariates=[...]."
         )
-
-
-def _reads_its_outcome(simulator: Simulator, order: Array) -> bool:
-    """Whether shuffling the outcome's own column changes the rows' distributions."""
-    arguments_, _ = simulator.model.repaired(simulator.model.y[order])
-    shuffled = _with_arguments(
-        simulator, {name: arguments_[name] for name in simulator.model.covariates}
-    )
-    return simulator.alike(shuffled, slice(None), slice(None)) is None
-
-
-def _with_arguments(simulator: Simulator, replaced: Arguments) -> Graph | None:
-    """The full block's model, with other values for some arguments that run along the data."""
-    padded = {name: arguments.take(value, simulator.rows) for name, value in replaced.items()}
-    return simulator.model.at_rows(simulator.rows, **padded)

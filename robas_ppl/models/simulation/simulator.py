@@ -1,8 +1,9 @@
 """A model as a simulator: flat parameters in, outcomes out."""
 
+from collections.abc import Sequence
 from copy import copy
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,17 +13,16 @@ from robas_ppl.core.data import Array, Table
 from robas_ppl.core.draws import Parameters
 from robas_ppl.core.errors import DataError, ModelError, RobasError
 from robas_ppl.core.padding import padded_rows
+from robas_ppl.core.predictive import Predictive
+from robas_ppl.models.bound import BoundModel
 from robas_ppl.models.graph import Arguments, Graph
-from robas_ppl.models.simulation import domain, gradients
+from robas_ppl.models.simulation import gradients
 from robas_ppl.models.simulation.block import KEY, Block, Layout
 from robas_ppl.models.simulation.row_checks import MissingCovariateError, check_rows
 from robas_ppl.models.simulation.structure import Probe, Rows
 from robas_ppl.models.simulation.view import View
 from robas_ppl.models.tracing import indices, lengths
 from robas_ppl.models.tracing.staging import Staged, map_rows, stage
-
-if TYPE_CHECKING:
-    from robas_ppl.models.model import Model
 
 # Rows in the block that stands for a model without covariates. Calls to the host cost more.
 _SMALL, _SMALL_ON_HOST = 32, 128
@@ -60,7 +60,7 @@ class Simulator:
         What compares distributions, and what it finds for the rows of `full`.
     """
 
-    def __init__(self, model: "Model") -> None:
+    def __init__(self, model: BoundModel) -> None:
         self.model, graph = model, model.graph
         self.sites = {name: s for name, s in graph.sites.items() if name not in model.latents}
         starts = {name: s.start for name, s in self.sites.items() if s.start is not None}
@@ -108,15 +108,18 @@ class Simulator:
         self.probe = Probe(block, self.values(self.generic), self.model.y)
         self._require_indices_in_range()
         self.signature = self.probe.signature(block)
-        check_rows(self)
+        self.probe.require_independent()
+        if self.model.covariates or not self.signature.matches(self.signature[:1]):
+            every = slice(None)
+            check_rows(self.model, rows, lambda graph: bool(self.alike(graph, every, every)))
 
-    def for_model(self, model: "Model", rows: Array, padded: Graph) -> "Simulator":
+    def for_model(self, model: BoundModel, rows: Array, padded: Graph) -> "Simulator":
         """For a model that differs only in its outcome's data. `padded` is it on these rows."""
         twin = copy(self)
         twin.view, twin.log_prior = self.view, self.log_prior
         twin.model, twin.rows, twin.full = model, rows, copy(self.full)
         twin.full.graph = padded
-        for of_the_data in ("limits", "padding_keeps_priors", "_resampled"):
+        for of_the_data in ("padding_keeps_priors", "_resampled"):
             vars(twin).pop(of_the_data, None)
         return twin
 
@@ -169,6 +172,30 @@ class Simulator:
             for name, site in self.sites.items()
         ]
         return np.hstack([np.zeros((draws, 0)), *(c.reshape(draws, -1) for c in columns)])
+
+    def predict(
+        self,
+        values: Array,
+        replicates: int,
+        rng: np.random.Generator,
+        *,
+        common_noise: bool = False,
+        views: Sequence[View] = (),
+    ) -> Predictive:
+        """Finite outcomes under each row of `values`, at `views` or else at the training rows."""
+        views = views or [self.view]
+        by_case = np.concatenate(
+            [view.simulate(values, replicates, rng, common=common_noise) for view in views]
+        )
+        if not np.isfinite(by_case).all():
+            failure = views[0].block.graph.failure
+            cause = f", after {failure!r}" if failure else ""
+            raise ModelError(
+                "The fitted model simulates NaN or infinite values "
+                f"({(~np.isfinite(by_case)).mean():.2%} of them{cause}). Make it finite for all "
+                "parameters and covariates."
+            )
+        return Predictive(by_case.transpose(1, 2, 0, 3))
 
     @property
     def has_density(self) -> bool:
@@ -262,11 +289,6 @@ class Simulator:
             for _, graph in self._resampled
             for name, site in self.sites.items()
         )
-
-    @cached_property
-    def limits(self) -> Array:
-        """The outcome's lower and upper limits, `(2, D)`; infinite where there is none."""
-        return domain.limits(self)
 
     @cached_property
     def log_prior(self) -> Staged | None:

@@ -1,7 +1,7 @@
 """The stages of one fit: the kernel, the starts, the weights, and then the draws."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
@@ -9,8 +9,8 @@ from robas_ppl.core import kernels
 from robas_ppl.core.data import Array
 from robas_ppl.core.kernels import Kernel
 from robas_ppl.core.padding import padded_rows, with_zeros
+from robas_ppl.models.bound import BoundModel
 from robas_ppl.models.graph import DIFFERENCES, PATHWISE, SCORE
-from robas_ppl.models.model import Model
 from robas_ppl.models.simulation.simulator import Simulator
 from robas_ppl.posteriors.npl_mmd import bootstrap, control, likelihood_start, on_grid, rows, start
 from robas_ppl.posteriors.npl_mmd.batch import Batch
@@ -27,9 +27,6 @@ from robas_ppl.posteriors.npl_mmd.search import (
     bent_entries,
     prepare,
 )
-
-if TYPE_CHECKING:
-    from robas_ppl.posteriors.npl_mmd.posterior import NPLMMD
 
 # The `gradient_estimator` of a fit that estimates nothing.
 QUADRATURE = "quadrature"
@@ -51,6 +48,17 @@ _MANY_AT_ATOM, _ATOM_FACTOR_PER_ROW = 0.25, 4
 _FEW_COLUMNS, _SEARCH_ROWS, _WIDE_SEARCH_ROWS = 2, 128, 512
 # Simulations of a first fit, from which a lengthscale is measured: of a column, and of each row.
 _COLUMN_SAMPLES, _ROW_SAMPLES = 256, 64
+
+
+@dataclass(frozen=True)
+class Options:
+    """The fields of `NPLMMD`, which describes them."""
+
+    draws: int = 200
+    alpha: float = 0
+    base_measure: Any = None
+    kernel: str = "gaussian"
+    lengthscale: Any = None
 
 
 @dataclass(frozen=True)
@@ -76,14 +84,14 @@ class Result:
 
 
 def without_covariates(
-    settings: "NPLMMD", simulator: Simulator, rng: np.random.Generator, tick: Tick
+    settings: Options, simulator: Simulator, kept: Array, rng: np.random.Generator, tick: Tick
 ) -> Result:
-    """One cell, whose simulations are compared with all of the data."""
-    model, kernel = simulator.model, _kernel(settings, simulator.model)
+    """One cell, whose simulations are compared with all the `kept` rows."""
+    model, kernel = simulator.model, _kernel(settings, simulator.model, kept)
     pool = model.y[:0]
     if settings.alpha:
         pool = pseudo_rows(settings.base_measure, model.columns, rng)
-    process = Process(model.y, settings.alpha, pool)
+    process = Process(model.y[kept], settings.alpha, pool)
     wide = model.y.shape[1] > _FEW_COLUMNS
     typical = process.typical_rows(_WIDE_SEARCH_ROWS if wide else _SEARCH_ROWS)
 
@@ -109,7 +117,7 @@ def without_covariates(
 
 
 def _searched(
-    settings: "NPLMMD",
+    settings: Options,
     simulator: Simulator,
     kernel: Kernel,
     typical: Array,
@@ -172,11 +180,11 @@ def _by_quadrature(
 
 
 def with_covariates(
-    settings: "NPLMMD", simulator: Simulator, rng: np.random.Generator, tick: Tick
+    settings: Options, simulator: Simulator, kept: Array, rng: np.random.Generator, tick: Tick
 ) -> Result:
     """A cell for each row, whose simulations are compared with that row's outcome."""
     model, block = simulator.model, simulator.view.block
-    kernel, (estimator, draw) = _kernel(settings, model), simulator.gradient
+    kernel, (estimator, draw) = _kernel(settings, model, kept), simulator.gradient
     simulations = int(np.clip(_SIMULATIONS_OF_ALL_ROWS // block.rows, *_SIMULATIONS_PER_ROW))
     if estimator == DIFFERENCES:
         simulations *= _DIFFERENCES_FACTOR_PER_ROW
@@ -188,7 +196,7 @@ def with_covariates(
     )
     state = start.approach(search, rng)
     search, samples = _first_fit(settings, search, state, rng)
-    counted = ~rows.exploded_rows(model, samples)[:, None]
+    counted = (kept & ~rows.exploded_rows(model, samples))[:, None]
     search = replace(search, weights=search.weights * with_zeros(counted, block.rows, 0))
     best = start.settle(state, search, rng)[0]
 
@@ -214,7 +222,7 @@ def with_covariates(
 
 
 def _first_fit(
-    settings: "NPLMMD", search: Search, state: State, rng: np.random.Generator
+    settings: Options, search: Search, state: State, rng: np.random.Generator
 ) -> tuple[Search, Array]:
     """The search with its row lengthscales from a first fit, and that fit's simulations.
 
@@ -238,13 +246,14 @@ def _first_fit(
     return scaled, samples
 
 
-def _distinct_rows(model: Model) -> Array:
+def _distinct_rows(model: BoundModel, rows: Array | slice = slice(None)) -> Array:
     """The rows, with an atom of a continuous outcome, such as a censoring limit, counted once."""
-    return model.y if model.graph.discrete else kernels.without_atom(model.y)
+    return model.y[rows] if model.graph.discrete else kernels.without_atom(model.y[rows])
 
 
-def _kernel(settings: "NPLMMD", model: Model) -> Kernel:
-    points = _distinct_rows(model)
+def _kernel(settings: Options, model: BoundModel, kept: Array) -> Kernel:
+    # Rows that are all the same have no scale, so the others must then give it.
+    points = _distinct_rows(model, kept if np.ptp(model.y[kept], axis=0).all() else slice(None))
     kernel = Kernel.fitted(settings.kernel, settings.lengthscale, points, model.columns)
     if model.graph.discrete and settings.lengthscale is None:
         return Kernel(kernel.name, np.maximum(kernel.lengthscale, rows.COUNT_LENGTHSCALE))

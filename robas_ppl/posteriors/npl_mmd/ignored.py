@@ -1,5 +1,7 @@
 """What NPL-MMD leaves out of a model, and whether that would have mattered."""
 
+from enum import Enum, auto
+
 import numpy as np
 from scipy import stats
 
@@ -17,8 +19,16 @@ _CONTRADICTION = 6.0
 _DRAWS = 64
 
 
-def notes(simulator: Simulator, draws: Draws) -> tuple[Note, ...]:
-    """A warning for other observed sites, and one for priors that the data do not swamp."""
+class Priors(Enum):
+    """How the priors stand to the data."""
+
+    NEGLIGIBLE = auto()
+    INFORMATIVE = auto()
+    CONTRADICTED = auto()
+
+
+def assess(simulator: Simulator, draws: Draws) -> tuple[Priors, tuple[Note, ...]]:
+    """With a warning for other observed sites, and one for priors that the data do not swamp."""
     found, graph = [], simulator.model.graph
     if graph.other_observed:
         found.append(
@@ -35,15 +45,15 @@ def notes(simulator: Simulator, draws: Draws) -> tuple[Note, ...]:
             f"NPLMMD ignores priors, and the data are far from those of {contradicted[:8]}. Check "
             "their units. If you mean them, set posterior=RobustNUTS()."
         )
-        found.append(Note(Kind.CONTRADICTED_PRIORS, text))
-    elif priors := [name for name, (shift, _) in shifts.items() if shift > _MATERIAL_SHIFT]:
+        return Priors.CONTRADICTED, (*found, Note(Kind.CONTRADICTED_PRIORS, text))
+    if priors := [name for name, (shift, _) in shifts.items() if shift > _MATERIAL_SHIFT]:
         text = (
             f"NPLMMD ignores priors, and those of {priors[:8]} would have changed the fit: they "
             "are narrow beside the data, or far from them. If you mean them, set "
             "posterior=RobustNUTS()."
         )
-        found.append(Note(Kind.IGNORED_PRIORS, text))
-    return tuple(found)
+        return Priors.INFORMATIVE, (*found, Note(Kind.IGNORED_PRIORS, text))
+    return Priors.NEGLIGIBLE, tuple(found)
 
 
 def prior_shifts(simulator: Simulator, values: Array) -> dict[str, tuple[float, float]]:

@@ -9,6 +9,7 @@ from robas_ppl.core import kernels
 from robas_ppl.core.data import Array, evenly
 from robas_ppl.core.kernels import Kernel
 from robas_ppl.models.graph import SCORE
+from robas_ppl.models.simulation import domain
 from robas_ppl.models.simulation.simulator import Simulator
 from robas_ppl.posteriors.npl_mmd import grids, likelihood_start, rows
 from robas_ppl.posteriors.npl_mmd.bootstrap import Fitted
@@ -87,7 +88,7 @@ def fit(
     rng: np.random.Generator,
 ) -> OnGrid | None:
     """None if no grid can be trusted. `typical` are equally weighted rows, which place it."""
-    (low,), (high,) = simulator.limits
+    (low,), (high,) = domain.limits(simulator)
     line = Line(low, high, simulator.model.graph.discrete)
     if len(np.unique(line.placed(typical))) < 2 or _has_atom(simulator, starts):
         return None

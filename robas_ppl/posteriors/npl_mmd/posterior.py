@@ -1,7 +1,7 @@
 """The `NPLMMD` setting, and the models that it refuses."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from tqdm import tqdm
@@ -14,15 +14,23 @@ from robas_ppl.core.scenarios import Source
 from robas_ppl.models.model import Model
 from robas_ppl.models.simulation import domain
 from robas_ppl.models.simulation.simulator import Simulator
-from robas_ppl.posteriors.base import Posterior
+from robas_ppl.posteriors.base import Posterior, Run
 from robas_ppl.posteriors.npl_mmd import bootstrap, fit, ignored, report
 
 # Limits on memory: each draw holds several copies of θ and, with covariates, a weight per row.
 _MOST_DRAWS, _MOST_PARAMETERS, _MOST_WEIGHTS = 20_000, 10_000, 50_000_000
 
 
+class Bootstrap(NamedTuple):
+    """The draws, the usable ones in unconstrained space, and how the priors stand to them."""
+
+    draws: Draws
+    thetas: Array
+    priors: ignored.Priors
+
+
 @dataclass(frozen=True)
-class NPLMMD(Posterior):
+class NPLMMD(fit.Options, Posterior):
     """The robust posterior bootstrap: each draw fits the model to reweighted data by MMD.
 
     It needs only a simulator. The model's priors give the parameters' domains and a starting
@@ -46,12 +54,6 @@ class NPLMMD(Posterior):
         not censored, and scaled by each row's own spread.
     """
 
-    draws: int = 200
-    alpha: float = 0
-    base_measure: Any = None
-    kernel: str = "gaussian"
-    lengthscale: Any = None
-
     _discounts_outliers = True
 
     def __post_init__(self) -> None:
@@ -68,13 +70,12 @@ class NPLMMD(Posterior):
             )
         return replace(super()._source(covariates), kernel=self.kernel)
 
-    def _fit(self, model: Model, rng: np.random.Generator, progress: bool) -> Draws:
-        return self._bootstrap(model, rng, progress)[0]
+    def _fit(self, model: Model, run: Run) -> Draws:
+        return self._bootstrap(model, ~run.marks.errors, run.rng, run.progress).draws
 
     def _bootstrap(
-        self, model: Model, rng: np.random.Generator, progress: bool
-    ) -> tuple[Draws, Array]:
-        """The draws, and the usable ones in unconstrained space."""
+        self, model: Model, kept: Array, rng: np.random.Generator, progress: bool
+    ) -> Bootstrap:
         if model.covariates and self.draws * len(model) > _MOST_WEIGHTS:
             raise SettingError(
                 f"With covariates, draws times rows is limited to {_MOST_WEIGHTS:,}. Lower draws."
@@ -87,10 +88,11 @@ class NPLMMD(Posterior):
         with tqdm(
             desc="NPL-MMD", total=steps, unit="step", leave=False, delay=0.5, disable=not progress
         ) as bar:
-            result = run(self, simulator, rng, bar.update)
+            result = run(self, simulator, kept, rng, bar.update)
         draws = report.to_draws(result, simulator, self.alpha, rng)
-        draws = replace(draws, notes=draws.notes + ignored.notes(simulator, draws))
-        return draws, result.fitted.thetas[draws.usable.ravel()]
+        priors, notes = ignored.assess(simulator, draws)
+        thetas = result.fitted.thetas[draws.usable.ravel()]
+        return Bootstrap(replace(draws, notes=draws.notes + notes), thetas, priors)
 
 
 def _require_fittable(simulator: Simulator) -> None:

@@ -5,7 +5,8 @@ import numpy as np
 from robas_ppl.core import kernels
 from robas_ppl.core.data import Array
 from robas_ppl.core.errors import DataError
-from robas_ppl.models.model import Model
+from robas_ppl.models.bound import BoundModel
+from robas_ppl.models.simulation import domain
 from robas_ppl.models.simulation.simulator import Simulator
 
 # In median absolute deviations. A Gaussian row lies further out once in 20,000.
@@ -26,7 +27,7 @@ _SUPPORT_SIZES = (8, 16, 32)
 _SUPPORT_MARGIN = 1.5
 
 
-def covariate_distances(model: Model) -> Array:
+def covariate_distances(model: BoundModel) -> Array:
     """How far each row's most unusual covariate is from its median, in robust spreads."""
     distances = np.zeros(len(model))
     for name in model.covariates:
@@ -43,7 +44,7 @@ def far_rows(distances: Array) -> Array:
     return distances > max(FAR, float(np.median(distances)))
 
 
-def has_far_rows(model: Model) -> bool:
+def has_far_rows(model: BoundModel) -> bool:
     return bool(far_rows(covariate_distances(model)).any())
 
 
@@ -57,7 +58,7 @@ def leverage_weights(distances: Array) -> Array:
     return weights / weights.sum()
 
 
-def at_atom(model: Model, samples: Array) -> Array:
+def at_atom(model: BoundModel, samples: Array) -> Array:
     """The rows of a continuous outcome that their simulations repeat, as at a censoring limit."""
     if model.graph.discrete:
         return np.zeros(len(model), bool)
@@ -65,7 +66,7 @@ def at_atom(model: Model, samples: Array) -> Array:
     return (np.abs(samples - model.y[:, None]) <= _SAME * spreads[:, None]).any(axis=(1, 2))
 
 
-def lengthscales(model: Model, samples: Array) -> Array:
+def lengthscales(model: BoundModel, samples: Array) -> Array:
     """The median heuristic on the residuals of a first fit, scaled by each row's own spread.
 
     `samples` are that fit's simulations, `(rows, m, D)`. The result is `(rows, 1, D)`.
@@ -91,13 +92,13 @@ def support(simulator: Simulator, samples: Array) -> Array | None:
     """The values of a discrete scalar outcome, if a few hold all the mass of a fit's `samples`."""
     if not simulator.model.graph.discrete or samples.shape[2] > 1:
         return None
-    (low,), (high,) = simulator.limits
+    (low,), (high,) = domain.limits(simulator)
     reach = min(high - low, _SUPPORT_MARGIN * (samples.max() - low + 1))
     size = next((size for size in _SUPPORT_SIZES if reach < size), None)
     return None if size is None else low + np.arange(min(size, high - low + 1))
 
 
-def exploded_rows(model: Model, samples: Array) -> Array:
+def exploded_rows(model: BoundModel, samples: Array) -> Array:
     """The rows at which a mistyped covariate sends both the mean and the spread far off.
 
     A log link does that. Such a row is beyond the kernel's reach and its simulations are beyond

@@ -7,24 +7,31 @@ import jax
 import numpy as np
 from tqdm import tqdm
 
-from robas_ppl.core.data import ceil_div
+from robas_ppl.calibration.judge import FEWEST_TO_OUTVOTE, beyond_the_model
+from robas_ppl.core.data import Array, ceil_div
 from robas_ppl.core.draws import Draws
 from robas_ppl.core.errors import ModelError
 from robas_ppl.core.notes import Kind, Note
+from robas_ppl.core.streams import verdict_generator
+from robas_ppl.core.verdict import Verdict
 from robas_ppl.models.model import Model
 from robas_ppl.models.tracing.staging import map_rows
 from robas_ppl.models.validation import require_valid_data
+from robas_ppl.posteriors.base import Run, axes_of
+from robas_ppl.posteriors.density import Density, Position
 from robas_ppl.posteriors.mcmc import from_samples, require_density, with_tree_depth
 from robas_ppl.posteriors.nuts import NUTS
-from robas_ppl.posteriors.robust_nuts import sampler, trimming
-from robas_ppl.posteriors.robust_nuts.density import Density, Position
+from robas_ppl.posteriors.robust_nuts import sampler, short_runs
 from robas_ppl.posteriors.robust_nuts.sampler import Chain, Statistics
-from robas_ppl.posteriors.robust_nuts.trimming import Round, Trimmer
+from robas_ppl.posteriors.robust_nuts.short_runs import Round, ShortRuns
+from robas_ppl.posteriors.trimming import in_sorted_order, trim
 
 # Draws that are taken to their own space in one batch.
 _CHUNK = 100
 # Chains start within this distance in unconstrained space, as Stan's and NumPyro's do.
 _DISPERSAL = 2.0
+# The first fit has felt the errors, and may take good rows for the furthest. The second does not.
+_TRIMS = 2
 
 
 class NoRowTermsError(ModelError):
@@ -61,7 +68,7 @@ class RobustNUTS(NUTS):
 
     _discounts_outliers = True
 
-    def _fit(self, model: Model, rng: np.random.Generator, progress: bool) -> Draws:
+    def _fit(self, model: Model, run: Run) -> Draws:
         require_valid_data(model)
         require_density(model)
         if not model.joint.has_row_terms:
@@ -69,30 +76,55 @@ class RobustNUTS(NUTS):
         if all(site.start is None or site.fixed is not None for site in model.graph.sites.values()):
             raise NoRowTermsError("it has no continuous parameter")
         blocks = ceil_div(self.warmup, sampler.BLOCK) + ceil_div(self.draws, sampler.BLOCK)
-        steps = trimming.MOST_STEPS + self.chains * blocks * sampler.BLOCK
-        steps += (self.chains - 1) * (trimming.FIRST_WARMUP + sampler.BLOCK)
+        refits = _TRIMS + 2  # and usually those of the verdict and of one readmission
+        search = short_runs.FIRST_WARMUP + (refits + 1) * (short_runs.WARMUP + short_runs.DRAWS)
+        steps = search + self.chains * blocks * sampler.BLOCK
+        steps += (self.chains - 1) * (short_runs.FIRST_WARMUP + sampler.BLOCK)
         with tqdm(
             desc="RobustNUTS",
             total=steps,
             unit="step",
             leave=False,
             delay=0.5,
-            disable=not progress,
+            disable=not run.progress,
         ) as bar:
             try:
-                found = Trimmer(model, self.target_accept, rng, bar.update).run()
+                found, verdict, if_real = self._search(model, run, bar.update)
             except NotImplementedError as error:
                 raise NoRowTermsError(f"it cannot be sampled in JAX ({error})") from error
-            bar.update(trimming.MOST_STEPS - bar.n)
-            found, notes = _unless_too_many(model, found)
-            runs = self._chains(found, rng, bar.update)
+            bar.update(max(search - bar.n, 0))
+            runs = self._chains(found, run.rng, bar.update)
         positions, statistics = jax.tree.map(lambda *chains: np.concatenate(chains), *runs)
-        samples, stats = jax.tree.map(
-            lambda values: values.reshape(self.chains, self.draws, *values.shape[1:]),
-            (map_rows(found.density.variables(), _CHUNK, positions), statistics._asdict()),
-        )
-        draws = from_samples(model, samples, with_tree_depth(stats), notes)
-        return replace(draws, discounted=~found.kept, repaired=found.repaired)
+        stats = {name: v.reshape(self.chains, -1) for name, v in statistics._asdict().items()}
+        samples, notes = _samples(found, positions, self.chains), _contradicted(model, verdict)
+        draws, untrimmed = from_samples(model, samples, with_tree_depth(stats), notes), None
+        if if_real is not None:
+            few = _samples(if_real, if_real.positions, 1)
+            usable = np.ones((1, short_runs.DRAWS), bool)
+            untrimmed = Draws(few, axes_of(model, few), usable, repaired=if_real.repaired)
+        return replace(draws, verdict=verdict, repaired=found.repaired, untrimmed=untrimmed)
+
+    def _search(
+        self, model: Model, run: Run, tick: Callable[[int], object]
+    ) -> tuple[Round, Verdict, Round | None]:
+        """A short fit to the rows that count, the verdict, and one with any doubted rows too."""
+        judged = not run.marks.leave_nothing_to_judge
+        judged &= model.graph.present.sum() >= FEWEST_TO_OUTVOTE
+        ordered, positions = in_sorted_order(model) if judged else (model, np.arange(len(model)))
+        runs = ShortRuns(ordered, self.target_accept, verdict_generator(), tick)
+        found, verdict = runs.first, Verdict(*np.zeros((2, len(model))))
+        if judged:
+            found, verdict = trim(runs, runs.first, runs.first, _TRIMS, run.tuning)
+        verdict = verdict.at(positions).marked(run.marks)
+
+        def without(errors: Array) -> Round:
+            fit = runs.with_last_repairs(runs.refit(found, ~errors[np.argsort(positions)]))
+            return replace(fit, density=fit.density if ordered is model else own, kept=~errors)
+
+        own = runs.first.density if ordered is model else Density(model)
+        trimmed, doubted = without(verdict.errors), verdict.errors & ~run.marks.errors
+        verdict = replace(verdict, scores=trimmed.rows.furthest[positions])
+        return trimmed, verdict, without(run.marks.errors) if doubted.any() else None
 
     def _chains(
         self, found: Round, rng: np.random.Generator, tick: Callable[[int], object]
@@ -116,7 +148,7 @@ class RobustNUTS(NUTS):
         for position in _dispersed(found, self.chains - 1, rng):
             start = inside()
             if fresh := sampler.chain_at(potential, kept, position):
-                arrived, _, statistics = run(fresh, trimming.FIRST_WARMUP, sampler.BLOCK)
+                arrived, _, statistics = run(fresh, short_runs.FIRST_WARMUP, sampler.BLOCK)
                 if statistics.lp.max() >= runs[0][1].lp.min():
                     start = arrived
             runs.append(run(start, self.warmup, self.draws)[1:])
@@ -132,14 +164,19 @@ def _dispersed(found: Round, count: int, rng: np.random.Generator) -> list[Posit
     return [centre._replace(continuous=centre.continuous + offset) for offset in offsets]
 
 
-def _unless_too_many(model: Model, found: Round) -> tuple[Round, tuple[Note, ...]]:
-    """Half of the rows are no exception, so they are all kept."""
-    errors, rows = (~found.kept).sum(), model.graph.present.sum()
-    if errors < rows / 2:
-        return found, ()
+def _samples(fit: Round, positions: Position, chains: int) -> dict[str, Array]:
+    variables = map_rows(fit.density.variables(), _CHUNK, positions)
+    return {
+        name: v.reshape(chains, len(v) // chains, *v.shape[1:]) for name, v in variables.items()
+    }
+
+
+def _contradicted(model: Model, verdict: Verdict) -> tuple[Note, ...]:
+    far = (beyond_the_model(verdict.scores, model.columns.size) & ~verdict.errors).sum()
+    if far < (rows := model.graph.present.sum()) / 2:
+        return ()
     text = (
-        f"The model contradicts {errors} of {rows} rows, which is too many to be errors, so none "
-        "was discounted. Check the priors' units and the outcome's family."
+        f"The model contradicts {far} of {rows} rows, which is too many to be errors, so they were "
+        "not discounted. Check the priors' units and the outcome's family."
     )
-    every = replace(found, density=Density(model), kept=np.ones_like(found.kept), repaired=None)
-    return every, (Note(Kind.TOO_MANY_ERRORS, text),)
+    return (Note(Kind.TOO_MANY_ERRORS, text),)

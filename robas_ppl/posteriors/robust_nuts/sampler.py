@@ -1,33 +1,39 @@
 """NUTS on one compiled function, which serves runs of any length and any choice of rows.
 
-The trees are NumPyro's. Its driver is not used, because it compiles again for every length of
-warm-up and cannot start from an earlier run's tuning, and trimming makes several short runs.
+The trees and the step size's dual averaging are NumPyro's. Its driver is not used, because it
+compiles again for every length of warm-up and cannot start from an earlier run's tuning, and
+trimming makes several short runs.
 
-The step size follows the dual averaging of Hoffman and Gelman (2014), "The No-U-Turn sampler",
-section 3.2. The diagonal of the inverse mass is `sd(position) / sd(gradient)`. For independent
+NumPyro's estimate of the mass needs longer runs than those, and is shrunk towards a fixed variance,
+which suits only some units. So the inverse mass is `sd(position) / sd(gradient)`. For independent
 Gaussians the gradient is `(mean - position) / variance`, so that ratio is the variance however
 little of the posterior the chain has seen yet, and a few dozen steps are enough to tune it.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpyro.infer.hmc_util import build_tree, euclidean_kinetic_energy, velocity_verlet
+from numpyro.infer.hmc_util import (
+    build_tree,
+    dual_averaging,
+    euclidean_kinetic_energy,
+    velocity_verlet,
+)
 
 from robas_ppl.core.data import Array, ceil_div
 from robas_ppl.core.errors import ModelError
 from robas_ppl.models.tracing.compiling import compiled
 from robas_ppl.models.tracing.samplers import typed
 from robas_ppl.models.tracing.staging import Staged, random_keys
-from robas_ppl.posteriors.robust_nuts.density import Position
+from robas_ppl.posteriors.density import Position
 
 # Transitions in each compiled call. Between calls the mass is tuned, and Ctrl-C is heard.
 BLOCK = 25
-# Hoffman and Gelman's gamma, t0 and kappa, and the multiple of the last step that theirs aims at.
-_SHRINKAGE, _DELAY, _FORGETTING, _OPTIMISM = 0.05, 10, 0.75, 10
+# Dual averaging aims at this multiple of the last step size, as in NumPyro's own driver.
+_OPTIMISM = 10
 # The mass is tuned each time the warm-up has grown by this factor, but not in its last share or
 # its last blocks, in which the step size settles.
 _WINDOW_GROWTH, _SETTLING_SHARE, _SETTLING_BLOCKS = 1.4, 0.1, 2
@@ -56,28 +62,15 @@ class Statistics(NamedTuple):
     lp: Array
 
 
-class _Averaging(NamedTuple):
-    """The state of dual averaging, in the log of the step size."""
+# The state of dual averaging, in the log of the step size: the current one, and then the average.
+_Averaging: TypeAlias = tuple[jax.Array, ...]
+_start_averaging, _update_averaging = dual_averaging()
 
-    current: jax.Array
-    average: jax.Array
-    aim: jax.Array
-    mean_shortfall: jax.Array
-    updates: jax.Array
 
-    @classmethod
-    def at(cls, step_size: float) -> "_Averaging":
-        log_step = np.log(step_size)
-        return cls(
-            *jax.device_put([log_step, log_step, log_step + np.log(_OPTIMISM), *np.zeros(2)])
-        )
-
-    def updated(self, shortfall: jax.Array) -> "_Averaging":
-        updates = self.updates + 1
-        mean = self.mean_shortfall + (shortfall - self.mean_shortfall) / (updates + _DELAY)
-        current = self.aim - jnp.sqrt(updates) / _SHRINKAGE * mean
-        average = self.average + updates**-_FORGETTING * (current - self.average)
-        return _Averaging(current, average, self.aim, mean, updates)
+def _averaging_at(step_size: float) -> _Averaging:
+    log_step = np.log(step_size)
+    _, _, *rest = _start_averaging(log_step + np.log(_OPTIMISM))
+    return tuple(jax.device_put([log_step, log_step, *map(np.asarray, rest)]))
 
 
 class _State(NamedTuple):
@@ -142,7 +135,7 @@ def _block(
         )
         momentum = jax.random.normal(for_momentum, inverse_mass.shape) / jnp.sqrt(inverse_mass)
         first = start(state.position.continuous, momentum, state.potential, state.gradient)
-        step_size = jnp.exp(jnp.where(adapting, averaging.current, averaging.average))
+        step_size = jnp.exp(jnp.where(adapting, averaging[0], averaging[1]))
         tree = build_tree(
             leapfrog, euclidean_kinetic_energy, first, inverse_mass, step_size, for_tree
         )
@@ -150,7 +143,7 @@ def _block(
             Position(tree.z_proposal, discrete), tree.z_proposal_pe, tree.z_proposal_grad
         )
         accepted = tree.sum_accept_probs / tree.num_proposals
-        updated = averaging.updated(target_accept - accepted)
+        updated = _update_averaging(target_accept - accepted, averaging)
         averaging = jax.tree.map(lambda a, b: jnp.where(adapting, a, b), updated, averaging)
         statistics = Statistics(
             tree.diverging,
@@ -199,7 +192,7 @@ def run(
     tick: Callable[[int], object],
 ) -> tuple[Chain, Position, Statistics]:
     """Tune the chain and sample from it. Returns it as it ends, the draws, and their statistics."""
-    state, averaging = _state_at(potential, kept, chain.position), _Averaging.at(chain.step_size)
+    state, averaging = _state_at(potential, kept, chain.position), _averaging_at(chain.step_size)
     inverse_mass, tuning = chain.inverse_mass, ceil_div(warmup, BLOCK)
     last_window = tuning - max(_SETTLING_BLOCKS, _SETTLING_SHARE * tuning)
     blocks, window_end = [], 1.0
@@ -212,11 +205,11 @@ def run(
         tick(BLOCK)
         if window_end <= number <= last_window:
             inverse_mass = _inverse_mass(_joined(blocks[number // 2 :])[0], inverse_mass)
-            averaging = _Averaging.at(float(np.exp(averaging.average)))
+            averaging = _averaging_at(float(np.exp(averaging[1])))
             window_end = _WINDOW_GROWTH * number
     states, statistics = jax.tree.map(lambda values: values[:draws], _joined(blocks[tuning:]))
     return (
-        Chain(state.position, float(np.exp(averaging.average)), inverse_mass),
+        Chain(state.position, float(np.exp(averaging[1])), inverse_mass),
         states.position,
         statistics,
     )

@@ -1,0 +1,1 @@
+"""The public verbs, which only connect the other layers."""

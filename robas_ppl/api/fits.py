@@ -1,0 +1,273 @@
+"""Many series, each fitted and decided on its own."""
+
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import cloudpickle
+import pandas as pd
+from tqdm import tqdm
+
+from robas_ppl.ambiguity.base import Ambiguity
+from robas_ppl.api.fit import Fit
+from robas_ppl.core import runtime
+from robas_ppl.core.data import Array, Axis, is_polars
+from robas_ppl.core.errors import DataError, SettingError
+from robas_ppl.core.notes import Kind, Note, warn
+from robas_ppl.costs.base import Cost
+from robas_ppl.costs.limits import AnyLimit, by_case
+from robas_ppl.decision.request import SCENARIOS, Request
+from robas_ppl.fitting.settings import Settings
+from robas_ppl.models.arguments import snapshot
+from robas_ppl.models.bambi import is_bambi_model
+from robas_ppl.models.time_order import date_columns
+from robas_ppl.models.user_model import parameters_of
+from robas_ppl.results import schema
+from robas_ppl.results.schema import Result
+from robas_ppl.results.series_table import series_group
+from robas_ppl.series import executors
+from robas_ppl.series import work as series
+from robas_ppl.series.long_frame import Layout, lookalikes, numbered_as_in_frame, read_frame
+from robas_ppl.series.work import FittedSeries, Series
+
+# Seconds before the bar shows.
+_BAR_DELAY = 1.0
+# Stands for `executor=` left out, since None means this process.
+_AS_FITTED: Any = "as fitted"
+
+
+class Fits(Mapping[Hashable, Fit]):
+    """What `fit_each` returns: `fits[key]` is that series' `Fit`, and `decide` decides them all."""
+
+    def __init__(
+        self,
+        user_model: Any,
+        settings: Settings,
+        layout: Layout,
+        stored: dict[Hashable, FittedSeries | Exception],
+        executor: Any,
+    ) -> None:
+        self._model, self._settings, self._layout = user_model, settings, layout
+        self._stored, self._executor = stored, executor
+        self._fitted = {key: s for key, s in stored.items() if isinstance(s, FittedSeries)}
+
+    def __repr__(self) -> str:
+        return f"<Fits of {len(self)} series by {self._layout.by}; {len(self.failures)} failed>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Plain pickle cannot carry a decorated function, and nothing can carry an executor.
+        parts = self._model, self._settings, self._layout, self._stored
+        return _unpickled, (cloudpickle.dumps(parts),)
+
+    def __len__(self) -> int:
+        return len(self._fitted)
+
+    def __iter__(self) -> Iterator[Hashable]:
+        return iter(self._fitted)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._fitted
+
+    def __getitem__(self, key: Hashable) -> Fit:
+        stored = self._stored[key]
+        if isinstance(stored, Exception):
+            raise KeyError(f"The series {key!r} has no fit: {stored}")
+        own = replace(stored.series.settings, progress=self._settings.progress)
+        stored = replace(stored, series=replace(stored.series, settings=own))
+        with runtime.modelling():
+            return Fit(series.restored(self._model, stored))
+
+    @property
+    def failures(self) -> dict[Hashable, str]:
+        """The series that could not be fitted, and why. They are not among the keys."""
+        return {key: str(s) for key, s in self._stored.items() if isinstance(s, Exception)}
+
+    @property
+    def _notes(self) -> tuple[Note, ...]:
+        warned = {
+            key: draws.notes[0].text
+            for key, each in self._fitted.items()
+            if (draws := each.estimate.draws) is not None and draws.notes
+        }
+        total = len(self._stored)
+        return (
+            *self._layout.notes,
+            *lookalikes(self._stored),
+            *_counted(self.failures, total, "could not be fitted; see failures"),
+            *_counted(warned, total, "have a warning, which decide() will list"),
+        )
+
+    def decide(
+        self,
+        *,
+        cost: Cost | None = None,
+        ambiguity: Ambiguity | None = None,
+        given: Any = None,
+        scenarios: int = SCENARIOS,
+        outcome: str | None = None,
+        joint: bool = False,
+        uncensored: bool = False,
+        subject_to: Sequence[AnyLimit] | None = None,
+        time_limit: float | None = None,
+        executor: Any = _AS_FITTED,
+    ) -> Result:
+        """Decide each series as `Fit.decide` would. Read the result with `to_frame`.
+
+        Parameters
+        ----------
+        cost, subject_to
+            Unit costs and service levels may have one value for each series, matched by its key.
+        given
+            A long frame of new rows, with the `by` columns; or anything else that `Fit.decide`
+            takes, which is then the same for every series.
+        time_limit
+            For each series.
+        executor
+            In place of the one given to `fit_each`. None works in this process.
+
+        Returns
+        -------
+        The installed ArviZ's container, whose group `series` has a row for each order.
+        """
+        executor = self._executor if executor is _AS_FITTED else executor
+        executors.require_usable(executor)
+        request = Request(
+            cost, ambiguity, given, scenarios, outcome, joint, uncensored, subject_to, time_limit
+        )
+        keys = self._layout.index(list(self._stored))
+        by_row = self._layout.takes_frames or given is not None
+        shared = request.applied_to(self._settings)
+        own = _by_series(shared, keys, by_row)
+        new_rows, positions = self._new_rows(given)
+        made: dict[Hashable, Any] = {key: self._stored.get(key, _NOT_FITTED) for key in new_rows}
+        asked = {}
+        for key, settings in zip(self._stored, own, strict=True):
+            if key not in new_rows:
+                made[key] = _NOT_GIVEN
+            elif key in self._fitted:
+                rates = {"cost": settings.cost, "subject_to": settings.subject_to}
+                asked[key] = self._fitted[key], replace(request, given=new_rows[key], **rates)  # type: ignore[arg-type]
+        work = partial(series.decide, self._model)
+        made |= _run(work, asked, executor, "Deciding", self._settings.progress)
+
+        errors = {key: str(each) for key, each in made.items() if isinstance(each, Exception)}
+        warned = {key: made[key]["warning"].iloc[0] for key in made if key not in errors}
+        warned = {key: text for key, text in warned.items() if text}
+        warn(_counted(errors, len(made), "have no decision; see the column error"))
+        warn(_counted(warned, len(made), "have a warning; see the column warning"))
+        if len(asked) > 1 and shared.cost._constrained:
+            warn([_constrained_alone(len(asked))])
+        if is_polars(given):
+            for key in made.keys() - errors.keys():
+                made[key] = numbered_as_in_frame(made[key], positions[key], joint)
+        tables = [errors.get(key, each) for key, each in made.items()]
+        return schema.container({"series": series_group(self._layout.index(list(made)), tables)})
+
+    def _new_rows(self, given: Any) -> tuple[Mapping[Hashable, Any], dict[Hashable, Array]]:
+        """What is given for each series; and, if that comes from a frame, its positions there."""
+        if not hasattr(given, "columns"):
+            return dict.fromkeys(self._stored, given), {}
+        frame = read_frame("given", given)
+        positions = self._layout.rows("given", frame)
+        return self._layout.arguments(frame, positions), positions
+
+
+def _constrained_alone(count: int) -> Note:
+    return Note(
+        Kind.CONSTRAINED_ALONE,
+        f"The constraints hold for each of the {count} series alone, not for their total. If the "
+        "series share a limit, such as a budget, fit them as the groups of one model, and decide "
+        "a row of each with joint=True.",
+    )
+
+
+def _unpickled(payload: bytes) -> Fits:
+    user_model, settings, layout, stored = cloudpickle.loads(payload)
+    return Fits(user_model, settings, layout, stored, None)
+
+
+_NOT_FITTED = DataError("This series is in given, but was not in the data that were fitted.")
+_NOT_GIVEN = DataError("given has no rows of this series.")
+
+
+def fit_each(
+    user_model: Any,
+    settings: Settings,
+    data: Any,
+    by: str | Sequence[str],
+    executor: Any,
+    columns: Mapping[str, str | Sequence[str]] | None,
+    constants: Mapping[str, Any] | None,
+) -> Fits:
+    """See `RobustModel.fit_each`."""
+    executors.require_usable(executor)
+    if is_bambi_model(user_model):
+        raise SettingError(
+            "A Bambi model holds its data, so it cannot be fitted to each series. Make the series "
+            "a group in its formula, or write the model as a function of its data."
+        )
+    frame, constants = read_frame("data", data), snapshot(dict(constants or {}))
+    parameters = {k: v for k, v in parameters_of(user_model).items() if k not in constants}
+    layout = Layout.of(frame, by, columns or {}, parameters)
+    rows, dates = layout.rows("data", frame), date_columns(frame)
+    arguments = layout.arguments(frame, rows)
+    own = _by_series(settings, layout.index(list(arguments)), layout.takes_frames)
+    tasks = {
+        key: Series(
+            values | constants, replace(each, progress=False), [d[rows[key]] for d in dates]
+        )
+        for (key, values), each in zip(arguments.items(), own, strict=True)
+    }
+    stored = _run(partial(series.fit, user_model), tasks, executor, "Fitting", settings.progress)
+    return Fits(user_model, settings, layout, stored, executor)
+
+
+def _by_series(settings: Settings, keys: pd.Index, may_be_others: bool) -> list[Settings]:
+    """Several unit costs or levels are the series', unless they `may_be_others` and do not match.
+
+    The others are those of the outcome's columns, or of new rows.
+    """
+    axis = Axis("series", len(keys), keys)
+    costs, limits = [settings.cost] * axis.size, [settings.subject_to] * axis.size
+    mismatches = (DataError, SettingError) if may_be_others else ()
+    with suppress(*mismatches):
+        if settings.cost._has_several_rates:
+            costs = settings.cost._by_case(axis)
+    with suppress(*mismatches):
+        if settings.subject_to:
+            limits = by_case(settings.subject_to, axis)
+    return [replace(settings, cost=c, subject_to=s) for c, s in zip(costs, limits, strict=True)]
+
+
+def _run(
+    work: Callable[[Sequence[Any]], Iterator[Any]],
+    tasks: Mapping[Hashable, Any],
+    executor: Any,
+    title: str,
+    progress: bool,
+) -> dict[Hashable, Any]:
+    """What was made of each task, or its error. If they all fail, the first error is raised."""
+    if not tasks:
+        raise DataError("given has no rows of any series that was fitted. Check its keys.")
+    running = executors.each(work, list(tasks.values()), executor)
+    bar = tqdm(
+        running, title, len(tasks), False, unit="series", delay=_BAR_DELAY, disable=not progress
+    )
+    made = dict(zip(tasks, bar, strict=True))
+    if all(isinstance(each, Exception) for each in made.values()):
+        key, error = next(iter(made.items()))
+        error.add_note(f"All {len(made)} series failed. This is the error of {key!r}.")
+        raise error
+    return made
+
+
+def _counted(texts: Mapping[Hashable, str], total: int, what: str) -> tuple[Note, ...]:
+    """One warning for them all."""
+    if not texts:
+        return ()
+    key, text = next(iter(texts.items()))
+    return (
+        Note(Kind.SERIES, f"{len(texts)} of {total} series {what}. The first is {key!r}: {text}"),
+    )

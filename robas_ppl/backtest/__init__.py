@@ -1,0 +1,1 @@
+"""Methods scored on held-out rows."""

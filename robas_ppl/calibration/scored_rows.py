@@ -1,0 +1,84 @@
+"""The rows of the data as the model sees them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from robas_ppl.calibration.scores import ScoreMap, reach_of
+from robas_ppl.core.data import Array, ceil_div, evenly
+from robas_ppl.core.predictive import Predictive
+from robas_ppl.models import covariates
+from robas_ppl.models.model import Model
+from robas_ppl.models.simulation import domain
+
+# Simulations of each case: as many as this budget of values allows, within limits. Rows that are
+# all alike share one case, which may then have more. Each draw gives at least two.
+_VALUES, _FEWEST, _MOST, _MOST_OF_ONE_CASE = 1_000_000, 100, 2000, 16_000
+MOST_DRAWS = 400
+
+
+@dataclass(frozen=True)
+class ScoredRows:
+    """Each row under its own predictive.
+
+    Attributes
+    ----------
+    scores
+        `(copy, row, column)`; see `ScoreMap.scores`.
+    medians, covariates
+        Of each row's predictive, `(row, column)`, and the row's own, `(row, k)`.
+    present
+        False for a row that is missing or masked.
+    """
+
+    scores: Array
+    medians: Array
+    covariates: Array
+    present: Array
+    reach: float
+
+    @classmethod
+    def of(cls, model: Model, pool: Array) -> "ScoredRows":
+        """From simulations `(case, m, column)` of the rows, which are one case or one each."""
+        limits = np.repeat([[-np.inf], [np.inf]], model.columns.size, axis=1)
+        if model.independent:
+            limits = domain.limits(model.simulator)
+        by_case = ScoreMap(pool, reach_of(pool.shape[1]), model.graph.discrete, limits)
+        medians = np.broadcast_to(by_case.quantile(0.5)[:, 0], model.y.shape)
+        missing = np.isnan(model.graph.observed.reshape(model.y.shape) * 1.0)
+        y = np.where(missing | ~model.graph.present[:, None], medians, model.y)
+        scores = by_case.scores(y.reshape(len(pool), -1, y.shape[1])).reshape(-1, *y.shape)
+        return cls(scores, medians, covariates.fitted(model), model.graph.present, by_case.reach)
+
+    @property
+    def columns(self) -> int:
+        return self.scores.shape[2]
+
+    @property
+    def furthest(self) -> Array:
+        """One score for each row: the mean of its copies, in the column where that is largest."""
+        means = self.scores.mean(axis=0)
+        return np.take_along_axis(means, np.abs(means).argmax(axis=1)[:, None], axis=1)[:, 0]
+
+
+def simulate_rows(model: Model, values: Array, rng: np.random.Generator) -> Predictive:
+    """Enough simulations of independent rows to score them, under some of the draws `values`."""
+    simulator = model.simulator
+    cases = len(simulator.view.slots)
+    most = _MOST_OF_ONE_CASE if cases == 1 else _MOST
+    size = int(np.clip(_VALUES // (cases * model.columns.size), _FEWEST, most))
+    values = values[evenly(len(values), min(len(values), MOST_DRAWS, size // 2))]
+    return simulator.predict(values, ceil_div(size, len(values)), rng)
+
+
+def standardised(values: Array) -> Array:
+    """Draws `(draw, parameter)`, with each column at mean zero and deviation one."""
+    return (values - values.mean(axis=0)) / np.maximum(values.std(axis=0), np.finfo(float).tiny)
+
+
+def most_central(values: Array, share: float) -> Array:
+    """This share of the draws, and at least one: those least distant from the others."""
+    values = values[evenly(len(values), min(len(values), MOST_DRAWS))]
+    distances = cdist(standardised(values), standardised(values), "cityblock").sum(axis=1)
+    return values[np.sort(distances.argsort()[: max(round(share * len(values)), 1)])]

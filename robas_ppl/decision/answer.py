@@ -1,0 +1,80 @@
+"""From a fitted model and a request to the groups of a result."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from robas_ppl.core import clock
+from robas_ppl.core.data import Array
+from robas_ppl.core.notes import Note, as_text
+from robas_ppl.core.scenarios import Needs
+from robas_ppl.costs.intervention import Intervention
+from robas_ppl.decision.from_fit import FitProblem
+from robas_ppl.decision.inputs.problem import InputProblem, require_suitable
+from robas_ppl.decision.pipeline import decide
+from robas_ppl.decision.request import Request
+from robas_ppl.fitting.binding import decided_variable
+from robas_ppl.fitting.fitted import Fitted
+from robas_ppl.fitting.settings import Settings
+from robas_ppl.models import query
+from robas_ppl.models.model import Model
+from robas_ppl.models.query import row_arguments
+from robas_ppl.predictive.base import no_density
+from robas_ppl.results.decision import decision_groups
+from robas_ppl.results.schema import Groups
+
+
+class Answer(NamedTuple):
+    """The groups that describe the decision, its own warnings, and the rows that it left out.
+
+    `fitted` is the fit that it rests on, which its set may have asked for.
+    """
+
+    groups: Groups
+    notes: tuple[Note, ...]
+    discounted: Array
+    fitted: Fitted
+
+
+def answer(fitted: Fitted, request: Request) -> Answer:
+    """Call it inside `runtime.modelling()`."""
+    settings, model, before = request.applied_to(fitted.settings), fitted.model, fitted.notes
+    fitted = fitted.for_decision(settings.ambiguity)
+    request = replace(request, outcome=request.outcome or decided_variable(model, settings))
+    if request.joint and request.outcome is None:
+        request = replace(request, outcome=model.graph.outcome)
+    problem: FitProblem | InputProblem
+    with clock.running(request.time_limit, settings.progress):
+        if isinstance(settings.cost, Intervention):
+            problem = InputProblem(fitted, settings, request)
+            decided = decide(problem, request.x)
+            groups = problem.groups(decided)
+        else:
+            asked = query.read(model, request.given, request.outcome, request.uncensored)
+            problem = FitProblem(fitted, settings, fitted.predict(asked), request.scenarios)
+            decided = decide(problem, request.x)
+            groups = decision_groups(decided.report)
+        notes = clock.noted(decided.notes)
+    attributes = groups["decision"].attrs
+    attributes["outcome"] = request.outcome or model.graph.outcome
+    attributes["outliers_are_real"] |= int(settings.outliers == "real")
+    attributes["warnings"] = as_text(fitted.notes + notes)
+    unsaid = tuple(note for note in fitted.notes if note not in before)
+    return Answer(groups, unsaid + notes, problem.rows.discounted, fitted)
+
+
+def refuse_early(model: Model, settings: Settings) -> None:
+    """A cost or a set that does not suit the model should fail now, not after the fit."""
+    cost, posterior, ambiguity = settings.cost, settings.posterior, settings.ambiguity
+    if isinstance(cost, Intervention):
+        require_suitable(cost, model, ambiguity)
+        return
+    # With dependent rows, the cost may be meant for a forecast of another shape.
+    needs_independent_rows = posterior is not None and not posterior._takes_any_model
+    # With covariates, the unit costs of one column may be those of the new rows.
+    by_row = model.columns.size == 1 and cost._varies_by_case(model.columns)
+    other_columns = (by_row and row_arguments(model)) or decided_variable(model, settings)
+    if (needs_independent_rows or model.independent) and not other_columns:
+        cost._bind(model.columns, model.y)
+    needs_density = ambiguity is not None and Needs.LOG_RATIO in ambiguity._needs
+    if needs_density and not (model.independent and model.simulator.has_density):
+        raise no_density()

@@ -1,0 +1,1 @@
+"""Decisions that are inputs of the model, and so change the outcome."""

@@ -1,0 +1,63 @@
+"""Everything that `robust_decision` is told, validated together."""
+
+from dataclasses import dataclass
+
+from robas_ppl.ambiguity.base import Ambiguity
+from robas_ppl.ambiguity.kl import KL
+from robas_ppl.ambiguity.mmd.ball import MMD
+from robas_ppl.calibration.tuning import TUNING, Tuning
+from robas_ppl.core import checks
+from robas_ppl.core.errors import SettingError
+from robas_ppl.costs.base import Cost
+from robas_ppl.costs.limits import AnyLimit, read_limits
+from robas_ppl.posteriors.base import Posterior
+from robas_ppl.posteriors.npl_mmd.posterior import NPLMMD
+from robas_ppl.radius.credible import DEFAULT_RADIUS, Credible
+
+
+@dataclass(frozen=True)
+class Settings:
+    """`tuning` is for the benchmarks, which turn the parts of the default off in turn."""
+
+    cost: Cost
+    posterior: Posterior | None
+    ambiguity: Ambiguity | None
+    outcome: str | None
+    covariates: tuple[str, ...]
+    seed: int
+    progress: bool
+    subject_to: tuple[AnyLimit, ...] = ()
+    outliers: str | None = None
+    calibrate: bool | None = None
+    tuning: Tuning = TUNING
+
+    def __post_init__(self) -> None:
+        checks.instance("cost", self.cost, Cost, "Newsvendor(holding=3, backorder=8)")
+        object.__setattr__(self, "subject_to", read_limits(self.subject_to, self.cost))
+        if self.posterior is not None:
+            checks.instance("posterior", self.posterior, Posterior, "NPLMMD()")
+        if self.ambiguity is not None:
+            checks.instance("ambiguity", self.ambiguity, Ambiguity, "MMD()")
+        if self.outliers is not None:
+            checks.choice("outliers", self.outliers, ("errors", "real"))
+        if self.calibrate is not None:
+            checks.flag("calibrate", self.calibrate)
+        checks.count("seed", self.seed, 0)
+        checks.flag("progress", self.progress)
+        names = [self.covariates] if isinstance(self.covariates, str) else self.covariates
+        if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
+            raise SettingError("covariates must be a list of the names of the model's arguments.")
+        if not isinstance(self.outcome, str | None):
+            raise SettingError(f"outcome must be the name of a site, not {self.outcome!r}.")
+        object.__setattr__(self, "covariates", tuple(names))
+        # Whatever pairs with some posterior that may be chosen pairs with NPL-MMD.
+        source = (self.posterior or NPLMMD())._source(self.covariates)
+        if self.ambiguity is not None:
+            self.ambiguity._check(source)
+
+    def chosen_set(self, *, plain_rows: bool) -> Ambiguity:
+        """The user's set, or else the default. A service level takes more stock under MMD."""
+        kind = MMD if plain_rows and not self.subject_to else KL
+        # The default's predictive has been fitted to the rows already, and needs less caution.
+        radius = DEFAULT_RADIUS if self.posterior else Credible(premium=self.tuning.premium)
+        return self.ambiguity or kind(radius)

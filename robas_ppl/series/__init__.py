@@ -1,0 +1,1 @@
+"""Many series: a long frame cut into them, and the work on each, wherever it runs."""

@@ -1,0 +1,130 @@
+"""The work on each of many series, wherever it runs. Only plain data travel to and from it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from robas_ppl.core import runtime
+from robas_ppl.core.data import Array
+from robas_ppl.core.draws import Draws
+from robas_ppl.core.errors import RobasError
+from robas_ppl.core.fingerprint import Fingerprint
+from robas_ppl.decision.answer import answer, refuse_early
+from robas_ppl.decision.request import Request
+from robas_ppl.fitting import fitted as fitting
+from robas_ppl.fitting.binding import Specification
+from robas_ppl.fitting.fitted import Estimate, Fitted
+from robas_ppl.fitting.settings import Settings
+from robas_ppl.models import query
+from robas_ppl.models.fingerprint import fingerprint
+from robas_ppl.models.model import Model
+from robas_ppl.models.simulation.peers import Peers
+from robas_ppl.models.simulation.simulator import model_changed
+from robas_ppl.results.frame import to_frame
+from robas_ppl.series.long_frame import Columns
+
+# Densities agree between machines far more closely than this.
+_SAME = 1e-6
+
+
+@dataclass(frozen=True)
+class Series:
+    """One series' arguments, the settings with its own unit costs, and its columns of dates."""
+
+    arguments: Mapping[str, Any]
+    settings: Settings
+    dates: Sequence[Array] = ()
+
+
+@dataclass(frozen=True)
+class FittedSeries:
+    """A fit without its model, which is far larger. `mark` tells whether that has changed."""
+
+    series: Series
+    estimate: Estimate
+    mark: Fingerprint | Array | None
+
+
+def _mark(model: Model, draws: Draws | None) -> Fingerprint | Array | None:
+    """A fingerprint runs the model at the series' own length. The simulator's mark is free."""
+    if draws is None:
+        return None
+    if model.independent and model.simulator.has_density:
+        return model.simulator.mark
+    return fingerprint(model, draws)
+
+
+def _is_unchanged(before: Fingerprint | Array | None, now: Fingerprint | Array | None) -> bool:
+    if isinstance(before, Fingerprint) and isinstance(now, Fingerprint):
+        return before.difference(now) is None
+    if isinstance(before, np.ndarray) and isinstance(now, np.ndarray):
+        return before.shape == now.shape and np.allclose(before, now, _SAME, 0, equal_nan=True)
+    return before is now
+
+
+def restored(user_model: Any, stored: FittedSeries, peers: Peers | None = None) -> Fitted:
+    """The fit again, unless the model is no longer the one that was fitted."""
+    settings = stored.series.settings
+    model = Specification(user_model, settings).with_data((), stored.series.arguments, peers)
+    if not _is_unchanged(stored.mark, _mark(model, stored.estimate.draws)):
+        raise model_changed()
+    return Fitted.of(model, settings, stored.estimate)
+
+
+def fit(user_model: Any, batch: Sequence[Series]) -> Iterator[FittedSeries | Exception]:
+    """Each series' fit, or its error."""
+    peers = Peers()
+    for series in batch:
+        made: FittedSeries | Exception
+        try:
+            with runtime.modelling():
+                own = Specification(user_model, series.settings)
+                model = own.with_data((), series.arguments, peers, series.dates)
+                refuse_early(model, series.settings)
+                fitted = fitting.fit(model, series.settings)
+                found = Series(series.arguments, fitted.settings)
+                made = FittedSeries(found, fitted.estimate, _mark(model, fitted.draws))
+        except Exception as error:
+            made = _portable(error)
+        yield made
+
+
+def decide(
+    user_model: Any, batch: Sequence[tuple[FittedSeries, Request]]
+) -> Iterator[pd.DataFrame | Exception]:
+    """Each series' rows of the table, or its error."""
+    peers = Peers()
+    for stored, request in batch:
+        made: pd.DataFrame | Exception
+        try:
+            with runtime.modelling():
+                fitted = restored(user_model, stored, peers)
+                found = answer(fitted, _without_spare_columns(fitted, request))
+            made = to_frame(found.groups).assign(
+                posterior=found.fitted.estimate.method.name,
+                rows=len(fitted.model),
+                rows_discounted=int(found.discounted.sum()),
+                warning=found.groups["decision"].attrs["warnings"],
+            )
+        except Exception as error:
+            made = _portable(error)
+        yield made
+
+
+def _without_spare_columns(fitted: Fitted, request: Request) -> Request:
+    """Beside new rows a frame's other columns, such as the outcome, are ignored, as by `Fit`."""
+    if not isinstance(request.given, Columns):
+        return request
+    rows = query.read(fitted.model, request.given, request.outcome).rows
+    return replace(request, given=rows or request.given)
+
+
+def _portable(error: Exception) -> Exception:
+    """Without its traceback, which holds the model; and as ours, which any process can read."""
+    if isinstance(error, RobasError):
+        return copy(error)
+    return RobasError(f"{type(error).__name__}: {error}")

@@ -1,1 +1,0 @@
-"""The public verbs. They connect the layers."""

@@ -1,0 +1,44 @@
+"""Each example runs, and reaches the answer that it is there to show."""
+
+import runpy
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+from helpers import get, quiet
+
+pytestmark = pytest.mark.long
+
+
+def order(names):
+    return get(names["result"], "x")
+
+
+CHECKS = {
+    "bakery_week": lambda n: (
+        4990 < n["week"].unit_cost @ order(n) <= 5000 and (order(n) % 1 == 0).all()
+    ),
+    "black_box": lambda n: abs(get(n["result"], "level", "posterior").mean() - 10) < 0.5,
+    "capacity": lambda n: 0 < order(n).sum() - n["demand"].mean().sum() < 15,
+    "count_regression": lambda n: (np.diff(order(n)) > 50).all() and (order(n) % 1 == 0).all(),
+    "demo": lambda n: abs(order(n) - n["clean"]["x"]) < 15 and Path("out/demo.png").exists(),
+    "numpyro_newsvendor": lambda n: abs(order(n) - 28) < 1,
+    "portfolio": lambda n: abs(order(n).sum() - 1) < 1e-6 and order(n).min() >= 0.05,
+    "price": lambda n: np.allclose(order(n).ravel(), [1.8, 2.47], atol=0.15),
+    "pymc_products": lambda n: 275 <= n["prices"] @ order(n) <= 280 and (order(n) % 1 == 0).all(),
+    "relu_network": lambda n: np.abs(n["loss"](n["net"], n["rows"])).mean() < 0.12,
+    "reuse_trace": lambda n: abs(order(n) - n["sales"].mean() * np.log(11 / 3)) < 5,
+    "two_posteriors": lambda n: Path("out/two_posteriors.png").exists() and n["draws"].mean() > 33,
+}
+
+
+@pytest.mark.parametrize(
+    "script", sorted((Path(__file__).parents[2] / "examples").glob("*.py")), ids=lambda p: p.stem
+)
+def test_example(script, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with quiet():
+        names = runpy.run_path(str(script))
+    plt.close("all")
+    assert CHECKS[script.stem](names)
