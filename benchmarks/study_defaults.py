@@ -27,12 +27,14 @@ def replicate(name, seed):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--replications", type=int, default=100)
+    parser.add_argument("--replications", type=int, help="100, or 25 for several columns")
     parser.add_argument("--studies", nargs="+", choices=STUDIES, default=list(STUDIES))
     options = parser.parse_args()
     show("study", "default", "Bayes", "no model", "coverage", "rows discounted")
     for name in options.studies:
-        found = pd.DataFrame(replicate(name, seed) for seed in range(options.replications))
+        columns = STUDIES[name].clean(np.random.default_rng(0), 1).size
+        count = options.replications or (100 if columns == 1 else 25)
+        found = pd.DataFrame(replicate(name, seed) for seed in range(count))
         means, error = found.mean(), found["default"].sem()
         costs = (f"{means[method]:.4g}" for method in ("Bayes", "no model"))
         show(name, f"{means['default']:.4g} ± {error:.2g}", *costs, *means.iloc[3:])

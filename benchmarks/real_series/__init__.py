@@ -1,1 +1,1 @@
-"""The default settings against the usual rivals, on 24 real series of demand."""
+"""The default settings against the usual rivals, on real series of demand."""

@@ -10,11 +10,14 @@ from pathlib import Path
 
 import pandas as pd
 
-from benchmarks.real_series.series import ROWS, SERIES
+from benchmarks.real_series.catalogue import HALVES
+from benchmarks.real_series.series import ROWS
 from benchmarks.real_series.tables import report
 from benchmarks.real_series.trials import FIELDS, KEYS, Trial, run_default, run_rivals
 
 RUNS = {"rivals": run_rivals, "default": run_default}
+# Training sets of each size from each series, without covariates and with them.
+REPEATS = {False: 4, True: 2}
 
 
 def shard(text: str) -> tuple[int, int]:
@@ -24,13 +27,15 @@ def shard(text: str) -> tuple[int, int]:
     return index, count
 
 
-def grid(half: str, repeats: int) -> list[Trial]:
+def grid(half: str, repeats: int | None) -> list[Trial]:
     """Repeats come outermost, so that an unfinished run still covers every series."""
-    series = [s for s in SERIES if s.tuning == (half == "tuning")]
-    settings = itertools.product(range(repeats), ROWS, (False, True), series, (False, True))
+    settings = itertools.product(
+        range(repeats or max(REPEATS.values())), ROWS, (False, True), HALVES[half], (False, True)
+    )
     return [
         Trial(one, rows, covariates, corrupted, repeat)
         for repeat, rows, covariates, one, corrupted in settings
+        if repeats or repeat < REPEATS[covariates]
     ]
 
 
@@ -53,8 +58,8 @@ def resume(path: Path, run, trials: list[Trial]) -> None:
 
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.real_series", description=__doc__)
-    parser.add_argument("--half", choices=["reported", "tuning"], default="reported")
-    parser.add_argument("--repeats", type=int, default=4)
+    parser.add_argument("--half", choices=HALVES, default="reported")
+    parser.add_argument("--repeats", type=int, help="in place of 4, or 2 with covariates")
     parser.add_argument("--out", type=Path, default=Path("out/real_series"), metavar="FOLDER")
     parser.add_argument("--only", choices=list(RUNS), help="run only these; the tables show both")
     parser.add_argument("--shard", type=shard, default=(1, 1), metavar="i/n", help="i from 1 to n")

@@ -96,6 +96,12 @@ def sample_quantile(series, y, X, cases, rng):
     return np.repeat(_quantiles(y[:, None]), 1 if X is None else len(cases), axis=1)
 
 
+def fence(series, y, X, cases, rng):
+    """The sample quantile of the rows that are not above `q50 + 5 (q80 - q50)`."""
+    median, high = np.quantile(y, [0.5, 0.8])
+    return sample_quantile(series, y[y <= median + 5 * (high - median)], X, cases, rng)
+
+
 def quantile_regression(series, y, X, cases, rng):
     """Linear, by its dual: max y'a over level - 1 <= a <= level, with design' a = 0.
 
@@ -113,5 +119,5 @@ def quantile_regression(series, y, X, cases, rng):
 def rivals(covariates: bool) -> dict:
     found = {"Bayes": bayes, "Student-t": heavy_tailed_bayes, "sample quantile": sample_quantile}
     if covariates:
-        found["quantile regression"] = quantile_regression
-    return found
+        return found | {"quantile regression": quantile_regression}
+    return found | {"fence": fence}

@@ -9,7 +9,7 @@ import pandas as pd
 from benchmarks.common import show
 from benchmarks.real_series.trials import KEYS
 
-METHODS = ["default", "Bayes", "Student-t", "sample quantile", "quantile regression"]
+METHODS = ["default", "Bayes", "Student-t", "sample quantile", "fence", "quantile regression"]
 # The most that the default may cost, in percent above the sample quantile, at each service level.
 ABOVE_QUANTILE = {0.73: 0, 0.95: 2}
 ABOVE_CLEAN = 3
