@@ -10,6 +10,7 @@ nav:
       - Plan many orders: planning.md
       - Service levels and limits: service.md
       - Prices, spend and arms: interventions.md
+      - Outliers: outliers.md
       - Decide with recourse: recourse.md
       - Many series, and nightly jobs: series.md
       - Compare methods: comparing.md
