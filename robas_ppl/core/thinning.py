@@ -20,6 +20,22 @@ def thinned(pool: Array, size: int) -> Array:
     return pool
 
 
+def weighted(pool: Array, size: int) -> tuple[Array, Array]:
+    """At most `size` of the samples `(sample, column)`, and their weights.
+
+    A correction puts rows of data among the samples, many times each. Thinning would leave some
+    three times and some four, and a tail that is a dozen rows would feel that. So a repeated sample
+    stands once, with its exact share, if that leaves the others as many places as they are due.
+    """
+    distinct, places, counts = np.unique(pool, axis=0, return_inverse=True, return_counts=True)
+    repeated, others = counts > 1, pool[counts[places] == 1]
+    room, share = min(size - repeated.sum(), len(others)), len(others) / len(pool)
+    if not repeated.any() or room < share * size:
+        return thinned(pool, size), np.full(size, 1 / size)
+    points = np.vstack([distinct[repeated], thinned(others, room) if room else others])
+    return points, np.r_[counts[repeated] / len(pool), np.full(room, share / max(room, 1))]
+
+
 def _halved(pool: Array) -> Array:
     """One of each pair of samples, such that the half kept has the moments of the half dropped.
 
