@@ -7,6 +7,7 @@ from robas_ppl.ambiguity.nominal import Nominal
 from robas_ppl.ambiguity.total_variation import TotalVariation
 from robas_ppl.ambiguity.transport.sinkhorn import Sinkhorn
 from robas_ppl.ambiguity.transport.wasserstein import Wasserstein
+from robas_ppl.api.backtest import backtest
 from robas_ppl.api.compare import compare
 from robas_ppl.api.decorator import RobustModel, robust_decision
 from robas_ppl.api.fit import Fit
@@ -33,6 +34,7 @@ from robas_ppl.costs.newsvendor import Newsvendor
 from robas_ppl.costs.portfolio import Portfolio
 from robas_ppl.costs.total import Total
 from robas_ppl.costs.two_stage.cost import TwoStage
+from robas_ppl.fitting.time_setting import Time
 from robas_ppl.plots.compare import plot_compare
 from robas_ppl.plots.decision import plot_decision
 from robas_ppl.plots.radius import plot_radius
@@ -88,12 +90,14 @@ __all__ = [
     "SettingError",
     "Sinkhorn",
     "SolverError",
+    "Time",
     "Total",
     "TotalVariation",
     "Trace",
     "TwoStage",
     "UnboundedError",
     "Wasserstein",
+    "backtest",
     "compare",
     "plot_compare",
     "plot_decision",

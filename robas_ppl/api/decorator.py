@@ -19,10 +19,13 @@ from robas_ppl.fitting import fitted as fitting
 from robas_ppl.fitting import saving
 from robas_ppl.fitting.binding import Specification
 from robas_ppl.fitting.settings import Settings
+from robas_ppl.fitting.time_setting import Time
 from robas_ppl.models.bambi import is_bambi_model
 from robas_ppl.models.user_model import is_pymc_model
 from robas_ppl.posteriors.base import Posterior
 from robas_ppl.results import fit_file
+
+_PRIVATE = ("tuning", "is_timeless")
 
 
 class RobustModel:
@@ -42,17 +45,17 @@ class RobustModel:
 
     def using(self, **settings: Any) -> "RobustModel":
         """A copy with some of `robust_decision`'s settings changed."""
-        valid = [field.name for field in fields(Settings) if field.name != "tuning"]
+        valid = [field.name for field in fields(Settings) if field.name not in _PRIVATE]
         if unknown := set(settings) - set(valid):
             raise SettingError(f"using() takes the settings {valid}, not {sorted(unknown)}.")
         return RobustModel(self._model, replace(self._settings, **settings))
 
     def fit(self, /, *args: Any, **kwargs: Any) -> Fit:
-        """Fit the posterior. Takes exactly the model's own arguments."""
+        """Fit the posterior. Takes the model's own arguments, and any that `time` names."""
         with runtime.modelling():
-            model = self._specification.with_data(args, kwargs)
+            model, stamps = self._specification.with_stamps(args, kwargs)
             refuse_early(model, self._settings)
-            fitted = fitting.fit(model, self._settings)
+            fitted = fitting.fit(model, self._settings, stamps=stamps)
         warn(fitted.notes)
         return Fit(fitted)
 
@@ -65,6 +68,7 @@ class RobustModel:
         executor: Any = None,
         columns: Mapping[str, str | Sequence[str]] | None = None,
         constants: Mapping[str, Any] | None = None,
+        pool: bool = False,
     ) -> Fits:
         """Fit each series of a long frame on its own, just as `fit` would.
 
@@ -84,8 +88,11 @@ class RobustModel:
             For an argument with another name, its column; or a list, to pass it a frame.
         constants
             The arguments that are the same for every series.
+        pool
+            With `time`, let the series learn from each other how fast a level moves, and the shape
+            of the errors. It helps those that are short.
         """
-        fits = fit_each(self._model, self._settings, data, by, executor, columns, constants)
+        fits = fit_each(self._model, self._settings, data, by, executor, columns, constants, pool)
         warn(fits._notes)
         return fits
 
@@ -129,6 +136,7 @@ def robust_decision(
     subject_to: Sequence[AnyLimit] = (),
     outliers: Literal["errors", "real"] | None = None,
     calibrate: bool | None = None,
+    time: bool | str | Time | None = None,
 ) -> Any:
     """Attach a decision to a model. Use it as a decorator, or call it on the model.
 
@@ -143,7 +151,8 @@ def robust_decision(
         errors, and `NPLMMD()` for a simulator. The summary says by which method, and why.
     ambiguity
         The set of distributions around the predictive to guard against. None takes `MMD()`
-        for independent rows, and `KL()` for forecasts, fitted or new groups, and dependent rows.
+        for independent rows, and `KL()` with `time`, and for forecasts, fitted or new groups, and
+        dependent rows.
     outcome
         The observed site that the cost depends on, if there are several. If there is one, it may
         be any other variable, which `decide` and `predict` then take as their `outcome`.
@@ -162,7 +171,11 @@ def robust_decision(
         does the same without that warning. Under `"real"` every row counts.
     calibrate
         Whether the rows correct the predictive: its shape, the scale of its noise, and without the
-        errors. None does so unless `posterior` is named.
+        errors. None does so unless `posterior` is named and `time` is not set.
+    time
+        Set it if the rows arrive in time: True, the name of their dates, or a `Time`. The level may
+        then drift, and errors made ahead calibrate the predictive. False says that the order does
+        not matter, and so stops the warnings that name `time`.
 
     Returns
     -------
@@ -179,6 +192,7 @@ def robust_decision(
         subject_to,  # type: ignore[arg-type]
         outliers,
         calibrate,
+        time,  # type: ignore[arg-type]
     )
 
     def decorate(model: Callable[..., Any]) -> RobustModel:

@@ -16,11 +16,10 @@ from robas_ppl.costs.base import Cost
 from robas_ppl.costs.limits import AnyLimit
 from robas_ppl.decision.answer import answer
 from robas_ppl.decision.request import SCENARIOS, Request
-from robas_ppl.fitting import marks, saving
+from robas_ppl.fitting import asking, marks, saving, updating
 from robas_ppl.fitting.binding import decided_variable
 from robas_ppl.fitting.fitted import Fitted
 from robas_ppl.fitting.groups import groups_of
-from robas_ppl.models import query
 from robas_ppl.predictive.replicates import for_each_draw
 from robas_ppl.results import schema
 from robas_ppl.results.fit import predictions
@@ -34,8 +33,8 @@ class Fit:
         self._fitted = fitted
 
     def __repr__(self) -> str:
-        model, method = self._fitted.model, self._fitted.estimate.method
-        return f"<Fit of {model.graph.outcome!r} on {len(model)} rows by {method.description}>"
+        fitted, method = self._fitted, self._fitted.estimate.method.description
+        return f"<Fit of {fitted.model.graph.outcome!r} on {fitted.rows.size} rows by {method}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         with runtime.modelling():
@@ -64,10 +63,21 @@ class Fit:
             earlier one.
         """
         fitted = self._fitted
-        named = marks.read(fitted.model.rows, real, errors, fitted.estimate.marks)
+        named = marks.read(fitted.rows, real, errors, fitted.estimate.marks)
         with runtime.modelling():
             fitted = fitted.marked(named)
         warn(fitted.notes)
+        return Fit(fitted)
+
+    def update(self, /, *args: Any, **kwargs: Any) -> "Fit":
+        """A new fit, with these rows after the others. Pass the new rows only, as `fit` takes them.
+
+        With `time`, the level and the errors take them in, and the parameters are fitted again
+        when that is due. Without it, they always are. A Bambi model takes a DataFrame.
+        """
+        with runtime.modelling():
+            fitted = updating.update(self._fitted, args, kwargs)
+        warn(note for note in fitted.notes if note not in self._fitted.notes)
         return Fit(fitted)
 
     def to_arviz(self) -> Result:
@@ -76,7 +86,12 @@ class Fit:
             return schema.container(groups_of(self._fitted))
 
     def predict(
-        self, *, given: Any = None, outcome: str | None = None, uncensored: bool = False
+        self,
+        *,
+        given: Any = None,
+        outcome: str | None = None,
+        uncensored: bool = False,
+        periods: int | None = None,
     ) -> xr.DataArray:
         """The posterior predictive that `decide` would use, with one sample for each draw.
 
@@ -87,7 +102,7 @@ class Fit:
         outcome = outcome or decided_variable(fitted.model, fitted.settings)
         with runtime.modelling():
             fitted = fitted.for_decision(fitted.settings.ambiguity)
-            prediction = fitted.predict(query.read(fitted.model, given, outcome, uncensored))
+            prediction = fitted.predict(asking.read(fitted, given, outcome, uncensored, periods))
             draws, predictor = prediction.draws, prediction.predictor
             if draws is None or predictor is None:
                 raise SettingError(
@@ -98,7 +113,7 @@ class Fit:
             shape, seed = tuple(axis.size for axis in axes), fitted.settings.seed
             made = for_each_draw(predictor, draws, shape, len(draws), seed)
         warn(prediction.notes)
-        return predictions(outcome or fitted.model.graph.outcome, axes, made, len(fitted.model))
+        return predictions(outcome or fitted.model.graph.outcome, axes, made, fitted.rows.size)
 
     def decide(
         self,
@@ -112,6 +127,7 @@ class Fit:
         uncensored: bool = False,
         subject_to: Sequence[AnyLimit] | None = None,
         time_limit: float | None = None,
+        periods: int | None = None,
     ) -> Result:
         """Make the decision with the least worst-case cost.
 
@@ -122,7 +138,8 @@ class Fit:
         given
             New rows of the covariates, as a DataFrame or `{name: rows}`, with one decision per row;
             new values for any other argument of the model; or `"observed"`, for the fitted rows
-            with their own effects. Without it, the decision is for the next row.
+            with their own effects. Without it, the decision is for the next row. With `time`, its
+            rows are the next periods, or are placed by their dates.
         scenarios
             The number of predictive samples at the centre of the ambiguity set.
         outcome
@@ -135,6 +152,9 @@ class Fit:
         time_limit
             Seconds after which to return the best decision so far, with its gap and a warning. Work
             goes on until every case and radius has a first decision.
+        periods
+            For a model without covariates: decide for this many next periods, as the columns of one
+            outcome.
 
         Returns
         -------
@@ -151,6 +171,7 @@ class Fit:
                 uncensored,
                 subject_to,
                 time_limit,
+                periods=periods,
             )
         )
         warn(notes)
@@ -168,6 +189,7 @@ class Fit:
         joint: bool = False,
         uncensored: bool = False,
         subject_to: Sequence[AnyLimit] | None = None,
+        periods: int | None = None,
     ) -> Result:
         """Price your own decision: the result of `decide` with the same arguments, but at `x`.
 
@@ -178,9 +200,8 @@ class Fit:
         """
         if x is None:
             raise DataError("x is None. Give the decision to price, or call decide().")
-        result, notes = self._result(
-            Request(cost, ambiguity, given, scenarios, outcome, joint, uncensored, subject_to, x=x)
-        )
+        asked = cost, ambiguity, given, scenarios, outcome, joint, uncensored, subject_to
+        result, notes = self._result(Request(*asked, x=x, periods=periods))
         warn(notes)
         return result
 

@@ -1,41 +1,55 @@
 """Many series, each fitted and decided on its own."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import cloudpickle
-import pandas as pd
 from tqdm import tqdm
 
 from robas_ppl.ambiguity.base import Ambiguity
 from robas_ppl.api.fit import Fit
-from robas_ppl.core import runtime
-from robas_ppl.core.data import Array, Axis, is_polars
+from robas_ppl.core import checks, runtime
+from robas_ppl.core.data import Array, is_polars
+from robas_ppl.core.dates import are_dates
 from robas_ppl.core.errors import DataError, SettingError
 from robas_ppl.core.notes import Kind, Note, warn
 from robas_ppl.costs.base import Cost
-from robas_ppl.costs.limits import AnyLimit, by_case
+from robas_ppl.costs.limits import AnyLimit
 from robas_ppl.decision.request import SCENARIOS, Request
 from robas_ppl.fitting.settings import Settings
 from robas_ppl.models.arguments import snapshot
 from robas_ppl.models.bambi import is_bambi_model
-from robas_ppl.models.time_order import date_columns
 from robas_ppl.models.user_model import parameters_of
 from robas_ppl.results import schema
 from robas_ppl.results.schema import Result
 from robas_ppl.results.series_table import series_group
 from robas_ppl.series import executors
 from robas_ppl.series import work as series
-from robas_ppl.series.long_frame import Layout, lookalikes, numbered_as_in_frame, read_frame
+from robas_ppl.series.catalogue import by_series, followed_by, series_of, with_pool
+from robas_ppl.series.long_frame import (
+    Layout,
+    lookalikes,
+    numbered_as_in_frame,
+    read_frame,
+    with_dates,
+)
 from robas_ppl.series.work import FittedSeries, Series
 
 # Seconds before the bar shows.
 _BAR_DELAY = 1.0
 # Stands for `executor=` left out, since None means this process.
 _AS_FITTED: Any = "as fitted"
+
+
+@dataclass(frozen=True)
+class _Kept:
+    """What an update needs. `unfitted` holds the rows of the series that have no fit yet."""
+
+    constants: Mapping[str, Any]
+    pool: bool
+    unfitted: Mapping[Hashable, Series]
 
 
 class Fits(Mapping[Hashable, Fit]):
@@ -48,8 +62,11 @@ class Fits(Mapping[Hashable, Fit]):
         layout: Layout,
         stored: dict[Hashable, FittedSeries | Exception],
         executor: Any,
+        kept: "_Kept",
     ) -> None:
-        self._model, self._settings, self._layout = user_model, settings, layout
+        self._model, self._settings, self._layout, self._kept = user_model, settings, layout, kept
+        if kept.pool:
+            stored = with_pool(stored)
         self._stored, self._executor = stored, executor
         self._fitted = {key: s for key, s in stored.items() if isinstance(s, FittedSeries)}
 
@@ -58,7 +75,7 @@ class Fits(Mapping[Hashable, Fit]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Plain pickle cannot carry a decorated function, and nothing can carry an executor.
-        parts = self._model, self._settings, self._layout, self._stored
+        parts = self._model, self._settings, self._layout, self._stored, self._kept
         return _unpickled, (cloudpickle.dumps(parts),)
 
     def __len__(self) -> int:
@@ -99,6 +116,50 @@ class Fits(Mapping[Hashable, Fit]):
             *_counted(warned, total, "have a warning, which decide() will list"),
         )
 
+    def update(self, data: Any, /, *, executor: Any = _AS_FITTED) -> "Fits":
+        """New fits, with the rows of a long frame after the others, as `Fit.update` takes them.
+
+        A series may be new, or absent. One that had too few rows is tried again with them all. One
+        whose new rows are refused stays as it was, and a warning names it.
+
+        Parameters
+        ----------
+        data
+            The new rows only, with the columns that `fit_each` had.
+        executor
+            In place of the one given to `fit_each`. None works in this process.
+        """
+        chosen = self._executor if executor is _AS_FITTED else executor
+        executors.require_usable(chosen)
+        frame, kept = self._dated(read_frame("data", data)), self._kept
+        if len(frame) == 0:
+            return self
+        new = series_of(frame, self._layout, self._settings, kept.constants, self._stored)
+        for key in new.keys() & kept.unfitted.keys():
+            new[key] = followed_by(kept.unfitted[key], new[key], self._layout)
+        tasks = {key: (self._fitted[key], own) if key in self else own for key, own in new.items()}
+        work, progress = partial(series.update, self._model), self._settings.progress
+        made = _run(work, tasks, chosen, "Updating", progress, needs_one=False)
+        failed = {key: each for key, each in made.items() if isinstance(each, Exception)}
+        refused = {key: str(error) for key, error in failed.items() if key in self}
+        if len(refused) == len(made):
+            _raise_the_first(made)
+        stored = self._stored | {key: each for key, each in made.items() if key not in refused}
+        unfitted = {**kept.unfitted, **new}
+        kept = replace(kept, unfitted={k: unfitted[k] for k in stored if _failed(stored[k])})
+        fits = Fits(self._model, self._settings, self._layout, stored, self._executor, kept)
+        what = "could not take their new rows, and are as they were"
+        warn(_counted(refused, len(made), what))
+        warn(note for note in fits._notes if note not in self._notes)
+        return fits
+
+    def _dated(self, frame: Any) -> Any:
+        """With its dates in the column that had the fitted ones."""
+        name = self._settings.time.dates if self._settings.time else None
+        if name is None or name in frame or is_polars(frame) or not are_dates(frame.index):
+            return frame
+        return frame.assign(**{name: frame.index})
+
     def decide(
         self,
         *,
@@ -112,6 +173,7 @@ class Fits(Mapping[Hashable, Fit]):
         subject_to: Sequence[AnyLimit] | None = None,
         time_limit: float | None = None,
         executor: Any = _AS_FITTED,
+        periods: int | None = None,
     ) -> Result:
         """Decide each series as `Fit.decide` would. Read the result with `to_frame`.
 
@@ -133,13 +195,12 @@ class Fits(Mapping[Hashable, Fit]):
         """
         executor = self._executor if executor is _AS_FITTED else executor
         executors.require_usable(executor)
-        request = Request(
-            cost, ambiguity, given, scenarios, outcome, joint, uncensored, subject_to, time_limit
-        )
+        options = cost, ambiguity, given, scenarios, outcome, joint, uncensored, subject_to
+        request = Request(*options, time_limit, periods=periods)
         keys = self._layout.index(list(self._stored))
-        by_row = self._layout.takes_frames or given is not None
+        by_row = self._layout.takes_frames or given is not None or periods is not None
         shared = request.applied_to(self._settings)
-        own = _by_series(shared, keys, by_row)
+        own = by_series(shared, keys, by_row)
         new_rows, positions = self._new_rows(given)
         made: dict[Hashable, Any] = {key: self._stored.get(key, _NOT_FITTED) for key in new_rows}
         asked = {}
@@ -169,7 +230,7 @@ class Fits(Mapping[Hashable, Fit]):
         """What is given for each series; and, if that comes from a frame, its positions there."""
         if not hasattr(given, "columns"):
             return dict.fromkeys(self._stored, given), {}
-        frame = read_frame("given", given)
+        frame = self._dated(read_frame("given", given))
         positions = self._layout.rows("given", frame)
         return self._layout.arguments(frame, positions), positions
 
@@ -184,8 +245,8 @@ def _constrained_alone(count: int) -> Note:
 
 
 def _unpickled(payload: bytes) -> Fits:
-    user_model, settings, layout, stored = cloudpickle.loads(payload)
-    return Fits(user_model, settings, layout, stored, None)
+    user_model, settings, layout, stored, kept = cloudpickle.loads(payload)
+    return Fits(user_model, settings, layout, stored, None, kept)
 
 
 _NOT_FITTED = DataError("This series is in given, but was not in the data that were fitted.")
@@ -200,9 +261,11 @@ def fit_each(
     executor: Any,
     columns: Mapping[str, str | Sequence[str]] | None,
     constants: Mapping[str, Any] | None,
+    pool: bool,
 ) -> Fits:
     """See `RobustModel.fit_each`."""
     executors.require_usable(executor)
+    checks.flag("pool", pool)
     if is_bambi_model(user_model):
         raise SettingError(
             "A Bambi model holds its data, so it cannot be fitted to each series. Make the series "
@@ -211,34 +274,16 @@ def fit_each(
     frame, constants = read_frame("data", data), snapshot(dict(constants or {}))
     parameters = {k: v for k, v in parameters_of(user_model).items() if k not in constants}
     layout = Layout.of(frame, by, columns or {}, parameters)
-    rows, dates = layout.rows("data", frame), date_columns(frame)
-    arguments = layout.arguments(frame, rows)
-    own = _by_series(settings, layout.index(list(arguments)), layout.takes_frames)
-    tasks = {
-        key: Series(
-            values | constants, replace(each, progress=False), [d[rows[key]] for d in dates]
-        )
-        for (key, values), each in zip(arguments.items(), own, strict=True)
-    }
+    if (time := settings.time) is not None:
+        frame, name = with_dates(frame, time.dates)
+        settings = replace(settings, time=replace(time, dates=name))
+        layout = layout.with_columns(frame, [name, time.by])
+    elif pool:
+        raise SettingError("pool=True shares what series show over time. Set time too.")
+    tasks = series_of(frame, layout, settings, constants, ())
     stored = _run(partial(series.fit, user_model), tasks, executor, "Fitting", settings.progress)
-    return Fits(user_model, settings, layout, stored, executor)
-
-
-def _by_series(settings: Settings, keys: pd.Index, may_be_others: bool) -> list[Settings]:
-    """Several unit costs or levels are the series', unless they `may_be_others` and do not match.
-
-    The others are those of the outcome's columns, or of new rows.
-    """
-    axis = Axis("series", len(keys), keys)
-    costs, limits = [settings.cost] * axis.size, [settings.subject_to] * axis.size
-    mismatches = (DataError, SettingError) if may_be_others else ()
-    with suppress(*mismatches):
-        if settings.cost._has_several_rates:
-            costs = settings.cost._by_case(axis)
-    with suppress(*mismatches):
-        if settings.subject_to:
-            limits = by_case(settings.subject_to, axis)
-    return [replace(settings, cost=c, subject_to=s) for c, s in zip(costs, limits, strict=True)]
+    kept = _Kept(constants, pool, {key: tasks[key] for key in stored if _failed(stored[key])})
+    return Fits(user_model, settings, layout, stored, executor, kept)
 
 
 def _run(
@@ -247,8 +292,10 @@ def _run(
     executor: Any,
     title: str,
     progress: bool,
+    *,
+    needs_one: bool = True,
 ) -> dict[Hashable, Any]:
-    """What was made of each task, or its error. If they all fail, the first error is raised."""
+    """What was made of each task, or its error. If it `needs_one` and all fail, it raises."""
     if not tasks:
         raise DataError("given has no rows of any series that was fitted. Check its keys.")
     running = executors.each(work, list(tasks.values()), executor)
@@ -256,11 +303,19 @@ def _run(
         running, title, len(tasks), False, unit="series", delay=_BAR_DELAY, disable=not progress
     )
     made = dict(zip(tasks, bar, strict=True))
-    if all(isinstance(each, Exception) for each in made.values()):
-        key, error = next(iter(made.items()))
-        error.add_note(f"All {len(made)} series failed. This is the error of {key!r}.")
-        raise error
+    if needs_one and all(map(_failed, made.values())):
+        _raise_the_first(made)
     return made
+
+
+def _failed(made: object) -> bool:
+    return isinstance(made, Exception)
+
+
+def _raise_the_first(errors: Mapping[Hashable, Exception]) -> None:
+    key, error = next(iter(errors.items()))
+    error.add_note(f"All {len(errors)} series failed. This is the error of {key!r}.")
+    raise error
 
 
 def _counted(texts: Mapping[Hashable, str], total: int, what: str) -> tuple[Note, ...]:

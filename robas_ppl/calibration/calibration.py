@@ -9,6 +9,7 @@ from robas_ppl.calibration.correction import Correction
 from robas_ppl.calibration.judge import judge
 from robas_ppl.calibration.misfit import Misfit
 from robas_ppl.calibration.scored_rows import MOST_DRAWS, ScoredRows, most_central, simulate_rows
+from robas_ppl.calibration.time.history import History
 from robas_ppl.calibration.tuning import Tuning
 from robas_ppl.core.data import Array
 from robas_ppl.core.draws import Draws
@@ -19,7 +20,8 @@ from robas_ppl.models.model import Model
 
 @dataclass(frozen=True)
 class Calibration:
-    """The last three are None unless there are draws, and the rows are independent.
+    """With `time` there is a `history`, in place of the corrections and the misfit. Otherwise those
+    are None unless there are draws, and the rows are independent.
 
     Attributes
     ----------
@@ -39,6 +41,12 @@ class Calibration:
     correction: Correction | None = None
     if_real: Correction | None = None
     misfit: Misfit | None = None
+    history: History | None = None
+
+    @classmethod
+    def of(cls, history: History) -> "Calibration":
+        verdict = history.errors.verdict
+        return cls(verdict.errors, verdict.errors & ~history.marks.errors, verdict, history=history)
 
 
 def calibrate(

@@ -112,7 +112,7 @@ class Correction:
             # A leverage of `1 / k` is that of a group of `k`, whose variance is χ² on `k - 1`.
             degrees = 1 / np.maximum(leverage, np.finfo(float).eps) - 1
             doubt = np.sqrt(degrees / chdtri(degrees, level))
-        return (self.scale.at(features) * _widening(leverage) * doubt)[:, None, None]
+        return (self.scale.at(features) * widening(leverage) * doubt)[:, None, None]
 
 
 def fit(
@@ -127,10 +127,10 @@ def fit(
     features = noise_scale.features(rows.medians, rows.covariates, groups)
     scale = noise_scale.fit(features[kept], rows.scores[:, kept], tuning)
     # Draws that disagree, as between two modes, are no sign that the fit follows single rows.
-    leverage = min(_leverage(made), model.simulator.free.size / len(model))
+    leverage = min(leverage_of(made), model.simulator.free.size / len(model))
     scores = rows.scores / scale.at(features)[:, None]
     centre = scores[:, kept].mean(axis=(0, 1))
-    scores = centre + (scores - centre) * _widening(min(leverage, tuning.most_leverage))
+    scores = centre + (scores - centre) * widening(min(leverage, tuning.most_leverage))
     can_correct = bool(
         rows_are_a_sample(model)
         and kept.sum() >= tuning.fewest_rows
@@ -163,12 +163,12 @@ def rows_are_a_sample(model: Model) -> bool:
     return not (model.graph.likelihood_terms or model.graph.other_observed)
 
 
-def _widening(leverage: Array | float) -> Array:
+def widening(leverage: Array | float) -> Array:
     """With leverage `h`, a fitted row's residual has variance `1 - h` and a new one's `1 + h`."""
     return np.sqrt((1 + leverage) / (1 - leverage))
 
 
-def _leverage(made: Predictive) -> float:
+def leverage_of(made: Predictive) -> float:
     """The share of the predictive's variance that is the parameters', without its far tails."""
     pool = made.pooled()
     ends = np.quantile(pool, [1 / np.sqrt(pool.shape[1]), 1 - 1 / np.sqrt(pool.shape[1])], axis=1)

@@ -62,12 +62,16 @@ class ScoredRows:
         return np.take_along_axis(means, np.abs(means).argmax(axis=1)[:, None], axis=1)[:, 0]
 
 
+def simulations_for(values: int, most: int = _MOST) -> int:
+    """How many times to simulate each of so many values."""
+    return int(np.clip(_VALUES // values, _FEWEST, most))
+
+
 def simulate_rows(model: Model, values: Array, rng: np.random.Generator) -> Predictive:
     """Enough simulations of independent rows to score them, under some of the draws `values`."""
     simulator = model.simulator
     cases = len(simulator.view.slots)
-    most = _MOST_OF_ONE_CASE if cases == 1 else _MOST
-    size = int(np.clip(_VALUES // (cases * model.columns.size), _FEWEST, most))
+    size = simulations_for(cases * model.columns.size, _MOST_OF_ONE_CASE if cases == 1 else _MOST)
     values = values[evenly(len(values), min(len(values), MOST_DRAWS, size // 2))]
     return simulator.predict(values, ceil_div(size, len(values)), rng)
 

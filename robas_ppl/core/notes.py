@@ -32,6 +32,7 @@ class Kind(StrEnum):
     CONSTRAINED_ALONE = auto()
     MISFIT = auto()
     DISCOUNTED_ROWS = auto()
+    DRIFT = auto()
     CENSORED_OUTCOME = auto()
     INFEASIBLE_DECISION = auto()
     # The set, its radius and its solution

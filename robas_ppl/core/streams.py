@@ -20,6 +20,7 @@ class Stream(IntEnum):
     VERDICT = 8
     ROW_SCORES = 9
     MOVED_ROWS = 10
+    NEW_ROWS = 11
 
     def generator(self, seed: int) -> np.random.Generator:
         return np.random.default_rng([seed, self.value])

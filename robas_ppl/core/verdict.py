@@ -30,8 +30,13 @@ class Marks:
             later.real | (self.real & ~later.errors), later.errors | (self.errors & ~later.real)
         )
 
-    def at(self, rows: Array) -> "Marks":
+    def at(self, rows: Array | slice) -> "Marks":
         return Marks(self.real[rows], self.errors[rows])
+
+    def followed_by(self, rows: int, *, real: bool) -> "Marks":
+        return Marks(
+            np.r_[self.real, np.full(rows, real)], np.r_[self.errors, np.zeros(rows, bool)]
+        )
 
     def with_the_rest_real(self) -> "Marks":
         return Marks(~self.errors, self.errors)

@@ -57,6 +57,15 @@ class Cost(ABC):
         """The cost of each case, with its own rates."""
         return [self] * cases.size
 
+    @property
+    def _state(self) -> object:
+        """What one period's decision leaves to the next, such as holdings."""
+        return None
+
+    def _after(self, decision: Array, outcome: Array, axes: tuple[Axis, ...]) -> Cost:
+        """The next period's cost, once this decision has met this outcome."""
+        return self
+
     @abstractmethod
     def _bind(self, columns: Axis, rows: Array) -> Loss:
         """The loss for an outcome with these columns; `rows` are typical values of it."""

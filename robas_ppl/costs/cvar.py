@@ -63,6 +63,13 @@ class CVaR(Cost):
     def _by_case(self, cases: Axis) -> list[Cost]:
         return [replace(self, cost=each) for each in self.cost._by_case(cases)]
 
+    @property
+    def _state(self) -> object:
+        return self.cost._state
+
+    def _after(self, decision: Array, outcome: Array, axes: tuple[Axis, ...]) -> Cost:
+        return replace(self, cost=self.cost._after(decision, outcome, axes))
+
     def _bind(self, columns: Axis, rows: Array) -> Loss:
         inner = self.cost._bind(columns, rows)
         return _Tail(inner, self.level, self.weight) if self.weight else inner

@@ -1,15 +1,16 @@
 """A portfolio: weights that sum to a budget."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 
 import numpy as np
+import pandas as pd
 
 from robas_ppl.core import checks
 from robas_ppl.core.aliases import PerColumn
 from robas_ppl.core.data import Array, Axis, per_column, setting_values
-from robas_ppl.core.errors import InfeasibleError, SettingError
+from robas_ppl.core.errors import DataError, InfeasibleError, SettingError
 from robas_ppl.core.support import Box, limits
 from robas_ppl.costs.base import Cost, Loss
 from robas_ppl.costs.feasible import Constraints, Feasible
@@ -82,6 +83,20 @@ class Portfolio(Cost):
     def _selects(self) -> bool:
         """Whether it must choose which assets to hold, which is an integer program."""
         return self.max_assets is not None or self.min_position > 0
+
+    @property
+    def _state(self) -> object:
+        return self.previous
+
+    def _after(self, decision: Array, outcome: Array, axes: tuple[Axis, ...]) -> Cost:
+        """Each holding grows by its return, and so does the wealth that it is a share of."""
+        if outcome.min() < -1 or (wealth := 1 + decision @ outcome) <= 0:
+            raise DataError(
+                f"A return of {outcome.min():g} loses more than everything, so the holdings cannot "
+                "be carried forward. Give returns as fractions, and not in percent."
+            )
+        held, labels = decision * (1 + outcome) / wealth, axes[0].labels
+        return replace(self, previous=held if labels is None else pd.Series(held, labels))
 
     def _bind(self, columns: Axis, rows: Array) -> Loss:
         return _Weights(self, columns)

@@ -9,16 +9,18 @@ from robas_ppl.core.notes import Note, as_text
 from robas_ppl.core.scenarios import Needs
 from robas_ppl.costs.intervention import Intervention
 from robas_ppl.decision.from_fit import FitProblem
+from robas_ppl.decision.in_time import TimeProblem
 from robas_ppl.decision.inputs.problem import InputProblem, require_suitable
 from robas_ppl.decision.pipeline import decide
 from robas_ppl.decision.request import Request
+from robas_ppl.fitting import asking
 from robas_ppl.fitting.binding import decided_variable
 from robas_ppl.fitting.fitted import Fitted
 from robas_ppl.fitting.settings import Settings
-from robas_ppl.models import query
 from robas_ppl.models.model import Model
 from robas_ppl.models.query import row_arguments
 from robas_ppl.predictive.base import no_density
+from robas_ppl.predictive.prediction import Prediction
 from robas_ppl.results.decision import decision_groups
 from robas_ppl.results.schema import Groups
 
@@ -39,9 +41,7 @@ def answer(fitted: Fitted, request: Request) -> Answer:
     """Call it inside `runtime.modelling()`."""
     settings, model, before = request.applied_to(fitted.settings), fitted.model, fitted.notes
     fitted = fitted.for_decision(settings.ambiguity)
-    request = replace(request, outcome=request.outcome or decided_variable(model, settings))
-    if request.joint and request.outcome is None:
-        request = replace(request, outcome=model.graph.outcome)
+    request = with_outcome(request, model, settings)
     problem: FitProblem | InputProblem
     with clock.running(request.time_limit, settings.progress):
         if isinstance(settings.cost, Intervention):
@@ -49,8 +49,7 @@ def answer(fitted: Fitted, request: Request) -> Answer:
             decided = decide(problem, request.x)
             groups = problem.groups(decided)
         else:
-            asked = query.read(model, request.given, request.outcome, request.uncensored)
-            problem = FitProblem(fitted, settings, fitted.predict(asked), request.scenarios)
+            problem = problem_of(fitted, settings, predicted(fitted, request), request.scenarios)
             decided = decide(problem, request.x)
             groups = decision_groups(decided.report)
         notes = clock.noted(decided.notes)
@@ -60,6 +59,22 @@ def answer(fitted: Fitted, request: Request) -> Answer:
     attributes["warnings"] = as_text(fitted.notes + notes)
     unsaid = tuple(note for note in fitted.notes if note not in before)
     return Answer(groups, unsaid + notes, problem.rows.discounted, fitted)
+
+
+def with_outcome(request: Request, model: Model, settings: Settings) -> Request:
+    """With the variable that is decided for, unless that is the observed one, row by row."""
+    outcome = request.outcome or decided_variable(model, settings)
+    return replace(request, outcome=outcome or (model.graph.outcome if request.joint else None))
+
+
+def predicted(fitted: Fitted, request: Request) -> Prediction:
+    given, outcome = request.given, request.outcome
+    return fitted.predict(asking.read(fitted, given, outcome, request.uncensored, request.periods))
+
+
+def problem_of(fitted: Fitted, settings: Settings, prediction: Prediction, size: int) -> FitProblem:
+    kind = FitProblem if fitted.calibration.history is None else TimeProblem
+    return kind(fitted, settings, prediction, size)
 
 
 def refuse_early(model: Model, settings: Settings) -> None:
@@ -72,7 +87,9 @@ def refuse_early(model: Model, settings: Settings) -> None:
     needs_independent_rows = posterior is not None and not posterior._takes_any_model
     # With covariates, the unit costs of one column may be those of the new rows.
     by_row = model.columns.size == 1 and cost._varies_by_case(model.columns)
-    other_columns = (by_row and row_arguments(model)) or decided_variable(model, settings)
+    other_columns = (by_row and (row_arguments(model) or settings.time)) or decided_variable(
+        model, settings
+    )
     if (needs_independent_rows or model.independent) and not other_columns:
         cost._bind(model.columns, model.y)
     needs_density = ambiguity is not None and Needs.LOG_RATIO in ambiguity._needs

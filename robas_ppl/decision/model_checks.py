@@ -3,6 +3,7 @@
 import numpy as np
 
 from robas_ppl.calibration.judge import SIGNIFICANT, beyond_the_model
+from robas_ppl.calibration.time import drift
 from robas_ppl.core.data import Array
 from robas_ppl.core.notes import Note
 from robas_ppl.costs.base import Cost
@@ -28,7 +29,7 @@ def notes(
 ) -> tuple[Note, ...]:
     """`if_real` is the prediction with the doubted rows, where they could not just be mixed in."""
     found = [
-        discounted(rows, settings, report, if_real),
+        *_with_drift(rows, settings, discounted(rows, settings, report, if_real)),
         *of_the_model(rows, settings.cost, solved),
     ]
     cases = len(report.cases)
@@ -37,6 +38,19 @@ def notes(
     if cases > 1 and report.columns.size == 1 and is_on_total(settings.cost):
         found.append(advice.totalled_alone(cases))
     return rows.prediction.notes + tuple(note for note in found if note is not None)
+
+
+def _with_drift(rows: TrainingRows, settings: Settings, of_rows: Note | None) -> list[Note | None]:
+    """A fit without `time` is told of it. Rows that end the record get one warning, not two."""
+    fitted, verdict = rows.fitted, rows.fitted.calibration.verdict
+    if settings.time or settings.is_timeless or verdict is None:
+        return [of_rows]
+    scores = verdict.scores if fitted.model.independent else None
+    doubted = rows.doubted & (settings.outliers != "errors")
+    found = drift.find(scores, doubted, fitted.estimate.stamps.dates)
+    if found.last_rows:
+        return [advice.ends_with_outliers(found.last_rows, of_rows)]
+    return [of_rows, advice.drifts(found.explained) if found.explained else None]
 
 
 def of_the_model(rows: TrainingRows, cost: Cost, solved: list[Solved]) -> list[Note]:
@@ -51,7 +65,7 @@ def discounted(
     """A warning if it matters to these decisions whether the doubted rows are real."""
     if settings.outliers == "errors" or not rows.doubted.any():
         return None
-    table, measure = rows.fitted.model.outcome_table, settings.cost._measure
+    table, measure = rows.fitted.outcome_table, settings.cost._measure
     return odd_rows.consequences(table, rows.doubted, report, measure, _starts_there(rows, if_real))
 
 
@@ -60,6 +74,7 @@ def _starts_there(rows: TrainingRows, if_real: Prediction | None) -> bool:
     model, prediction = rows.fitted.model, rows.prediction
     if (
         model.independent
+        or (prediction.ahead is not None and prediction.ahead.history.verdict is None)
         or prediction.asked.fitted_rows
         or not (prediction.plain and prediction.draws)
     ):

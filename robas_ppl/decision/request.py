@@ -29,11 +29,12 @@ class Request:
     subject_to: Sequence[AnyLimit] | None
     time_limit: float | None = None
     x: Any = None
+    periods: int | None = None
 
     def __post_init__(self) -> None:
         checks.count("scenarios", self.scenarios, 1)
         checks.flag("joint", self.joint)
-        if self.joint and self.given is None and self.outcome is None:
+        if self.joint and self.given is None and self.outcome is None and self.periods is None:
             raise SettingError(
                 'joint=True needs rows to decide together: pass given=, or "observed".'
             )

@@ -17,7 +17,7 @@ from robas_ppl.radius.base import Sample
 # With covariates, at most this many rows are brought to each case, by this many simulations of it.
 _MOVED_ROWS, _MOVING_SIMULATIONS, _MOVING_DRAWS = 1000, 2000, 200
 # A row with less chance than this of being real is no part of a bound, however much it would cost.
-_NEGLIGIBLE = 0.01
+NEGLIGIBLE = 0.01
 
 
 class TrainingRows:
@@ -58,7 +58,7 @@ class TrainingRows:
         verdict, doubted, widened = self.fitted.calibration.verdict, None, None
         if verdict is not None:
             chance = 1 - verdict.error_probability
-            if (possible := self.doubted & (chance > _NEGLIGIBLE)).any():
+            if (possible := self.doubted & (chance > NEGLIGIBLE)).any():
                 doubted = self.at(case, possible, chance**power)
         if self.differ_by_case:
             rows, _, (_, wide) = self._moved

@@ -1,25 +1,40 @@
 """A model with its draws and their calibration: all that a decision needs of the data."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from robas_ppl.ambiguity.base import Ambiguity
 from robas_ppl.calibration.calibration import Calibration, calibrate
+from robas_ppl.calibration.time import news
+from robas_ppl.calibration.time.history import Pooled
+from robas_ppl.calibration.time.simulation import begin
+from robas_ppl.core.data import Axis, Table, cast_exactly
 from robas_ppl.core.draws import Draws, Method
-from robas_ppl.core.errors import SettingError
+from robas_ppl.core.errors import ModelError, SettingError
 from robas_ppl.core.fingerprint import Fingerprint
 from robas_ppl.core.notes import Note
 from robas_ppl.core.scenarios import Needs, ScenarioArrays, Scenarios, require_size, uniform
+from robas_ppl.core.timeline import Stamps, Timeline
 from robas_ppl.core.verdict import Marks
+from robas_ppl.fitting import binding
 from robas_ppl.fitting.settings import Settings
+from robas_ppl.models import later_rows
 from robas_ppl.models.fingerprint import fingerprint
 from robas_ppl.models.model import Model
+from robas_ppl.models.one_step import no_row_terms
 from robas_ppl.models.query import Query
 from robas_ppl.models.simulation.simulator import model_changed
+from robas_ppl.models.time_order import has_dynamics
 from robas_ppl.posteriors import choice
 from robas_ppl.posteriors.base import Run
 from robas_ppl.posteriors.npl_mmd.posterior import NPLMMD
+from robas_ppl.predictive.ahead import Ahead
+from robas_ppl.predictive.in_time import predict_in_time
 from robas_ppl.predictive.prediction import Prediction, predict
 from robas_ppl.predictive.scenarios import make_scenarios
 
@@ -28,7 +43,16 @@ from robas_ppl.predictive.scenarios import make_scenarios
 class Estimate:
     """What a fit found, as plain data. `draws` is None if the rows themselves are the scenarios.
 
-    `corrects` says whether the rows correct the predictive.
+    Attributes
+    ----------
+    marks, calibration, stamps
+        Of all the rows: the model's, and then the `recent` ones.
+    corrects
+        Whether the rows correct the predictive.
+    rows_fitted
+        How many rows the draws were fitted to.
+    recent
+        By argument, the rows that the history has taken in since the model was built.
     """
 
     method: Method
@@ -36,9 +60,23 @@ class Estimate:
     marks: Marks
     corrects: bool
     calibration: Calibration
+    stamps: Stamps
+    rows_fitted: int
+    recent: Mapping[str, Any] = field(default_factory=dict)
+
+    def pooled(self, pooled: Pooled) -> "Estimate":
+        """With what other series have shown."""
+        history = self.calibration.history
+        if history is None or history.pooled is pooled:
+            return self
+        return replace(
+            self, calibration=replace(self.calibration, history=history.with_pool(pooled))
+        )
 
 
-def fit(model: Model, settings: Settings, marks: Marks | None = None) -> "Fitted":
+def fit(
+    model: Model, settings: Settings, marks: Marks | None = None, stamps: Stamps | None = None
+) -> "Fitted":
     """Fit, and then calibrate. `settings.posterior` stays None if the method was left to us."""
     if marks is None:
         marks = Marks.none(len(model))
@@ -46,34 +84,74 @@ def fit(model: Model, settings: Settings, marks: Marks | None = None) -> "Fitted
     rule = settings.ambiguity and settings.ambiguity._rule
     if settings.posterior is None and rule and rule._uses_posterior_kernel:
         settings = replace(settings, posterior=NPLMMD())
+    stamps = stamps or Stamps()
+    if settings.time is not None:
+        _require_a_sample(model)
+    method, draws = _posterior(model, settings, marks)
+    if (
+        settings.time
+        and draws
+        and draws.verdict
+        and draws.verdict.errors.any()
+        and has_dynamics(model)
+    ):
+        # The fit repairs what it takes for errors, so it must hear which of them are news.
+        timeline, verdict = Timeline.of(stamps, len(model), len(model)), draws.verdict
+        real = news.real_rows(verdict.scores, verdict.errors & ~marks.errors, timeline)
+        if real.any():
+            method, draws = _posterior(model, settings, replace(marks, real=marks.real | real))
+    return calibrated(model, settings, method, draws, marks, stamps)
+
+
+def _posterior(model: Model, settings: Settings, marks: Marks) -> tuple[Method, Draws | None]:
     run = Run(np.random.default_rng(settings.seed), settings.progress, marks, settings.tuning)
-    draws: Draws | None
     if settings.posterior is None:
-        method, draws = choice.fit(model, run)
-    else:
-        method, draws = settings.posterior._method, settings.posterior._fit(model, run)
-    return calibrated(model, settings, method, draws, marks)
+        return choice.fit(model, run)
+    return settings.posterior._method, settings.posterior._fit(model, run)
+
+
+def _require_a_sample(model: Model) -> None:
+    graph = model.graph
+    if any(graph.censored) or (graph.likelihood_terms and (graph.masked or model.origin is None)):
+        raise ModelError(
+            "time follows the level of what was recorded, and censored rows would drag it down. "
+            "Drop or mask those rows, since a gap counts as time passed; or leave time unset."
+        )
+    if not (model.independent or model.joint.has_row_terms):
+        raise no_row_terms()
 
 
 def calibrated(
-    model: Model, settings: Settings, method: Method, draws: Draws | None, marks: Marks
+    model: Model,
+    settings: Settings,
+    method: Method,
+    draws: Draws | None,
+    marks: Marks,
+    stamps: Stamps | None = None,
 ) -> "Fitted":
     """The second stage, for draws that were just made or were loaded."""
-    corrects, robust = settings.calibrate, method.discounts_outliers
+    corrects, robust, time = settings.calibrate, method.discounts_outliers, settings.time
+    stamps, tuning, seed = stamps or Stamps(), settings.tuning, settings.seed
     if corrects is None:
         # NPL-MMD gives a far row no weight, so only a correction can make it count.
         unheard = isinstance(settings.posterior, NPLMMD) and bool(marks.real.any())
-        corrects = settings.posterior is None or unheard
-    can_leave_out = robust or draws is None or (corrects and model.independent)
+        corrects = settings.posterior is None or unheard or time is not None
+    can_leave_out = robust or draws is None or ((corrects or time) and model.independent)
     if marks.errors.any() and not can_leave_out:
         raise SettingError(
             f"{method.description} is fitted to every row, so it cannot leave out those marked as "
             "errors. Drop them from the data and fit again."
         )
-    calibration = calibrate(
-        model, draws, marks, settings.tuning, settings.seed, robust=robust, corrects=corrects
-    )
-    return Fitted.of(model, settings, Estimate(method, draws, marks, corrects, calibration))
+    if time is None or draws is None:
+        calibration = calibrate(model, draws, marks, tuning, seed, robust=robust, corrects=corrects)
+    else:
+        timeline = Timeline.of(stamps, len(model), len(model))
+        history = begin(
+            model, draws, timeline, marks, tuning, seed, half_life=time.half_life, corrects=corrects
+        )
+        calibration = Calibration.of(history)
+    estimate = Estimate(method, draws, marks, corrects, calibration, stamps, len(model))
+    return Fitted.of(model, settings, estimate)
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,6 +180,33 @@ class Fitted:
     def calibration(self) -> Calibration:
         return self.estimate.calibration
 
+    @cached_property
+    def arguments(self) -> dict[str, Any]:
+        """Those of a fit to all the rows."""
+        return later_rows.whole(self.model, self.estimate.recent)
+
+    @cached_property
+    def outcome_table(self) -> Table:
+        """All the rows. With `time`, dates label those that have only numbers or no labels."""
+        table, history = self.model.outcome_table, self.calibration.history
+        if history is None:
+            return table
+        labels, dates = self.model.rows.labels, self.estimate.stamps.dates
+        if self.estimate.recent:
+            own = (self.arguments[name] for name in self.estimate.recent)
+            labels = next((v.index for v in own if isinstance(v, pd.Series | pd.DataFrame)), None)
+            values = history.record.y.reshape(-1, *table.values.shape[1:])
+            table = replace(table, values=cast_exactly(values, table.values.dtype))
+        if (labels is None or labels.dtype.kind == "i") and dates is not None and dates.is_unique:
+            labels = dates
+        return replace(table, index=labels)
+
+    @property
+    def rows(self) -> Axis:
+        if self.calibration.history is None:
+            return self.model.rows
+        return Axis(self.model.rows.name, len(self.outcome_table.values), self.outcome_table.index)
+
     @property
     def notes(self) -> tuple[Note, ...]:
         return () if self.draws is None else self.draws.notes
@@ -116,13 +221,24 @@ class Fitted:
         elif self.draws is not None:
             self.model.simulator.require_unchanged()
 
+    def with_estimate(self, estimate: Estimate) -> "Fitted":
+        return Fitted(self.model, self.settings, estimate, self._fingerprint)
+
+    def pooled_as(self, other: "Fitted") -> "Fitted":
+        """With what the other fit has learnt from other series."""
+        history = other.calibration.history
+        return self.with_estimate(self.estimate.pooled(history.pooled)) if history else self
+
     def marked(self, marks: Marks) -> "Fitted":
         """A new fit, with the user's word on some rows."""
         self.require_unchanged()
-        estimate, marks = self.estimate, self.estimate.marks.updated(marks)
-        if estimate.method.discounts_outliers:
-            return fit(self.model, self.settings, marks)
-        return calibrated(self.model, self.settings, estimate.method, estimate.draws, marks)
+        estimate, settings, marks = self.estimate, self.settings, self.estimate.marks.updated(marks)
+        model, method, stamps = self.model, estimate.method, estimate.stamps
+        if estimate.recent:
+            model = binding.model_again(model, settings, self.arguments, stamps, len(marks.real))
+        if method.discounts_outliers:
+            return fit(model, settings, marks, stamps).pooled_as(self)
+        return calibrated(model, settings, method, estimate.draws, marks, stamps).pooled_as(self)
 
     def for_decision(self, ambiguity: Ambiguity | None) -> "Fitted":
         """This fit, or the one that the set asks for: NPL-MMD's own, or one of all the rows."""
@@ -137,20 +253,38 @@ class Fitted:
             return self
         if by_kernel not in self._refits:
             self.require_unchanged()
+            marks, stamps = self.estimate.marks, self.estimate.stamps
             self._refits[by_kernel] = (
-                fit(self.model, replace(self.settings, posterior=NPLMMD()), self.estimate.marks)
+                fit(self.model, replace(self.settings, posterior=NPLMMD()), marks, stamps)
                 if by_kernel
-                else self.marked(self.estimate.marks.with_the_rest_real())
+                else self.marked(marks.with_the_rest_real())
             )
         return self._refits[by_kernel]
 
     def predict(self, asked: Query) -> Prediction:
+        if (history := self.calibration.history) is not None and self.draws is not None:
+            model = self.model
+            if asked.fitted_rows and self.estimate.recent:
+                stamps, rows = self.estimate.stamps, self.rows.size
+                model = binding.model_again(model, self.settings, self.arguments, stamps, rows)
+            return predict_in_time(model, self.draws, history, asked, self.require_unchanged)
         prediction = predict(self.model, self.draws, asked, self.require_unchanged)
         corrects = self.estimate.corrects
         return prediction.corrected_by(self.calibration.correction if corrects else None)
 
     def if_real(self, prediction: Prediction) -> Prediction | None:
         """The same prediction if the doubted rows are real; None if that is not known."""
+        if (ahead := prediction.ahead) is not None:
+            plain = prediction.plain
+            if ahead.history.verdict is not None:  # its repairs are undone
+                few = self.draws and self.draws.untrimmed
+                if few is None:
+                    return None
+                plain = predict(self.model, few, prediction.asked, lambda: None).plain
+                prediction = replace(prediction, draws=few, plain=plain)
+            assert plain is not None
+            errors = self.estimate.marks.errors
+            return replace(prediction, ahead=Ahead(plain, ahead.history, ahead.places, errors))
         corrected = replace(prediction, correction=None).corrected_by(self.calibration.if_real)
         if corrected.correction is not None:
             return corrected

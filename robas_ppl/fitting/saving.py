@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from robas_ppl.core.errors import DataError, ModelError, SettingError
-from robas_ppl.core.verdict import Marks
-from robas_ppl.fitting.fitted import Fitted, calibrated
+from robas_ppl.fitting import saved_time
+from robas_ppl.fitting.fitted import Fitted
 from robas_ppl.fitting.settings import Settings
 from robas_ppl.models.bambi import adapted
 from robas_ppl.models.fingerprint import fingerprint, shapes
@@ -41,6 +41,7 @@ def to_saved(fitted: Fitted) -> SavedFit:
         fitted.draws,
         fitted.estimate.marks,
         settings.calibrate,
+        saved_time.plain(fitted),
     )
 
 
@@ -64,8 +65,7 @@ def restore(
 ) -> Fitted:
     """The fit again. It keeps its posterior, data, marks and seed, and takes the cost and set."""
     model, settings = _model_again(saved, user_model, settings, passed)
-    marks = saved.marks or Marks.none(len(model))
-    return calibrated(model, settings, saved.method, saved.draws, marks)
+    return saved_time.restored(model, settings, saved)
 
 
 def _model_again(

@@ -8,8 +8,11 @@ from robas_ppl.ambiguity.mmd.ball import MMD
 from robas_ppl.calibration.tuning import TUNING, Tuning
 from robas_ppl.core import checks
 from robas_ppl.core.errors import SettingError
+from robas_ppl.core.scenarios import Needs, Source
 from robas_ppl.costs.base import Cost
+from robas_ppl.costs.intervention import Intervention
 from robas_ppl.costs.limits import AnyLimit, read_limits
+from robas_ppl.fitting.time_setting import Time, read_time
 from robas_ppl.posteriors.base import Posterior
 from robas_ppl.posteriors.npl_mmd.posterior import NPLMMD
 from robas_ppl.radius.credible import DEFAULT_RADIUS, Credible
@@ -17,7 +20,10 @@ from robas_ppl.radius.credible import DEFAULT_RADIUS, Credible
 
 @dataclass(frozen=True)
 class Settings:
-    """`tuning` is for the benchmarks, which turn the parts of the default off in turn."""
+    """`is_timeless` stands for `time=False`: the order of the rows does not matter.
+
+    `tuning` is for the benchmarks, which turn the parts of the default off in turn.
+    """
 
     cost: Cost
     posterior: Posterior | None
@@ -29,6 +35,8 @@ class Settings:
     subject_to: tuple[AnyLimit, ...] = ()
     outliers: str | None = None
     calibrate: bool | None = None
+    time: Time | None = None
+    is_timeless: bool = False
     tuning: Tuning = TUNING
 
     def __post_init__(self) -> None:
@@ -54,10 +62,30 @@ class Settings:
         source = (self.posterior or NPLMMD())._source(self.covariates)
         if self.ambiguity is not None:
             self.ambiguity._check(source)
+        given: object = self.time
+        object.__setattr__(self, "is_timeless", given is False or (self.is_timeless and not given))
+        object.__setattr__(self, "time", read_time(given))
+        if self.time:
+            self._require_what_time_needs(source)
+
+    def _require_what_time_needs(self, source: Source) -> None:
+        refused = None
+        if not source.has_draws:
+            refused = "Empirical() has no model whose level could drift"
+        elif isinstance(self.cost, Intervention):
+            refused = "An Intervention is simulated by the model alone, without its level"
+        elif self.ambiguity is not None and self.ambiguity._rule._uses_posterior_kernel:
+            refused = "Guarantee holds only for rows that are independent and alike"
+        elif self.ambiguity is not None and Needs.LOG_RATIO in self.ambiguity._needs:
+            refused = "ExpectedKL needs the model's own density, which has no level"
+        if refused:
+            raise SettingError(f"{refused}, so it does not go with time. Leave one of them out.")
 
     def chosen_set(self, *, plain_rows: bool) -> Ambiguity:
         """The user's set, or else the default. A service level takes more stock under MMD."""
-        kind = MMD if plain_rows and not self.subject_to else KL
+        kind = MMD if plain_rows and not (self.subject_to or self.time) else KL
         # The default's predictive has been fitted to the rows already, and needs less caution.
-        radius = DEFAULT_RADIUS if self.posterior else Credible(premium=self.tuning.premium)
+        radius = Credible(premium=self.tuning.premium)
+        if self.posterior and not self.time:
+            radius = DEFAULT_RADIUS
         return self.ambiguity or kind(radius)

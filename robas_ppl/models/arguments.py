@@ -47,13 +47,21 @@ def parameters(fn: ModelFunction) -> dict[str, bool]:
     }
 
 
-def bind(fn: ModelFunction, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-    """The arguments of a call, all by name. Those in `*args` are `args_0`, `args_1` and so on."""
-    signature, named = _signature(fn), dict[str, Any]()
+def bind(
+    fn: ModelFunction, args: tuple[Any, ...], kwargs: Mapping[str, Any], *, to_update: bool = False
+) -> dict[str, Any]:
+    """The arguments of a call, all by name. Those in `*args` are `args_0`, `args_1` and so on.
+
+    An update may leave any out.
+    """
+    signature, named = _signature(fn.fn if isinstance(fn, _ByName) else fn), dict[str, Any]()
     try:
-        bound = signature.bind(*args, **kwargs).arguments
+        bound = (signature.bind_partial if to_update else signature.bind)(*args, **kwargs).arguments
     except TypeError as error:
-        raise DataError(f"fit() takes the model's own arguments, {signature}: {error}.") from error
+        verb = "update" if to_update else "fit"
+        raise DataError(
+            f"{verb}() takes the model's own arguments, {signature}: {error}."
+        ) from error
     for name, value in bound.items():
         match signature.parameters[name].kind:
             case Parameter.VAR_KEYWORD:

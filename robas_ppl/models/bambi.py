@@ -109,6 +109,14 @@ class BambiFunction:
             ]
         return self._finished(_built(spec))
 
+    def columns_of(self, frame: Any) -> dict[str, Any]:
+        """Its arguments, from other rows of the table."""
+        if absent := [name for name in self.arguments if name not in frame.columns]:
+            raise DataError(
+                f"The rows lack the columns {absent}, which the formula needs. Add them."
+            )
+        return {name: frame[name] for name in self.arguments}
+
     def _frame(self, columns: Mapping[str, Any]) -> pd.DataFrame:
         """The covariates in their fitted types, in which ordered labels can be compared."""
         rows = pd.RangeIndex(len(next(iter(columns.values()))))

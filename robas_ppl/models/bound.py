@@ -281,6 +281,10 @@ class BoundModel:
     def row_arguments(self) -> list[str]:
         return self._resizing[0]
 
+    @property
+    def row_counts(self) -> list[str]:
+        return self._resizing[1]
+
     @cached_property
     def inactive_covariates(self) -> list[str]:
         """Arguments with a value for each row, which made no difference between the fitted rows.

@@ -39,16 +39,19 @@ class Covariate:
         As the user gave it, and as the model received it.
     table
         Its values, with the column labels of the data or else of the model.
+    label
+        What messages call its new rows, unless they are in `given`.
     """
 
     name: str
     original: Any
     passed: Any
     table: Table
+    label: str | None = None
 
     @property
     def _label(self) -> str:
-        return f"given[{self.name!r}]"
+        return self.label or f"given[{self.name!r}]"
 
     def stand_ins(self, count: int, which: int) -> Any:
         """Copies of one of two training rows, which differ where any do."""
@@ -72,11 +75,11 @@ class Covariate:
             value[column] = trained[_two_unlike(trained)[stand_in]]
         return value, absent
 
-    def conform(self, value: Any) -> tuple[Any, Table]:
+    def conform(self, value: Any, *, allows_gaps: bool = False) -> tuple[Any, Table]:
         """New rows as the model takes them, and as a table."""
         value = self._by_label(value)
         table, shape = data.read_with_gaps(self._label, value), np.shape(self.passed)[1:]
-        if not pd.isna(self.table.values).any():
+        if not (allows_gaps or pd.isna(self.table.values).any()):
             data.require_complete(self._label, table)
         values = table.values
         if table.columns is not None and self.table.columns is not None:

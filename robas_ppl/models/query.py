@@ -10,6 +10,7 @@ from robas_ppl.core import checks, data
 from robas_ppl.core.data import Axis, Table
 from robas_ppl.core.errors import DataError, SettingError
 from robas_ppl.core.notes import Kind, Note
+from robas_ppl.core.timeline import Stamps
 from robas_ppl.models import arguments, time_order
 from robas_ppl.models.bambi import BambiFunction
 from robas_ppl.models.model import Model
@@ -47,6 +48,10 @@ class Query:
         The rows that were fitted, with their own effects.
     outcome
         A variable whose values are the columns of one outcome; None for the observed one, by row.
+    periods
+        So many next rows of a model without covariates, as the columns of one outcome.
+    stamps, cases
+        The dates and groups of the new rows, for a fit with `time`; and the rows that they make.
     """
 
     rows: Mapping[str, Any] = field(default_factory=dict)
@@ -54,6 +59,9 @@ class Query:
     fitted_rows: bool = False
     outcome: str | None = None
     uncensored: bool = False
+    periods: int | None = None
+    stamps: Stamps = field(default_factory=Stamps)
+    cases: Axis | None = None
 
 
 def read(model: Model, given: Any, outcome: str | None = None, uncensored: bool = False) -> Query:

@@ -7,18 +7,15 @@ import numpy as np
 import pandas as pd
 
 from robas_ppl.core.data import Array, Table
+from robas_ppl.core.dates import are_dates
 from robas_ppl.core.errors import DataError
 from robas_ppl.models import arguments
 from robas_ppl.models.model import Model
 
-_DATES = ("datetime64", "datetime", "date", "period")
-# ISO dates that were never parsed, which sort as text just as they do in time.
-_ISO_DATE = r"\d{4}-\d\d"
-
 
 def date_columns(frame: Any) -> list[Array]:
     """The columns of a pandas or polars frame that start with a date."""
-    dated = [name for name in frame.columns if _are_dates(pd.Index(frame[name].head(1).to_list()))]
+    dated = [name for name in frame.columns if are_dates(pd.Index(frame[name].head(1).to_list()))]
     return [np.asarray(frame[name]) for name in dated]
 
 
@@ -35,7 +32,7 @@ def require_new_rows_oldest_first(model: Model, given: Iterable[Table]) -> None:
 
 def _require(model: Model, subject: str, tables: Iterable[Table]) -> None:
     found = [dates for table in tables for dates in _dates(table)]
-    if found and all(map(_out_of_order, found)) and _reads_their_order(model):
+    if found and all(map(_out_of_order, found)) and reads_their_order(model):
         dates = found[0]
         at = int(np.argmax(dates[1:] < dates[:-1]))
         raise DataError(
@@ -51,12 +48,7 @@ def _dates(table: Table) -> list[pd.Index]:
     found = [] if index is None else [index.get_level_values(i) for i in range(index.nlevels)]
     if not table.numeric:
         found += [pd.Index(list(c)) for c in table.values.reshape(len(table.values), -1).T]
-    return [each.dropna() for each in found if _are_dates(each.dropna()) and each.nunique() > 1]
-
-
-def _are_dates(labels: pd.Index) -> bool:
-    kind = labels.inferred_type
-    return kind in _DATES or (kind == "string" and bool(labels.str.match(_ISO_DATE).all()))
+    return [each.dropna() for each in found if are_dates(each.dropna()) and each.nunique() > 1]
 
 
 def _out_of_order(dates: pd.Index) -> bool:
@@ -65,7 +57,15 @@ def _out_of_order(dates: pd.Index) -> bool:
     return bool(back > (0 if dates.is_unique else forward))
 
 
-def _reads_their_order(model: Model) -> bool:
+def has_dynamics(model: Model) -> bool:
+    """Whether the model says itself how a row follows from others, directly or through states."""
+    if model.independent:
+        return False
+    has_states = any(site.shape[:1] == (len(model),) for site in model.graph.sites.values())
+    return has_states or not _is_exchangeable(model)
+
+
+def reads_their_order(model: Model) -> bool:
     if not model.independent:
         return not _is_exchangeable(model)
     simulator, forwards = model.simulator, np.arange(len(model))

@@ -18,6 +18,8 @@ def is_pymc_model(value: object) -> bool:
 def named_arguments(model: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
     """A copy of the arguments of `fit`, by name. An existing `pm.Model`'s are its `pm.Data`."""
     if isinstance(model, BambiFunction):
+        if not args and kwargs.keys() == model.arguments.keys():
+            return args_.snapshot(dict(kwargs))
         if args or kwargs:
             raise DataError(
                 "A Bambi model holds its data, so pass none: fit(), compare(model, {})."
@@ -37,6 +39,8 @@ def named_arguments(model: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]
 
 def parameters_of(model: Any) -> dict[str, bool]:
     """The names that `fit` takes, and whether each is required."""
+    if isinstance(model, BambiFunction):
+        return dict.fromkeys(model.arguments, True)
     if not is_pymc_model(model):
         return args_.parameters(model)
     from robas_ppl.models.pymc import snapshot

@@ -9,15 +9,17 @@ from robas_ppl.calibration.correction import Correction
 from robas_ppl.core.data import Array, Axis
 from robas_ppl.core.draws import Draws
 from robas_ppl.core.errors import SettingError
-from robas_ppl.core.notes import Note
+from robas_ppl.core.notes import Kind, Note
 from robas_ppl.models import covariates, query
 from robas_ppl.models.model import Model
 from robas_ppl.models.query import NewRows, Query
 from robas_ppl.models.variant import has_new_groups
+from robas_ppl.predictive.ahead import Ahead
 from robas_ppl.predictive.base import Predictor
 from robas_ppl.predictive.corrected import Corrected
 from robas_ppl.predictive.ignored_terms import ignored_terms
 from robas_ppl.predictive.native import NativePredictor
+from robas_ppl.predictive.rows import Repeated, Together
 from robas_ppl.predictive.simulated import SimulatedRows
 
 
@@ -37,6 +39,8 @@ class Prediction:
         Of each row that is predicted, if the training rows can be brought to those rows.
     correction
         By the rows, if they correct this predictive.
+    ahead
+        The predictive in time, for a fit that has `time`.
     """
 
     asked: Query
@@ -47,9 +51,17 @@ class Prediction:
     notes: tuple[Note, ...] = ()
     covariates: Array | None = None
     correction: Correction | None = None
+    ahead: Ahead | None = None
+
+    @property
+    def is_unlike_the_data(self) -> bool:
+        """Whether the rows that were asked for lie beyond the fitted ones."""
+        return any(note.kind is Kind.EXTRAPOLATION for note in self.notes)
 
     @property
     def predictor(self) -> Predictor | None:
+        if self.ahead is not None:
+            return self.ahead
         if self.plain is None or self.correction is None or self.covariates is None:
             return self.plain
         return Corrected(self.plain, self.correction, self.covariates)
@@ -68,6 +80,8 @@ def predict(
 
     `require_unchanged` is called before the user's function is run again.
     """
+    if asked.periods is not None:
+        return _next_rows(model, draws, asked, require_unchanged)
     plain = not (asked.changes or asked.fitted_rows or asked.outcome or asked.uncensored)
     rows = query.new_rows(model, asked.rows) if plain and asked.rows else None
     cases = rows.cases if rows else None
@@ -101,6 +115,20 @@ def predict(
         notes,
         _covariates(model, asked, native),
     )
+
+
+def _next_rows(
+    model: Model, draws: Draws | None, asked: Query, require_unchanged: Callable[[], None]
+) -> Prediction:
+    """So many `periods` of rows that are all alike, as one outcome."""
+    one = predict(model, draws, replace(asked, periods=None, outcome=None), require_unchanged)
+    if one.plain is None or asked.periods is None:
+        raise SettingError(
+            "Empirical() has no model to simulate periods with. Use another posterior."
+        )
+    plain = Together(Repeated(one.plain, Axis("case", asked.periods)), model.rows.name)
+    known = None if one.covariates is None else one.covariates.repeat(asked.periods, axis=0)
+    return replace(one, asked=asked, plain=plain, like_the_data=False, covariates=known)
 
 
 def _covariates(model: Model, asked: Query, native: NativePredictor) -> Array | None:

@@ -7,7 +7,7 @@ from robas_ppl.core.data import Array, ceil_div
 from robas_ppl.core.draws import Draws, count
 from robas_ppl.core.scenarios import Needs, ScenarioArrays, Scenarios, uniform
 from robas_ppl.core.streams import Stream
-from robas_ppl.core.thinning import thinned
+from robas_ppl.core.thinning import thinned, weighted
 from robas_ppl.predictive.base import Predictor
 
 # The pool is this many times the scenarios. Thinning it removes most of their noise. A run of the
@@ -33,12 +33,16 @@ def make_scenarios(
     predictor: Predictor, draws: Draws, size: int, needs: Needs, seed: int
 ) -> ScenarioArrays:
     """About `size` scenarios for each case, which carry what the set `needs`."""
-    draw_groups = log_ratios = by_draw = pool = None
+    draw_groups = log_ratios = by_draw = pool = weights = None
     if Needs.DRAW_GROUPS in needs:
         points, draw_groups = _grouped(predictor, draws, size, seed)
     else:
         pool = _pool(predictor, draws, size, seed)
-        points = thinned(pool, size)
+        if len(pool) == 1 and pool.shape[2] > 1 and not predictor.discrete:
+            chosen, weights = weighted(pool[0], size)
+            points = chosen[None]
+        else:
+            points = thinned(pool, size)
     if Needs.LOG_RATIO in needs:
         log_ratios = _log_ratios(predictor, draws, points)
     if Needs.BY_DRAW in needs:
@@ -51,7 +55,7 @@ def make_scenarios(
         by_draw = np.moveaxis(made.outcomes, 2, 0)
     shared = Scenarios(
         points[0],
-        uniform(points.shape[1]),
+        uniform(points.shape[1]) if weights is None else weights,
         predictor.columns,
         predictor.discrete,
         draws.kernel,

@@ -57,3 +57,21 @@ NO_RECOURSE_BEYOND = Note(
     "The decision serves every scenario, but some outcomes like the data have no recourse under "
     "it, so cost_bound is infinite. Give the second stage a way out at a price.",
 )
+
+
+def ends_with_outliers(count: int, of_rows: Note | None) -> Note:
+    """After the warning on the discounted rows, if there is one."""
+    text = (
+        f"The last {count} rows were all taken for errors. If the rows are in time, their level "
+        "has more likely moved: set time=True to follow it."
+    )
+    return Note(Kind.DRIFT, text if of_rows is None else f"{of_rows.text} {text}")
+
+
+def drifts(explained: float) -> Note:
+    return Note(
+        Kind.DRIFT,
+        f"The rows drift: those just before a date predict {explained:.0%} of what the model "
+        "leaves unexplained on it, and this decision takes all dates alike. Set time=True to "
+        "follow the level, or time=False if you mean them to count alike.",
+    )

@@ -21,6 +21,8 @@ PER_SPLIT = (
     "error",
     "warnings",
 )
+# The share of an order's entries that met their demand, the units short, and the demand.
+SERVICE = ("served", "shortage", "demand")
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,10 @@ class Decisions:
 
 @dataclass(frozen=True)
 class Score:
-    """One method, at one radius of a sweep (NaN outside a sweep), on one split."""
+    """One method, at one radius of a sweep (NaN outside a sweep), on one split.
+
+    In a backtest, `service` has a row for each cost, and a column for each of `SERVICE`.
+    """
 
     method: str
     radius: float
@@ -57,6 +62,7 @@ class Score:
     decide_seconds: float = np.nan
     error: str = ""
     warnings: str = ""
+    service: Array | None = None
 
 
 def comparison_groups(
@@ -86,6 +92,34 @@ def comparison_groups(
     for name in PER_SPLIT:
         variables[name] = [entry, split], [[getattr(s, name) for s in row] for row in table]
     return {"comparison": dataset(variables), "decisions": _decisions(table, tests, row_labels)}
+
+
+def backtest_groups(
+    methods: dict[str, Objective],
+    scores: list[Score],
+    tests: Sequence[Array],
+    row_labels: pd.Index | None,
+    period: Array,
+    series: Sequence[str],
+    horizon: int,
+) -> Groups:
+    """A comparison whose splits are series. `period` is that of each of the data's rows."""
+    groups = comparison_groups(methods, scores, tests, row_labels)
+    comparison, of_rows = groups["comparison"], ("entry", "held_out")
+    service = np.full((*comparison["cost"].shape, len(SERVICE)), np.nan)
+    for score in scores:
+        if score.service is not None:
+            rows = comparison["row_split"].values == score.split
+            service[list(methods).index(score.method), rows] = score.service
+    for column, name in enumerate(SERVICE):
+        comparison[name] = of_rows, service[..., column]
+    comparison["row_period"] = "held_out", period[np.concatenate(tests)]
+    comparison["series"] = "split", np.array(series)
+    comparison.attrs["periods"] = horizon
+    if "row" in groups["decisions"].dims:
+        keys = np.array(series)[_split_of_rows(tests)]
+        groups["decisions"] = groups["decisions"].assign_coords(series=("row", keys))
+    return groups
 
 
 def _split_of_rows(tests: Sequence[Array]) -> Array:

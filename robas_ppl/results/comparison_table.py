@@ -9,9 +9,36 @@ from robas_ppl.results import migration
 from robas_ppl.results.objective import Objective
 
 _ROUNDING = 1e-9
+_REACH = 1.3
 
 
-def _standard_error(differences: Array, rows: Array, splits: Array) -> float:
+def _standard_error(terms: Array, kept: Array | slice, comparison: xr.Dataset) -> float:
+    """Of the mean of the `kept` held-out rows' terms."""
+    if "row_period" in comparison:
+        return _over_time(terms, comparison["row_period"].values[kept], comparison.attrs["periods"])
+    return _between_splits(
+        terms, comparison["row"].values[kept], comparison["row_split"].values[kept]
+    )
+
+
+def _over_time(terms: Array, period: Array, horizon: int) -> float:
+    """Newey and West's, of each period's sum, which allows for any dependence between series.
+
+    Bartlett's weights reach over `1.3 √T` of `T` periods (Lazarus, Lewis, Stock and Watson, 2018),
+    and over those that a decision shares with the next. With a reach of `b T`, taking out the mean
+    shrinks the estimate by `1 - b + b² / 3` (Kiefer and Vogelsang, 2005), which is undone.
+    """
+    known = pd.Series(terms, period).dropna()
+    sums = (known - known.mean()).groupby(level=0).sum().to_numpy()
+    if len(sums) < 2:
+        return np.nan
+    reach = min(_REACH * np.sqrt(len(sums)) + horizon - 1, len(sums))
+    weights = np.maximum(1 - np.abs(np.arange(1 - len(sums), len(sums))) / reach, 0)
+    variance, share = max(weights @ np.correlate(sums, sums, "full"), 0), reach / len(sums)
+    return float(np.sqrt(variance / (1 - share + share**2 / 3)) / len(known))
+
+
+def _between_splits(differences: Array, rows: Array, splits: Array) -> float:
     """The standard error of the mean difference, however often each row was held out.
 
     Rows of one split share a fit, so the spread is measured between the splits' means. Write
@@ -63,16 +90,14 @@ def _over_rows(
     terms: Array, kept: Array, objective: Objective, comparison: xr.Dataset
 ) -> tuple[float, float]:
     """The mean of the kept rows' terms, and its standard error."""
-    rows, splits = comparison["row"].values[kept], comparison["row_split"].values[kept]
-    known = objective.has_spread(len(np.unique(rows)))
-    return pd.Series(terms).mean(), _standard_error(terms, rows, splits) if known else np.nan
+    known = objective.has_spread(len(np.unique(comparison["row"].values[kept])))
+    return pd.Series(terms).mean(), _standard_error(terms, kept, comparison) if known else np.nan
 
 
 def _over_splits(figures: Array, comparison: xr.Dataset) -> tuple[float, float]:
     """The mean of the splits' figures, and its standard error."""
-    rows, splits = comparison["row"].values, comparison["row_split"].values
-    known = np.isfinite(figures).sum() > 1
-    error = _standard_error(figures[splits], rows, splits) if known else np.nan
+    by_row, known = figures[comparison["row_split"].values], np.isfinite(figures).sum() > 1
+    error = _standard_error(by_row, slice(None), comparison) if known else np.nan
     return pd.Series(figures).mean(), error
 
 
@@ -89,7 +114,6 @@ def method_table(comparison: xr.Dataset) -> pd.DataFrame:
     """The held-out figures of each method, indexed by its name and, in a sweep, its radius."""
     costs = pd.DataFrame(comparison["cost"].values.T)
     differences = costs.sub(costs[0], axis=0)
-    held_out = comparison["row"].values, comparison["row_split"].values
     objective, objective_se, change, change_se = np.transpose(_objective_figures(comparison))
 
     def by_split(name: str) -> pd.DataFrame:
@@ -104,7 +128,9 @@ def method_table(comparison: xr.Dataset) -> pd.DataFrame:
             "objective_difference": change,
             "objective_difference_se": change_se,
             "difference": differences.mean(),
-            "difference_se": [_standard_error(differences[c].values, *held_out) for c in costs],
+            "difference_se": [
+                _standard_error(differences[c].values, slice(None), comparison) for c in costs
+            ],
             "coverage": _coverage(comparison, "worst_case_cost"),
             "bound_coverage": _coverage(comparison, "cost_bound"),
             "median_radius": by_split("radius_used").median(),
@@ -114,6 +140,9 @@ def method_table(comparison: xr.Dataset) -> pd.DataFrame:
             "warned_splits": (by_split("warnings") != "").sum(),
         }
     )
+    if "served" in comparison:
+        frame["service_level"] = by_split("served").mean()
+        frame["fill_rate"] = 1 - by_split("shortage").mean() / by_split("demand").mean()
     index = pd.MultiIndex.from_arrays(
         [comparison["method"].values, comparison["radius"].values], names=["method", "radius"]
     )

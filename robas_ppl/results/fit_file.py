@@ -32,7 +32,7 @@ from robas_ppl.results.encoding import Encoded, Encoder, UnstorableError, decode
 from robas_ppl.results.fit import draws_groups
 from robas_ppl.results.schema import safe_name
 
-FIT_FORMAT_VERSION = 1
+FIT_FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,8 @@ class SavedFit:
         The posterior, and the arguments that it was made with.
     marks, calibrate
         Files of version 0.2.0 have neither, and hold only which rows a verdict left out.
+    time
+        The rows' dates, and what `update` and `pool` have added. Format 1 has none.
     """
 
     arguments: Stored
@@ -66,6 +68,7 @@ class SavedFit:
     draws: Draws | None
     marks: Marks | None
     calibrate: bool | None
+    time: dict[str, Any] | None
 
     @property
     def was_chosen(self) -> bool:
@@ -86,6 +89,7 @@ def to_bytes(saved: SavedFit) -> bytes:
         "draws": None if saved.draws is None else _encode_draws(saved.draws, encode),
         "marks": saved.marks and encode(vars(saved.marks)),
         "calibrate": None if saved.calibrate is None else bool(saved.calibrate),
+        "time": _encode_time(saved.time, encode),
     }
     arrays = {
         f"array_{i}": ([f"array_{i}_dim_{d}" for d in range(array.ndim)], array)
@@ -173,6 +177,7 @@ def from_bytes(content: bytes, source: str) -> SavedFit:
         None if draws is None else _draws(draws, tree),
         marks and Marks(**marks),
         manifest.get("calibrate"),
+        decode(manifest.get("time"), arrays),
     )
 
 
@@ -185,6 +190,16 @@ def _encode_each(values: Mapping[str, Any], encode: Encoder) -> dict[str, Any]:
         except UnstorableError:
             del encode.arrays[held:]
     return {"values": encoded, "missing": [name for name in values if name not in encoded]}
+
+
+def _encode_time(time: dict[str, Any] | None, encode: Encoder) -> Encoded:
+    try:
+        return encode(time)
+    except UnstorableError as error:
+        raise DataError(
+            f"The fit was not saved: its groups or new rows hold what a file cannot ({error}). "
+            "Label them with text, numbers or dates."
+        ) from error
 
 
 def _encode_draws(draws: Draws, encode: Encoder) -> Encoded:

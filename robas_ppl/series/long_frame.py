@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias, cast
 
 import numpy as np
@@ -12,6 +12,8 @@ from pandas.api.types import is_list_like
 from robas_ppl.core.data import Array, Table, is_polars
 from robas_ppl.core.errors import DataError, SettingError
 from robas_ppl.core.notes import Kind, Note
+from robas_ppl.fitting import time_setting
+from robas_ppl.fitting.time_setting import Time
 from robas_ppl.models.arguments import take
 
 # A pandas or polars DataFrame.
@@ -33,6 +35,18 @@ def read_frame(name: str, frame: Any) -> Frame:
         raise DataError(f"{name} has more than one column named {twice}. Rename them.")
     levels = [level for level in frame.index.names if isinstance(level, str) and level not in frame]
     return frame.assign(**{level: frame.index.get_level_values(level) for level in levels})
+
+
+def with_dates(frame: Frame, name: str | None) -> tuple[Frame, str | None]:
+    """The frame, and its column of dates: the one named, or else its only dates, if it has any."""
+    if name is not None:
+        require_columns("data", frame, [name])
+        return frame, name
+    found = time_setting.find(Time(), {"data": frame})
+    if found.dates is None or found.name is not None:
+        return frame, found.name
+    name = "date" if "date" not in frame else "the index"
+    return frame.assign(**{name: frame.index}), name
 
 
 class Columns(dict[str, Any]):
@@ -70,9 +84,9 @@ class Layout:
                 f"{list(frame.columns)[:12]}. Rename a column, or pass "
                 "columns={argument: column} or constants={argument: value}."
             )
-        used = [column for each in sources.values() for column in _listed(each)]
-        _require_columns("data", frame, used)
-        spare = {_spelling(c): c for c in frame.columns if c not in (*used, *_listed(by))}
+        used = [column for each in sources.values() for column in listed(each)]
+        require_columns("data", frame, used)
+        spare = {_spelling(c): c for c in frame.columns if c not in (*used, *listed(by))}
         notes = tuple(
             Note(
                 Kind.SERIES,
@@ -82,7 +96,18 @@ class Layout:
             for name in parameters
             if name not in sources and (column := spare.get(_spelling(name))) is not None
         )
-        return cls(_listed(by), sources, notes)
+        return cls(listed(by), sources, notes)
+
+    def with_columns(self, frame: Frame, names: Iterable[str | None]) -> "Layout":
+        """With these columns too, under their own names, though the model may not take them."""
+        more = {name: name for name in names if name is not None}
+        if more:
+            require_columns("data", frame, list(more))
+        return replace(self, sources=more | dict(self.sources))
+
+    @property
+    def columns(self) -> list[str]:
+        return [column for each in self.sources.values() for column in listed(each)]
 
     @property
     def takes_frames(self) -> bool:
@@ -90,7 +115,7 @@ class Layout:
 
     def rows(self, name: str, frame: Frame) -> dict[Hashable, Array]:
         """The positions of each series' rows. The series are in the order of their first rows."""
-        _require_columns(name, frame, self.by)
+        require_columns(name, frame, self.by)
         if len(frame) == 0:
             raise DataError(f"{name} has no rows.")
         keys = frame[self.by]
@@ -115,7 +140,7 @@ class Layout:
         """For each series, the arguments that the frame holds, as the user would cut them."""
         held = {}
         for argument, source in self.sources.items():
-            if present := [column for column in _listed(source) if column in frame]:
+            if present := [column for column in listed(source) if column in frame]:
                 held[argument] = frame[present if isinstance(source, list) else source]
         return {
             key: Columns({argument: take(values, own) for argument, values in held.items()})
@@ -161,11 +186,11 @@ def numbered_as_in_frame(table: pd.DataFrame, rows: Array, joint: bool) -> pd.Da
     return table.set_index(levels)
 
 
-def _listed(names: str | Sequence[str]) -> list[str]:
+def listed(names: str | Sequence[str]) -> list[str]:
     return list(names) if is_list_like(names) else [names]  # type: ignore[list-item]
 
 
-def _require_columns(name: str, frame: Frame, wanted: Sequence[str]) -> None:
+def require_columns(name: str, frame: Frame, wanted: Sequence[str]) -> None:
     if not wanted:
         raise SettingError("by must name at least one column.")
     if absent := [column for column in wanted if column not in frame]:

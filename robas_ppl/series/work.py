@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from robas_ppl.calibration.time import pooling
+from robas_ppl.calibration.time.history import ALONE, Pooled
 from robas_ppl.core import runtime
 from robas_ppl.core.data import Array
 from robas_ppl.core.draws import Draws
@@ -16,6 +18,7 @@ from robas_ppl.core.fingerprint import Fingerprint
 from robas_ppl.decision.answer import answer, refuse_early
 from robas_ppl.decision.request import Request
 from robas_ppl.fitting import fitted as fitting
+from robas_ppl.fitting import updating
 from robas_ppl.fitting.binding import Specification
 from robas_ppl.fitting.fitted import Estimate, Fitted
 from robas_ppl.fitting.settings import Settings
@@ -69,7 +72,7 @@ def _is_unchanged(before: Fingerprint | Array | None, now: Fingerprint | Array |
 def restored(user_model: Any, stored: FittedSeries, peers: Peers | None = None) -> Fitted:
     """The fit again, unless the model is no longer the one that was fitted."""
     settings = stored.series.settings
-    model = Specification(user_model, settings).with_data((), stored.series.arguments, peers)
+    model = Specification(user_model, settings).again(stored.series.arguments, peers)
     if not _is_unchanged(stored.mark, _mark(model, stored.estimate.draws)):
         raise model_changed()
     return Fitted.of(model, settings, stored.estimate)
@@ -83,14 +86,41 @@ def fit(user_model: Any, batch: Sequence[Series]) -> Iterator[FittedSeries | Exc
         try:
             with runtime.modelling():
                 own = Specification(user_model, series.settings)
-                model = own.with_data((), series.arguments, peers, series.dates)
+                model, stamps = own.with_stamps((), series.arguments, peers, series.dates)
                 refuse_early(model, series.settings)
-                fitted = fitting.fit(model, series.settings)
-                found = Series(series.arguments, fitted.settings)
-                made = FittedSeries(found, fitted.estimate, _mark(model, fitted.draws))
+                made = _stored(fitting.fit(model, series.settings, stamps=stamps))
         except Exception as error:
             made = _portable(error)
         yield made
+
+
+def _stored(fitted: Fitted) -> FittedSeries:
+    series = Series(fitted.model.original, fitted.settings)
+    return FittedSeries(series, fitted.estimate, _mark(fitted.model, fitted.draws))
+
+
+def update(
+    user_model: Any, batch: Sequence[tuple[FittedSeries, Series] | Series]
+) -> Iterator[FittedSeries | Exception]:
+    """Each series' fit with its new rows, or its error. One that has no fit yet gets its first."""
+    peers = Peers()
+    for task in batch:
+        made: FittedSeries | Exception
+        if isinstance(task, Series):
+            (made,) = fit(user_model, [task])
+        else:
+            try:
+                with runtime.modelling():
+                    fitted = restored(user_model, task[0], peers)
+                    made = _stored(updating.update(fitted, (), task[1].arguments))
+            except Exception as error:
+                made = _portable(error)
+        yield made
+
+
+def pooled(fits: Sequence[FittedSeries]) -> Pooled:
+    histories = [history for each in fits if (history := each.estimate.calibration.history)]
+    return pooling.pool(histories) if histories else ALONE
 
 
 def decide(
@@ -106,7 +136,7 @@ def decide(
                 found = answer(fitted, _without_spare_columns(fitted, request))
             made = to_frame(found.groups).assign(
                 posterior=found.fitted.estimate.method.name,
-                rows=len(fitted.model),
+                rows=fitted.rows.size,
                 rows_discounted=int(found.discounted.sum()),
                 warning=found.groups["decision"].attrs["warnings"],
             )
@@ -119,8 +149,11 @@ def _without_spare_columns(fitted: Fitted, request: Request) -> Request:
     """Beside new rows a frame's other columns, such as the outcome, are ignored, as by `Fit`."""
     if not isinstance(request.given, Columns):
         return request
-    rows = query.read(fitted.model, request.given, request.outcome).rows
-    return replace(request, given=rows or request.given)
+    given, time = request.given, fitted.settings.time
+    when = {name: given[name] for name in (time._names if time else ()) if name in given}
+    own = {name: value for name, value in given.items() if name in fitted.model.original}
+    rows = query.read(fitted.model, own, request.outcome).rows
+    return replace(request, given={**rows, **when} or own)
 
 
 def _portable(error: Exception) -> Exception:

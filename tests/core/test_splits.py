@@ -8,7 +8,7 @@ from sklearn.model_selection import GroupKFold, KFold, RepeatedKFold, ShuffleSpl
 from zoo import gaussian, regression
 
 import robas_ppl as rp
-from robas_ppl.results.comparison_table import _standard_error
+from robas_ppl.results.comparison_table import _between_splits
 
 SAMPLE = rp.robust_decision(gaussian, cost=NEWSVENDOR, posterior=rp.Empirical())
 SHOPS = np.tile(list("abcdef"), 5)
@@ -45,11 +45,11 @@ def test_the_squared_standard_error_is_unbiased(tests):
     rows = np.concatenate(tests)
     splits = np.repeat(np.arange(len(tests)), [len(test) for test in tests])
     units = np.eye(30)[:, rows]
-    expectation = sum(_standard_error(unit, rows, splits) ** 2 for unit in units)
+    expectation = sum(_between_splits(unit, rows, splits) ** 2 for unit in units)
     assert expectation == pytest.approx((units.mean(axis=1) ** 2).sum())
 
 
-def test_repeating_the_folds_does_not_shrink_the_standard_error():
+def test_repeating_the_folds_does_not_shrink_the_between_splits():
     methods = {"saa": "saa", "kl": SAMPLE.using(ambiguity=rp.KL(0.3))}
     once, four_times = (
         rp.summary(rp.compare(SAMPLE, {"y": Y}, methods, BY_SHOP * repeats)).loc["kl"]

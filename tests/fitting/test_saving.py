@@ -183,7 +183,7 @@ def test_a_wrong_file_is_refused(saved, tmp_path):
     with pytest.raises(FileNotFoundError):
         model.load(tmp_path / "absent.nc")
     with h5py.File(saved, "r+") as file:
-        file.attrs["fit_format_version"] = 2
+        file.attrs["fit_format_version"] = 3
     with pytest.raises(rp.DataError, match="later release"):
         model.load(saved)
 

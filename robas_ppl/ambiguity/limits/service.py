@@ -39,9 +39,8 @@ _MOST_STEPS = 100
 # A quantile of scenarios is a step function of its level. Its slope is taken between levels that
 # are this share of the smaller tail to each side.
 _WINDOW = 0.25
-# The unseen row lies this many mean excesses beyond the largest. Fill
-# rates of 0.9 and 0.98 on 10 to 1,000 gamma or log-normal rows are then missed without a warning in
-# at most one sample of ten.
+# The unseen row lies this many mean excesses beyond the largest. Fill rates of 0.9 and 0.98 on 10
+# to 1,000 gamma or log-normal rows are then missed without a warning in at most one sample of ten.
 _EXCESSES = 3.0
 
 

@@ -31,14 +31,13 @@ class Rival:
     label: str
     fn: Callable[..., object]
 
-    @property
-    def takes_given(self) -> bool:
-        return "given" in inspect.signature(self.fn).parameters
+    def takes(self, name: str) -> bool:
+        return name in inspect.signature(self.fn).parameters
 
     def call(self, data: Mapping[str, object], given: Mapping[str, object], only: str) -> object:
         """Pass the arguments that it names. `only` is the data's sole name, or else empty."""
         parameters = inspect.signature(self.fn).parameters
-        offered = {**data, "given": dict(given)} if self.takes_given else dict(data)
+        offered = {**data, "given": dict(given)} if self.takes("given") else dict(data)
         required = [
             p for p in parameters.values() if p.default is p.empty and p.kind not in _VARIADIC
         ]
@@ -59,7 +58,7 @@ class Rival:
         name = f"The decision of {self.label!r}"
         try:
             table = own_decision.numbers(name, returned, _NOT_NUMBERS)
-            rows = rows if self.takes_given else None
+            rows = rows if self.takes("given") else None
             values = own_decision.in_order(name, table, loss.axes, rows, "" if rows else _NO_ROWS)
         except DataError as error:
             raise RivalError(str(error)) from error

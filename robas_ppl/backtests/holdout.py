@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from robas_ppl.backtest import unseen_groups
+from robas_ppl.backtests import unseen_groups
 from robas_ppl.core.data import Array, Table
 from robas_ppl.core.errors import DataError, ModelError, SettingError
 from robas_ppl.core.splits import Pair
@@ -61,7 +61,7 @@ class Holdout:
     def __init__(self, model: Model, forecast: Forecast | None) -> None:
         self.model, self.forecast = model.with_covariates_found(), forecast
         self.ordered = not self.model.independent
-        self.table = _by_position(self.model) if self.ordered else self.model.outcome_table
+        self.table = by_position(self.model) if self.ordered else self.model.outcome_table
 
     def check(self, pairs: list[Pair]) -> None:
         """Refuse splits on which a score would be dishonest, or could not be had."""
@@ -114,7 +114,7 @@ class Holdout:
         origin = self.model.origin
         if origin and origin.column is not None and origin.argument in rows:
             labels = self.model.tables[origin.argument].columns
-            rows[origin.argument] = _without_column(rows[origin.argument], origin.column, labels)
+            rows[origin.argument] = without_column(rows[origin.argument], origin.column, labels)
         return data, {**split.asked.changes, **rows}
 
     def _entries(self, positions: Array, *, opening: bool) -> dict[int, Array]:
@@ -140,7 +140,7 @@ class Holdout:
                 )
         counts = {n: len(entries[v]) for n, v in cut.items() if type(v) is int and v in entries}
         training = Model(model.fn, cut | counts, model.graph.outcome, model.covariates)
-        seen, lags = _by_position(training).values, _lags(model, len(self.table.values))
+        seen, lags = by_position(training).values, _lags(model, len(self.table.values))
         wanted = self.table.values[train]
         if seen.shape != wanted.shape or not np.allclose(
             seen[lags:], wanted[lags:], atol=0, equal_nan=True
@@ -173,7 +173,7 @@ class Holdout:
         return rows
 
 
-def _without_column(rows: Any, position: int, labels: pd.Index | None) -> Any:
+def without_column(rows: Any, position: int, labels: pd.Index | None) -> Any:
     """A table without the outcome's column. An array keeps its shape, and has NaN there."""
     if labels is not None and isinstance(rows, Mapping):
         return {label: column for label, column in rows.items() if label != labels[position]}
@@ -209,7 +209,7 @@ def _lags(model: Model, total: int) -> int:
     return first if first + len(model) == total else 0
 
 
-def _by_position(model: Model) -> Table:
+def by_position(model: Model) -> Table:
     positions, total = _positions(model)
     values, present = np.full((total, model.columns.size), np.nan), model.graph.present
     values[positions[present]] = model.graph.observed.reshape(len(model), -1)[present]

@@ -8,8 +8,8 @@ from typing import Any, TypeAlias, cast
 import numpy as np
 
 from robas_ppl.ambiguity.base import Ambiguity, Ball
-from robas_ppl.backtest.holdout import Forecast, Holdout, Split
-from robas_ppl.backtest.rival import Rival, RivalError, held_out_rows
+from robas_ppl.backtests.holdout import Forecast, Holdout, Split
+from robas_ppl.backtests.rival import Rival, RivalError, held_out_rows
 from robas_ppl.core import runtime
 from robas_ppl.core.data import Array, Axis, Table
 from robas_ppl.core.errors import DataError, SettingError
@@ -181,7 +181,7 @@ def _scored(blank: Score, loss: Loss, xs: Sequence[Array], split: Split) -> Scor
 def _problem(fitted: Fitted, split: Split, settings: Settings) -> Problem:
     asked, width = split.asked, split.truth.shape[1]
     if fitted.draws is None and asked.outcome is not None:
-        return _from_past_windows(fitted.model, width, settings)
+        return from_past_windows(fitted.model, width, settings)
     prediction = fitted.predict(asked)
     if prediction.plain is not None and prediction.plain.columns.size != width:
         raise SettingError(
@@ -192,7 +192,7 @@ def _problem(fitted: Fitted, split: Split, settings: Settings) -> Problem:
     return FitProblem(fitted, settings, prediction, SCENARIOS)
 
 
-def _from_past_windows(training: Model, width: int, settings: Settings) -> Problem:
+def from_past_windows(training: Model, width: int, settings: Settings) -> Problem:
     """A forecast with no model: every run of as many training rows is a scenario.
 
     The runs overlap, so for the radius they count as the number that would fit end to end.

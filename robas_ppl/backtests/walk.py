@@ -1,0 +1,278 @@
+"""One series, walked forward as a nightly job would: decide, see the outcome, update.
+
+A method is only ever handed the rows before the period that it decides, and that period's
+covariates. The outcomes are read apart from it, for scoring.
+"""
+
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from robas_ppl.backtests.folds import from_past_windows
+from robas_ppl.backtests.holdout import Forecast, by_position, without_column
+from robas_ppl.backtests.ledger import Ledger
+from robas_ppl.backtests.rival import Rival, RivalError, held_out_rows
+from robas_ppl.calibration.time.history import ALONE, Pooled
+from robas_ppl.core import runtime
+from robas_ppl.core.data import Array, Axis
+from robas_ppl.core.errors import ModelError, SettingError
+from robas_ppl.core.notes import as_text
+from robas_ppl.decision.answer import predicted, problem_of, with_outcome
+from robas_ppl.decision.pipeline import decide
+from robas_ppl.decision.problem import Problem
+from robas_ppl.decision.request import SCENARIOS, Request
+from robas_ppl.fitting import updating
+from robas_ppl.fitting.binding import Specification
+from robas_ppl.fitting.fitted import Fitted, fit
+from robas_ppl.fitting.settings import Settings
+from robas_ppl.models import query
+from robas_ppl.models.arguments import take
+from robas_ppl.models.model import Model
+from robas_ppl.predictive.prediction import Prediction
+from robas_ppl.results.comparison import Score
+from robas_ppl.series import work
+from robas_ppl.series.work import FittedSeries
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What each decision covers: so many periods, row by row or `joint`ly; or a `forecast`."""
+
+    periods: int
+    joint: bool
+    forecast: Forecast | None
+
+    @property
+    def is_one_decision(self) -> bool:
+        return self.periods > 1 or self.joint or self.forecast is not None
+
+
+@dataclass(frozen=True)
+class Walk:
+    """One series for one fit and the methods that share it, or for one rival.
+
+    Attributes
+    ----------
+    model
+        Its settings are those of the fit; or, for a rival, of the cost.
+    columns, others
+        The model's arguments and any that `time` names, for all the rows, oldest first; and the
+        frame's other columns, which a rival may name.
+    period, decided
+        Of each row; and those periods that are decided.
+    actual
+        The outcomes to score on, if they are not the model's.
+    start
+        The fit to the rows before the first decision, if that was made beforehand.
+    """
+
+    number: int
+    model: Specification
+    methods: Mapping[str, Settings] | Rival
+    columns: Mapping[str, Any]
+    constants: Mapping[str, Any]
+    period: Array
+    decided: Array
+    plan: Plan
+    others: Mapping[str, Any] = field(default_factory=dict)
+    actual: Array | None = None
+    start: FittedSeries | None = None
+    pooled: Pooled = ALONE
+
+    def rows_of(self, now: int) -> Array:
+        return np.flatnonzero((now <= self.period) & (self.period < now + self.plan.periods))
+
+    def scored_rows(self, now: int) -> Array:
+        """One decision for several rows has one cost, which stands at the first."""
+        return self.rows_of(now)[: 1 if self.plan.is_one_decision else None]
+
+    def arguments(self, rows: Array) -> dict[str, Any]:
+        return {name: take(values, rows) for name, values in self.columns.items()}
+
+    def before(self, now: int) -> Array:
+        return np.flatnonzero(self.period < now)
+
+    def ledgers(self) -> dict[str, Ledger]:
+        sizes = [len(self.scored_rows(now)) for now in self.decided]
+        methods = self.methods
+        if isinstance(methods, Rival):
+            methods = {methods.label: self.model.settings}
+        return {
+            label: Ledger(label, self.number, own.cost, sizes, joint=self.plan.is_one_decision)
+            for label, own in methods.items()
+        }
+
+
+def run(walks: Sequence[Walk], tick: Callable[[], object] = lambda: None) -> Iterator[list[Score]]:
+    """Each walk's scores. A failure loses one period; a rival's mistake stops everything."""
+    for walk in walks:
+        ledgers = walk.ledgers()
+        try:
+            record = _Record(walk)
+        except Exception as error:
+            for ledger in ledgers.values():
+                ledger.fail(error)
+        else:
+            step = _RivalSteps(record) if isinstance(walk.methods, Rival) else _ModelSteps(record)
+            for at, now in enumerate(walk.decided):
+                step.decide(at, now, ledgers)
+                tick()
+        yield [ledger.score() for ledger in ledgers.values()]
+
+
+class _Record:
+    """The whole series, only to tell its outcomes from what is known beforehand."""
+
+    def __init__(self, walk: Walk) -> None:
+        self.walk = walk
+        with runtime.modelling():
+            self.model = walk.model.unchecked({**walk.columns, **walk.constants})
+        self.outcomes = by_position(self.model).values if walk.actual is None else walk.actual
+        if len(self.outcomes) != len(walk.period):
+            raise ModelError(
+                f"The model observes {len(self.outcomes)} of the series' {len(walk.period)} rows, "
+                "and it is unclear which. Name the column to score on with actual=."
+            )
+
+    def truth(self, now: int) -> Array:
+        truth = self.outcomes[self.walk.rows_of(now)]
+        return truth.reshape(1, -1) if self.walk.plan.is_one_decision else truth
+
+    def known(self, now: int) -> dict[str, Any]:
+        """Of the rows to be decided: every argument but those that are observed."""
+        model, origin = self.model, self.model.origin
+        rows = self.walk.arguments(self.walk.rows_of(now))
+        observed = {*model.sources, *model.graph.other_observed}
+        known = {name: values for name, values in rows.items() if name not in observed}
+        if origin is not None and origin.column is not None:
+            labels = model.tables[origin.argument].columns
+            known[origin.argument] = without_column(rows[origin.argument], origin.column, labels)
+        return known
+
+
+class _ModelSteps:
+    def __init__(self, record: _Record) -> None:
+        self.record, self.walk = record, record.walk
+        self.fitted: Fitted | None = None
+        self.seen = 0
+        self.predictions: dict[tuple[int, Fitted], Prediction] = {}  # the methods share the latest
+
+    def decide(self, at: int, now: int, ledgers: Mapping[str, Ledger]) -> None:
+        assert not isinstance(self.walk.methods, Rival)
+        started = time.perf_counter()
+        with runtime.modelling():
+            try:
+                fitted = self._fitted_before(now)
+            except Exception as error:
+                for ledger in ledgers.values():
+                    ledger.fail(error)
+                return
+            seconds = time.perf_counter() - started
+            for label, settings in self.walk.methods.items():
+                ledgers[label].fit_seconds += seconds
+                try:
+                    self._enter(at, now, fitted, settings, ledgers[label])
+                except Exception as error:
+                    ledgers[label].fail(error)
+
+    def _fitted_before(self, now: int) -> Fitted:
+        walk, past = self.walk, self.walk.before(now)
+        if self.fitted is None:
+            self.fitted, self.seen = self._first(past), len(past)
+        elif len(past) > self.seen:
+            self.fitted = updating.update(self.fitted, (), walk.arguments(past[self.seen :]))
+            self.seen = len(past)
+        return self.fitted
+
+    def _first(self, past: Array) -> Fitted:
+        walk = self.walk
+        if walk.start is not None:
+            fitted = work.restored(walk.model.model, walk.start)
+        else:
+            model, stamps = walk.model.with_stamps((), walk.arguments(past) | dict(walk.constants))
+            fitted = fit(model.with_covariates_found(), walk.model.settings, stamps=stamps)
+        if walk.actual is None and not _starts_with(self.record.model, fitted.model):
+            raise ModelError(
+                "The model's outcome changes as rows are added, as when it scales them by their "
+                "mean. Prepare the outcome outside the model."
+            )
+        return fitted.with_estimate(fitted.estimate.pooled(walk.pooled))
+
+    def _enter(self, at: int, now: int, fitted: Fitted, settings: Settings, ledger: Ledger) -> None:
+        started, truth = time.perf_counter(), self.record.truth(now)
+        fitted = fitted.for_decision(settings.ambiguity)
+        decided = decide(self._problem(now, fitted, replace(settings, cost=ledger.cost), truth))
+        if (width := decided.report.columns.size) != truth.shape[1]:
+            raise SettingError(
+                f"The decision is for {width} values, but its periods have {truth.shape[1]}. Set "
+                "periods to the length of the forecast."
+            )
+        ledger.decide_seconds += time.perf_counter() - started
+        ledger.note([case.decisions[0] for case in decided.report.cases])
+        ledger.warnings = ledger.warnings or as_text(fitted.notes + decided.notes)
+        losses = [each.program.loss for each in decided.solved]
+        ledger.enter(at, losses, [each.choices[0].solution.x for each in decided.solved], truth)
+
+    def _problem(self, now: int, fitted: Fitted, settings: Settings, truth: Array) -> Problem:
+        plan, model, rows = self.walk.plan, fitted.model, self.walk.rows_of(now)
+        if fitted.draws is None and plan.is_one_decision:
+            return from_past_windows(model, truth.shape[1], settings)
+        wanted = {*query.row_arguments(model), *(settings.time._names if settings.time else ())}
+        given = {name: v for name, v in self.record.known(now).items() if name in wanted}
+        outcome, periods = None, None
+        if plan.forecast is not None:
+            outcome, own = plan.forecast.outcome, plan.forecast.given
+            given = given if own is None else dict(own(rows) if callable(own) else own)
+        elif plan.is_one_decision and not (given and model.independent) and not model.covariates:
+            given, periods = {}, len(rows)
+        joint = plan.is_one_decision and outcome is None
+        request = Request(
+            None, None, given or None, SCENARIOS, outcome, joint, False, None, periods=periods
+        )
+        if (now, fitted) not in self.predictions:
+            self.predictions = {
+                (now, fitted): predicted(fitted, with_outcome(request, model, settings))
+            }
+        return problem_of(fitted, settings, self.predictions[now, fitted], SCENARIOS)
+
+
+def _starts_with(whole: Model, start: Model) -> bool:
+    observed = whole.graph.observed[: len(start)]
+    return np.allclose(observed, start.graph.observed, atol=0, equal_nan=True)
+
+
+class _RivalSteps:
+    def __init__(self, record: _Record) -> None:
+        self.record, self.walk = record, record.walk
+
+    def decide(self, at: int, now: int, ledgers: Mapping[str, Ledger]) -> None:
+        (ledger,) = ledgers.values()
+        try:
+            self._enter(at, now, ledger)
+        except RivalError:
+            raise
+        except Exception as error:
+            ledger.fail(error)
+
+    def _enter(self, at: int, now: int, ledger: Ledger) -> None:
+        walk, rival, model = self.walk, self.walk.methods, self.record.model
+        assert isinstance(rival, Rival)
+        past, given, truth = walk.before(now), self.record.known(now), self.record.truth(now)
+        data = {name: take(values, past) for name, values in walk.others.items()}
+        data |= walk.arguments(past) | dict(walk.constants)
+        if rival.takes("state"):
+            data["state"] = ledger.cost._state
+        started = time.perf_counter()
+        returned = rival.call(data, given, model.sources[0] if len(model.sources) == 1 else "")
+        ledger.decide_seconds += time.perf_counter() - started
+        columns, typical = model.columns, np.nan_to_num(self.record.outcomes[past])
+        if truth.shape[1] != columns.size:
+            columns = Axis("column", truth.shape[1])
+            typical = np.tile(typical, truth.shape[1] // typical.shape[1])
+        with runtime.modelling():
+            loss = ledger.cost._bind(columns, typical)
+            rows = None if walk.plan.is_one_decision else held_out_rows(given, len(truth))
+            ledger.enter(at, [loss], rival.read(returned, loss, rows), truth)
