@@ -4,6 +4,7 @@ import argparse
 import ast
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from benchmarks.ablation.designs import DESIGNS
@@ -24,8 +25,16 @@ def variant_of(name: str) -> Variant:
 
 
 def report(found: pd.DataFrame) -> None:
-    """Mean regret in percent; and the bound's coverage and median ratio, on the real series."""
+    """Mean regret in percent; and the bound's coverage and median ratio, on the real series.
+
+    A series with a trend costs tens of times the best order on its later rows, and would be all
+    that a mean shows. So that column is from the geometric mean of the cost over the least.
+    """
     regrets = found.pivot_table("regret", "variant", "column", sort=False)
+    later = found[found.column == "later rows"]
+    if len(later):
+        logs = np.log1p(later.regret / 100).groupby(later.variant).mean()
+        regrets["later rows"] = 100 * np.expm1(logs)
     columns = [column for column in COLUMNS if column in regrets]
     show("variant", *columns, "coverage", "bound / cost")
     show(*["---"] * (len(columns) + 3))

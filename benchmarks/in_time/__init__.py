@@ -1,0 +1,1 @@
+"""Real series in their own order, decided period by period, against forecasters."""
