@@ -110,10 +110,8 @@ class KernelBall(Program):
         radius = min(radius, self.largest)
         before = clock.interruptions()
         solution = super().solve(radius)
-        if radius == 0:
-            return solution
-        if self.support.region is None:
-            # The points are the whole support, so the bound fails nowhere on it.
+        if radius == 0 or self.support.region is None:
+            # No mass can leave the points, so the bound fails nowhere that it can reach.
             return replace(solution, worst=replace(solution.worst, details={"support_excess": 0.0}))
         return self._extended(solution, radius, self.support.region).timed_since(before)
 
