@@ -140,3 +140,28 @@ def test_an_existing_model_with_a_walk_takes_future_values_of_its_regressor(dims
         assert orders(fit, given=named) == pytest.approx(exact, abs=0.3)
         with pytest.raises(rp.DataError, match="Give only the new rows"):
             fit.decide(given={"rain": np.r_[rain, 1, -1], "week": 15})
+
+
+@pytest.mark.parametrize(
+    "prior, scale_of",
+    [
+        (dist.LogNormal(0.0, 10.0), lambda drawn: drawn),
+        (dist.HalfNormal(1e10), lambda drawn: drawn),
+        (dist.Normal(25.0, 30.0), jnp.exp),
+    ],
+)
+def test_a_covariate_is_found_however_wide_the_prior_of_the_noise(prior, scale_of):
+    def model(x, y):
+        slope = numpyro.sample("slope", dist.Normal(0, 10))
+        noise = scale_of(numpyro.sample("noise", prior))
+        with numpyro.plate("row", len(y)):
+            numpyro.sample("y", dist.Normal(slope * x, noise), obs=y)
+
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=200)
+    trace = rp.Trace({"slope": np.full(8, 4.0), "noise": np.full(8, 1.0)})
+    robust = rp.robust_decision(model, cost=rp.Newsvendor(1, 1), posterior=trace, calibrate=True)
+    fit = robust.fit(x, 4 * x + rng.normal(0, scale_of(1.0), 200))
+    made = fit.predict(given={"x": np.full(200, 2.0)})
+    assert float(made.std()) == pytest.approx(float(scale_of(1.0)), rel=0.2)
+    assert "x" in fit.to_arviz()["constant_data"]

@@ -26,6 +26,9 @@ from robas_ppl.models.tracing.staging import Staged, map_rows, stage
 
 # Rows in the block that stands for a model without covariates. Calls to the host cost more.
 _SMALL, _SMALL_ON_HOST = 32, 128
+# In unconstrained space. Beside noise of `exp(9)`, an effect of 0.001 shows in a density, and the
+# rounding error of a mean of 1e10 does not.
+_MODERATE = 9.0
 
 
 def model_changed() -> ModelError:
@@ -105,7 +108,9 @@ class Simulator:
         self.rows, self.full = rows, block
         for found_on_other_rows in ("row_wise", "_resampled"):
             vars(self).pop(found_on_other_rows, None)
-        self.probe = Probe(block, self.values(self.generic), self.model.y)
+        moderate = self.generic[0] - self.start + np.clip(self.start, -_MODERATE, _MODERATE)
+        values = self.values(np.vstack([self.generic, moderate]))
+        self.probe = Probe(block, values[:-1], values[-1], self.model.y)
         self._require_indices_in_range()
         self.signature = self.probe.signature(block)
         self.probe.require_independent()

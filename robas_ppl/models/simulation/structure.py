@@ -44,9 +44,12 @@ class Probe:
 
     Rows may differ only in a limit, of censoring or truncation, that those outcomes do not reach.
     Any limit that matters lies within the `data`, so their lowest and highest rows are tried too.
+
+    A wide prior may centre the noise so high that no other parameter shows beside it. So the rows
+    are also compared at one more value, which is `moderate`.
     """
 
-    def __init__(self, block: Block, values: Array, data: Array) -> None:
+    def __init__(self, block: Block, values: Array, moderate: Array, data: Array) -> None:
         self.block, rng = block, np.random.default_rng(0)
         self._extremes = data[[data.sum(axis=1).argmin(), data.sum(axis=1).argmax()]]
         y = block.simulate(values, random_keys(rng, len(values)))
@@ -59,6 +62,13 @@ class Probe:
                 "such as a positive one for a scale, and centre the priors on plausible values."
             )
         self.values, self.y = values[usable][:3], y[usable][:3]
+        self._moderate = moderate
+
+    @cached_property
+    def _other_outcomes(self) -> Array:
+        """The data's two extremes, and then one drawn at the moderate value."""
+        drawn = self.block.simulate(self._moderate[None], KEY[None])[0, 0]
+        return np.vstack([self._extremes, drawn])
 
     @cached_property
     def latents(self) -> dict[str, Array]:
@@ -81,10 +91,11 @@ class Probe:
             below = self._replicates(block) <= self._median
             return Signature(below.mean(axis=0), 0.5 / np.sqrt(len(below)))
         y, latents = self.pinned(block.rows)
-        extremes = np.repeat(self._extremes[:, None], block.rows, axis=1)
-        picks = np.r_[np.arange(len(y)), np.zeros(len(extremes), int)]
+        others = np.repeat(self._other_outcomes[:, None], block.rows, axis=1)
+        picks = np.r_[np.arange(len(y)), np.zeros(len(others), int)]
         latents = {name: drawn[picks] for name, drawn in latents.items()}
-        return Signature(block.log_density(self.values[picks], np.vstack([y, extremes]), latents).T)
+        values = np.vstack([self.values[picks[:-1]], self._moderate])
+        return Signature(block.log_density(values, np.vstack([y, others]), latents).T)
 
     def _replicates(self, block: Block) -> Array:
         count = int(np.clip(4e6 // np.prod(block.shape), 20, _REPLICATES))
