@@ -10,7 +10,7 @@ from scipy.special import ndtri
 from robas_ppl.calibration import shape
 from robas_ppl.calibration.scores import ScoreMap, reach_of
 from robas_ppl.calibration.time import errors as errors_ahead
-from robas_ppl.calibration.time import volatility
+from robas_ppl.calibration.time import levels, volatility
 from robas_ppl.calibration.time.history import History
 from robas_ppl.core.data import Array, ceil_div
 from robas_ppl.core.draws import Parameters, count
@@ -186,9 +186,15 @@ class Ahead(Wrapper):
         scale = self.errors.scale_at(by_row.quantile(0.5)[:, 0], places.covariates)
         scale = scale * self._volatility
         centre = np.broadcast_to(self.centre, (len(errors), 1, self.width))
-        # A level takes in any bias of the errors. A model's own dynamics add it up.
-        bias = paths.mixed(blocks, centre) if history.method.has_dynamics else self.centre
-        return by_row.outcomes(bias + scale[:, None, None] * paths.mixed(blocks, errors - centre))
+        bias, off_centre, felt = self.centre, errors - centre, errors - centre
+        if history.method.has_dynamics:
+            bias = paths.mixed(blocks, centre)  # a level would take it in, but dynamics add it up
+        else:
+            # A far row is felt by the later ones only as far as it would pull the level.
+            most = levels.CLIP * np.ptp(self._shaped(np.array([[-1.0], [1.0]])), axis=0) / 2
+            felt = np.clip(off_centre, -most, most)
+        mixed = paths.mixed(blocks, felt) + (off_centre - felt)[: len(pool)]
+        return by_row.outcomes(bias + scale[:, None, None] * mixed)
 
     def _limits(self, pool: Array) -> Array:
         """A forecast that the model names may be of another kind than its rows."""

@@ -11,6 +11,7 @@ import pandas as pd
 import polars as pl
 import pymc as pm
 import pytest
+from helpers import quiet
 from scipy import signal, stats
 from time_models import (
     DAYS,
@@ -289,3 +290,25 @@ def test_unclear_time_is_refused(growing):
         growing.decide(outcome="rates")
     with pytest.raises(rp.SettingError, match=r"rp\.backtest"):
         rp.compare(timed(gaussian), {"y": noise(20)}, ["default"])
+
+
+def test_a_real_lone_peak_is_not_carried_into_the_rest_of_a_path():
+    """The level is a random walk, and one day in 25 has a peak that leaves it where it was."""
+    peaks = 30.0 * (np.random.default_rng(1).random(390) < 0.04)
+    rows = dated(200 + np.cumsum(noise(390)) + peaks)
+    with quiet():
+        fit = timed(gaussian, outliers=None).fit(rows)
+        result = fit.decide(periods=7, cost=rp.Total(HIGH), ambiguity=rp.Nominal())
+    assert discounted(result) == np.flatnonzero(peaks).tolist()
+    # One peak adds 30 to a week's total. Carried on, it would add four times that on average.
+    assert result["decision"]["x_if_real"].item() - x_of(result) < 50
+
+
+def test_the_shape_follows_the_latest_errors():
+    """Skewed to the right for 300 days, and then as much to the left."""
+    skewed = np.random.default_rng(0).exponential(size=360) - np.log(2)
+    turned = np.where(np.arange(360) < 300, skewed, -skewed)
+    robust = timed(gaussian, HIGH, rp.Time(half_life=math.inf), outliers="real")
+    order = x_of(robust.fit(dated(50 + turned)).decide(ambiguity=rp.Nominal())) - 50
+    of_all, of_latest = np.quantile(turned, 0.95), np.quantile(turned[-52:], 0.95)
+    assert order == pytest.approx((of_all + of_latest) / 2, abs=(of_all - of_latest) / 4)

@@ -18,8 +18,11 @@ from robas_ppl.core.verdict import Marks, Verdict
 
 # The scores' centre is their mean without this share of each tail.
 TRIMMED = 0.15
-# The shape comes from this many of the latest periods.
+# The shape comes from this many of the latest periods, so that a yearly peak is in it.
 MEMORY = 730
+# The shape changes too, so this share of it comes from this many periods alone. Without it, totals
+# on the tuning series cost 4% more at a service level of 0.95.
+LATEST_SHARE, LATEST = 0.5, 52
 # Before the rows are judged, their spread counts for as much as the model's from this many on.
 _ROWS_FOR_A_SPREAD = 10
 # The noise may follow the forecast's median, but not into this share of it at each end. Those are
@@ -41,8 +44,8 @@ class Errors:
         For each group's next period, and then for a new group's.
     scale, groups, usual_medians
         How the noise follows the covariates and the forecast.
-    is_recent
-        For each row, whether it is present and late enough to shape the predictive.
+    is_recent, is_latest
+        For each row, whether it is present and within `MEMORY`; and whether within `LATEST`.
     corrects
         False if the rows are too few, or were fitted too closely, to show a shape.
     """
@@ -55,6 +58,7 @@ class Errors:
     groups: tuple[Group, ...]
     usual_medians: Array
     is_recent: Array
+    is_latest: Array
     corrects: bool
 
     def scale_at(self, medians: Array, covariates: Array) -> Array:
@@ -72,10 +76,14 @@ class Errors:
         trust = tuning.trust_in_model if pooled is None else _TRUST_IN_POOL
         columns = np.moveaxis(self.scores[:, self.is_recent & ~left_out], 2, 0)
         quantiles, weights = np.tile(prior, (len(columns), 1)), np.ones(len(columns))
+        latest = self.is_latest[self.is_recent & ~left_out]
         for column, own in enumerate(columns if self.corrects else ()):
             misfit = shape.anderson_darling(np.interp(own, prior, shape.GRID))
             weights[column] = trust / max(misfit, trust)
             of_rows = shape.quantiles_of_rows(own, tuning.bandwidth)
+            if tuning.fewest_rows <= latest.sum() < len(latest):
+                of_latest = shape.quantiles_of_rows(own[:, latest], tuning.bandwidth)
+                of_rows += LATEST_SHARE * (of_latest - of_rows)
             quantiles[column] += (1 - weights[column]) * (of_rows - prior)
         return quantiles, weights
 
@@ -118,5 +126,8 @@ def fit(
     scale = noise_scale.fit(features[kept], off_centre[:, kept] * corrects, tuning)
     off_centre = off_centre / scale.at(features)[:, None]
     scores = centre + off_centre * widening(as_fitted * min(leverage, tuning.most_leverage))
-    is_recent = rows.present & (timeline.period > timeline.period[kept].max() - MEMORY)
-    return Errors(scores, verdict, centre, coming, scale, groups, usual, is_recent, corrects)
+    age = timeline.period[kept].max() - timeline.period
+    is_recent, is_latest = rows.present & (age < MEMORY), age < LATEST
+    return Errors(
+        scores, verdict, centre, coming, scale, groups, usual, is_recent, is_latest, corrects
+    )
