@@ -63,13 +63,16 @@ def first_decision():
 
 
 def first_nuts():
-    y = counts(np.random.default_rng(0), 60)
-    kernel = numpyro.infer.NUTS(sales)
+    return one_chain(sales, counts(np.random.default_rng(0), 60))
+
+
+def one_chain(model, *data):
+    kernel = numpyro.infer.NUTS(model)
     mcmc = numpyro.infer.MCMC(kernel, num_warmup=500, num_samples=500, progress_bar=False)
 
     def run():
-        mcmc.run(jax.random.key(0), y)
-        return np.asarray(mcmc.get_samples()["mean"])
+        mcmc.run(jax.random.key(0), *data)
+        return jax.block_until_ready(mcmc.get_samples())
 
     return {"seconds": timed(run)[0]}
 
@@ -104,6 +107,60 @@ def many_series(count, workers=0):
         "failed": int((table["error"] != "").sum()),
         "by MCMC": int((table["posterior"] == "RobustNUTS").sum()),
     }
+
+
+def weekly_sales(weekday, y):
+    base = numpyro.sample("base", dist.Normal(3, 2))
+    effects = numpyro.sample("effects", dist.Normal(0, 0.5).expand([6]).to_event())
+    mean = jnp.exp(base + jnp.append(0.0, effects)[weekday])
+    shape = numpyro.sample("shape", dist.LogNormal(3, 1.5))
+    with numpyro.plate("day", len(y)):
+        numpyro.sample("y", dist.NegativeBinomial2(mean, shape), obs=y)
+
+
+def dated_frame(count):
+    """A year and two days of each series. Levels wander, and every other series has 1% errors."""
+    rng, days = np.random.default_rng(0), pd.date_range("2025-01-01", periods=367)
+    logs = rng.normal(3, 1, (count, 1)) + rng.normal(0, 0.25, (count, 7))[:, days.day_of_week]
+    means = np.exp(logs + rng.normal(0, 0.02, logs.shape).cumsum(axis=1))
+    y = counts(rng, means.shape, means, rng.uniform(5, 40, (count, 1)))
+    y[1::2] *= np.where(rng.random(y[1::2].shape) < 0.01, 10, 1)
+    keys = pd.MultiIndex.from_product([range(count), days], names=["sku", "date"])
+    frame = keys.to_frame(index=False).assign(y=y.ravel())
+    frame["weekday"] = frame.date.dt.day_of_week
+    return frame[frame.date < days[-2]], *(frame[frame.date == day] for day in days[-2:])
+
+
+def dated_series(count):
+    year, next_day, day_after = dated_frame(count)
+    fitting, fits = timed(partial(default(weekly_sales, time="date").fit_each, year, by="sku"))
+    deciding, _ = timed(partial(fits.decide, given=next_day))
+    night, _ = timed(lambda: fits.update(next_day).decide(given=day_after))
+    return {"seconds": fitting + deciding, "one more day": night, "memory": gigabytes()}
+
+
+def dated_auto_ets(count):
+    from statsforecast.models import AutoETS
+
+    each = [rows.y.to_numpy(float) for _, rows in dated_frame(count)[0].groupby("sku")]
+    return {"seconds": timed(lambda: [AutoETS(7).forecast(y, 1) for y in each])[0]}
+
+
+def wide_regression(x, y):
+    slopes = numpyro.sample("slopes", dist.Normal(0, 10).expand([x.shape[1]]).to_event())
+    mean = numpyro.sample("intercept", dist.Normal(0, 100)) + x @ slopes
+    numpyro.sample("y", dist.Normal(mean, numpyro.sample("sd", dist.HalfNormal(10))), obs=y)
+
+
+def long_table(rows, by_nuts=False):
+    """Eight covariates, and 2% errors."""
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(rows, 8))
+    y = rng.normal(50 + x @ np.arange(8), 3) * np.where(rng.random(rows) < 0.02, 10, 1)
+    if by_nuts:
+        return one_chain(wide_regression, x, y)
+    model = default(wide_regression, outliers="errors")
+    return {"seconds": timed(lambda: model.fit(x, y).decide(given={"x": x[:1]}))[0]}
 
 
 def five_columns():
@@ -178,10 +235,12 @@ def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parts = ["first", "window", "series", "columns", "stocks", "budget", "jax", "cases"]
+    parts = ["first", "window", "series", "dated", "long", "columns", "stocks"]
+    parts += ["budget", "jax", "cases"]
     parser.add_argument("parts", nargs="*", default=parts, help=", ".join(parts))
     parser.add_argument("--released", type=Path, help="a checkout of d462fac")
     parser.add_argument("--series", type=int, nargs="+", default=[1000, 10_000])
+    parser.add_argument("--dated", type=int, default=100, help="needs the extra forecasters")
     parser.add_argument("--workers", type=int, default=0, help="time a process pool as well")
     options = parser.parse_args()
     wanted = set(options.parts)
@@ -202,6 +261,13 @@ def main():
             row(f"{fewest} series in a pool", measure(many_series, fewest, options.workers), nuts)
         for count in more:
             row(f"{count} series", measure(many_series, count), base)
+    if "dated" in wanted:
+        ours, rival = (measure(job, options.dated) for job in (dated_series, dated_auto_ets))
+        row(f"{options.dated} dated series", ours, rival)
+    if "long" in wanted:
+        long = measure(long_table, 50_000)
+        row("50,000 rows", long, measure(long_table, 50_000, True))
+        row("ten times those rows", measure(long_table, 500_000), long)
     for name, job in (("columns", five_columns), ("stocks", stocks)):
         if name in wanted:
             row(name, measure(job), measure(job, package=options.released.resolve()))

@@ -39,6 +39,7 @@ from robas_ppl.plots.compare import plot_compare
 from robas_ppl.plots.decision import plot_decision
 from robas_ppl.plots.radius import plot_radius
 from robas_ppl.posteriors.empirical import Empirical
+from robas_ppl.posteriors.laplace.posterior import Laplace
 from robas_ppl.posteriors.npl_mmd.posterior import NPLMMD
 from robas_ppl.posteriors.nuts import NUTS
 from robas_ppl.posteriors.robust_nuts.posterior import RobustNUTS
@@ -75,6 +76,7 @@ __all__ = [
     "Intervention",
     "JaxCost",
     "KMeans",
+    "Laplace",
     "LeastSquares",
     "Limit",
     "Logistic",

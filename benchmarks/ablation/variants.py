@@ -49,6 +49,7 @@ VARIANTS = {
     "no heavy tails": Variant({"tail_weight": 1e-4}),
     "no gap before errors": Variant({"nearest_error": 2.0}),
     "no groups": Variant({"group_deviation": 0.01}),
+    "Laplace for any number of rows": Variant({"long_table": 0}),
     "all the bootstrap's draws": Variant({"central_share": 1.0}),
     "no readmission": Variant({"readmission": (1e9, 1e9)}),
     "no correction": Variant(settings={"calibrate": False}),

@@ -11,6 +11,7 @@ from robas_ppl.core.predictive import Predictive
 from robas_ppl.models import covariates
 from robas_ppl.models.model import Model
 from robas_ppl.models.simulation import domain
+from robas_ppl.models.simulation.view import View
 
 # Simulations of each case: as many as this budget of values allows, within limits. Rows that are
 # all alike share one case, which may then have more. Each draw gives at least two.
@@ -67,13 +68,38 @@ def simulations_for(values: int, most: int = _MOST) -> int:
     return int(np.clip(_VALUES // values, _FEWEST, most))
 
 
-def simulate_rows(model: Model, values: Array, rng: np.random.Generator) -> Predictive:
-    """Enough simulations of independent rows to score them, under some of the draws `values`."""
-    simulator = model.simulator
-    cases = len(simulator.view.slots)
+def simulate_rows(
+    model: Model, values: Array, rng: np.random.Generator, view: View | None = None
+) -> Predictive:
+    """Enough simulations of independent rows to score them, under some of the draws `values`.
+
+    `view` has the same cases as the simulator's own.
+    """
+    view = view or model.simulator.view
+    cases = len(view.slots)
     size = simulations_for(cases * model.columns.size, _MOST_OF_ONE_CASE if cases == 1 else _MOST)
     values = values[evenly(len(values), min(len(values), MOST_DRAWS, size // 2))]
-    return simulator.predict(values, ceil_div(size, len(values)), rng)
+    replicates = ceil_div(size, len(values))
+    return model.simulator.predict(
+        values, replicates, rng, views=[_shared(model, view, replicates)]
+    )
+
+
+def _shared(model: Model, view: View, replicates: int) -> View:
+    """Each call simulates every row. So rows with the same covariates, such as all the Mondays,
+    take their replicates from each other, and need fewer calls."""
+    simulator = model.simulator
+    if not (model.covariates and simulator.has_density):
+        return view
+    _, first, kind, sizes = np.unique(covariates.fitted(model), True, True, True, axis=0)
+    signature, each = simulator.signature[: len(model)], min(replicates, sizes.min())
+    if each == 1 or not signature.matches(signature[first[kind]]):
+        return view
+    order, slots = np.lexsort((view.slots[:, 0], kind)), np.empty((len(model), each), int)
+    for rows in np.split(order, sizes.cumsum()[:-1]):
+        following = (np.arange(len(rows))[:, None] + np.arange(each)) % len(rows)
+        slots[rows] = view.slots[rows[following], 0]
+    return View(view.block, slots)
 
 
 def standardised(values: Array) -> Array:

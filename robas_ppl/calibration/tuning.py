@@ -35,6 +35,8 @@ class Tuning:
 
     # Trimming
 
+    # From this many rows on, trimming starts from the fit to them all, and not from a bootstrap.
+    long_table: int = 256
     # The share of a bootstrap's draws that first score the rows. With them all, fits with
     # covariates lose 0.3.
     central_share: float = 0.5

@@ -21,6 +21,7 @@ class Kind(StrEnum):
     DIVERGENCES = auto()
     UNMIXED_CHAINS = auto()
     TREE_DEPTH = auto()
+    UNEVEN_WEIGHTS = auto()
     CENSORED_COUNTS = auto()
     FOREIGN_VARIABLES = auto()
     OTHER_DATA = auto()

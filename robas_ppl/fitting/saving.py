@@ -15,6 +15,7 @@ from robas_ppl.models.model import Model
 from robas_ppl.models.user_model import as_function
 from robas_ppl.posteriors.base import Posterior
 from robas_ppl.posteriors.empirical import Empirical
+from robas_ppl.posteriors.laplace.posterior import Laplace
 from robas_ppl.posteriors.npl_mmd.posterior import NPLMMD
 from robas_ppl.posteriors.nuts import NUTS
 from robas_ppl.posteriors.robust_nuts.posterior import RobustNUTS
@@ -23,7 +24,7 @@ from robas_ppl.results import fit_file
 from robas_ppl.results.fit_file import SavedFit, Stored
 
 _POSTERIORS: dict[str, type[Posterior]] = {
-    kind.__name__: kind for kind in (Empirical, NPLMMD, NUTS, RobustNUTS, Trace)
+    kind.__name__: kind for kind in (Empirical, Laplace, NPLMMD, NUTS, RobustNUTS, Trace)
 }
 
 

@@ -1,7 +1,7 @@
 """What each probabilistic programming language provides: a model at given arguments."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -106,10 +106,11 @@ class Graph(ABC):
     def rebuild(self, arguments: Arguments) -> "Graph":
         """The same model at other arguments."""
 
-    def likeness(self) -> Hashable | None:
-        """Equal for two calls of one function whose variables have the same distributions.
+    def likeness(self, same: Iterable[str] = ()) -> Hashable | None:
+        """Equal for two calls of one function whose variables have the same distributions, and
+        that have the `same` values of these arguments.
 
-        It ignores the number of rows. None if there is no quick way to tell.
+        It otherwise ignores the number of rows. None if there is no quick way to tell.
         """
         return None
 

@@ -63,8 +63,14 @@ class Model(BoundModel):
 
     def with_covariates_found(self) -> "Model":
         """With every argument that makes the rows differ among the covariates."""
-        model = self
+        model, peers = self, self._peers
+        if peers and set(self.covariates) < set(peers.covariates):
+            as_the_last = self._with(peers.covariates)
+            if peers.twin(as_the_last) and as_the_last.independent:
+                return as_the_last
         while isinstance(missing := model._simulator, MissingCovariateError):
-            covariates = (*model.covariates, missing.argument)
-            model = Model(self.fn, self.original, self.graph.outcome, covariates)
+            model = self._with((*model.covariates, missing.argument))
         return model if model.independent else self
+
+    def _with(self, covariates: tuple[str, ...]) -> "Model":
+        return Model(self.fn, self.original, self.graph.outcome, covariates, self._peers)

@@ -1,8 +1,9 @@
 """`posterior=None`: the model's own posterior, without the rows that are errors.
 
-NPL-MMD is fitted first wherever it is sound. It shows which rows are errors, and leads importance
-sampling to the posterior of the others. Its own draws stand where that cannot be had. Any other
-model is sampled whole, by MCMC.
+A long table is fitted at its mode, and weighted to the posterior. Otherwise NPL-MMD is fitted first
+wherever it is sound. It shows which rows are errors, and leads importance sampling to the posterior
+of the others. Its own draws stand where that cannot be had. Any other model is sampled whole, by
+MCMC.
 """
 
 from contextlib import suppress
@@ -18,11 +19,14 @@ from robas_ppl.core.streams import verdict_generator
 from robas_ppl.core.verdict import Verdict
 from robas_ppl.models.model import Model
 from robas_ppl.models.relation import Relation, is_redundant, relation_of
+from robas_ppl.models.simulation import domain
 from robas_ppl.posteriors import importance
 from robas_ppl.posteriors.base import Posterior, Run
 from robas_ppl.posteriors.importance import UnevenWeightsError, is_degenerate
+from robas_ppl.posteriors.laplace import trimmed
+from robas_ppl.posteriors.laplace.posterior import MOST_PARAMETERS
 from robas_ppl.posteriors.mmd_statistics import with_mmd_statistics
-from robas_ppl.posteriors.npl_mmd.ignored import Priors
+from robas_ppl.posteriors.npl_mmd.ignored import Priors, assess
 from robas_ppl.posteriors.npl_mmd.posterior import NPLMMD, Bootstrap
 from robas_ppl.posteriors.nuts import NUTS
 from robas_ppl.posteriors.robust_nuts.posterior import NoRowTermsError, RobustNUTS
@@ -38,8 +42,25 @@ def fit(model: Model, run: Run) -> tuple[Method, Draws]:
         pilot = _pilot(model, run)
         draws = _trimmed_bootstrap(model, pilot, _verdict(model, pilot, run), run)
         return NPLMMD()._method, _because(draws, "the model has no density")
-    chosen = _reason_for_mcmc(model) or _from_the_bootstrap(model, run)
+    chosen = (
+        _reason_for_mcmc(model) or _from_the_mode(model, run) or _from_the_bootstrap(model, run)
+    )
     return _by_mcmc(model, chosen, run) if isinstance(chosen, str) else chosen
+
+
+def _from_the_mode(model: Model, run: Run) -> tuple[Method, Draws] | None:
+    """For a long table, if the weights pass their check and the priors are in the data's units."""
+    simulator = model.simulator
+    if len(model) < run.tuning.long_table or simulator.free.size > MOST_PARAMETERS:
+        return None
+    if _reason_for_no_posterior(model) is not None:
+        return None
+    domain.require_inside(simulator)
+    draws = trimmed.fit(model, run)
+    if draws is None or assess(simulator, draws)[0] is Priors.CONTRADICTED:
+        return None
+    draws = with_mmd_statistics(simulator, draws, run.rng)
+    return trimmed.METHOD, _because(draws, "the rows are many and independent, with a density")
 
 
 def _from_the_bootstrap(model: Model, run: Run) -> tuple[Method, Draws] | str:

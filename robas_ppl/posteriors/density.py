@@ -15,7 +15,10 @@ from robas_ppl.models.languages import joint_of
 from robas_ppl.models.model import Model
 from robas_ppl.models.simulation.block import KEY, Layout
 from robas_ppl.models.tracing.samplers import typed
-from robas_ppl.models.tracing.staging import Staged, stage
+from robas_ppl.models.tracing.staging import Staged, map_rows, stage
+
+# Draws that are taken to their own space in one batch.
+_CHUNK = 100
 
 
 class Position(NamedTuple):
@@ -23,6 +26,11 @@ class Position(NamedTuple):
 
     continuous: jax.Array | Array
     discrete: jax.Array | Array
+
+    @classmethod
+    def of(cls, continuous: Array) -> "Position":
+        """For a model with no discrete site."""
+        return cls(continuous, np.zeros((*continuous.shape[:-1], 0), int))
 
 
 def _padded(model: Model) -> Graph | None:
@@ -101,7 +109,9 @@ class Density:
         ties = (factors != 0) & (jnp.log(chance) < factors)
         return terms + factors, jnp.where(ties[:, None], y, drawn.reshape(y.shape))
 
-    def variables(self) -> Staged:
-        """`position -> every site and deterministic`."""
+    def samples(self, positions: Position, chains: int) -> dict[str, Array]:
+        """Every site and deterministic, `(chain, draw, ...)`."""
         joint = self.joint if self._graph is self.model.graph else self.model.joint
-        return stage(lambda position: joint.variables(self._named(position)), self.start)
+        variables = stage(lambda position: joint.variables(self._named(position)), self.start)
+        made = map_rows(variables, _CHUNK, positions)
+        return {name: v.reshape(chains, len(v) // chains, *v.shape[1:]) for name, v in made.items()}

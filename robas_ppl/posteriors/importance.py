@@ -22,15 +22,13 @@ from robas_ppl.core.draws import Draws, Method
 from robas_ppl.core.streams import verdict_generator
 from robas_ppl.core.verdict import Verdict
 from robas_ppl.models.model import Model
-from robas_ppl.models.tracing.staging import map_rows
-from robas_ppl.posteriors.base import Run, axes_of
-from robas_ppl.posteriors.density import Density, Position
+from robas_ppl.posteriors.base import Run
+from robas_ppl.posteriors.density import Density
 from robas_ppl.posteriors.trimming import trim
+from robas_ppl.posteriors.weighting import as_draws, effective_size, resampled, weighted_points
 
 METHOD = Method("ImportanceSampling", "ImportanceSampling()", discounts_outliers=True)
 
-# The draws are independent, but are laid out as chains for ArviZ.
-_CHAINS, _DRAWS = 4, 100
 # Points in each round. The weights are even enough when they are worth this many, which puts the
 # Monte Carlo error of a mean under a twentieth of a deviation.
 _POINTS, _ENOUGH = 2000, 600
@@ -38,10 +36,6 @@ _POINTS, _ENOUGH = 2000, 600
 _TEMPERED = 300
 # Those points no longer give the covariance of more parameters than this.
 MOST_PARAMETERS, _MOST_ROUNDS = 30, 10
-# Tails this heavy cover the exponential ones of a log rate or a logit with few events.
-_DEGREES = 5
-# Points in one batch: up to this many, or this many terms of the likelihood.
-_CHUNK_POINTS, _CHUNK_TERMS = 250, 2**17
 
 
 class UnevenWeightsError(Exception):
@@ -63,7 +57,7 @@ def fit(model: Model, ordered: Model, positions: Array, pilot: Array, run: Run) 
     with suppress(UnevenWeightsError):
         whole = sampler.refit(start, np.ones(len(model), bool))
     if not run.marks.leave_nothing_to_judge:
-        start, verdict = trim(sampler, whole, start, 1, run.tuning)
+        start, verdict = trim(sampler, whole, start, run.tuning)
     verdict = verdict.at(positions).marked(run.marks)
     sampler = _Sampler(model, run.rng, run.tuning, sampler.density if ordered is model else None)
     draws = sampler.draws(
@@ -103,28 +97,21 @@ class _Sampler:
     def _fit(self, last: _Points, kept: Array) -> _Points:
         if is_degenerate(self.model, kept):
             raise UnevenWeightsError
-        points, weights, mask = last.points, last.weights, self.density.mask(kept)
+        points, weights = last.points, last.weights
         if weights is None:
             weights = np.full(len(points), 1 / len(points))
-        chunk = int(
-            np.clip(_CHUNK_TERMS // (mask.size * self.model.columns.size), 1, _CHUNK_POINTS)
-        )
-        no_discrete, masks = (
-            np.zeros((_POINTS, 0), int),
-            np.broadcast_to(mask, (_POINTS, len(mask))),
-        )
         for _ in range(_MOST_ROUNDS):
+            centre = weights @ points
             try:
-                points, log_proposal = _propose(points, weights, self.rng)
+                root = np.linalg.cholesky((points - centre).T * weights @ (points - centre))
             except np.linalg.LinAlgError:
                 break  # the points do not vary in some direction
-            at = Position(points, no_discrete)
-            log_weights = -map_rows(self.density.potential, chunk, at, masks) - log_proposal
-            possible = np.isfinite(log_weights)
-            if possible.sum() < _ENOUGH:
+            points, log_weights = weighted_points(
+                self.density, kept, centre, root, _POINTS, self.rng
+            )
+            if len(points) < _ENOUGH:
                 break
-            points, log_weights = points[possible], log_weights[possible]
-            if _effective(log_weights) >= _ENOUGH:
+            if effective_size(log_weights) >= _ENOUGH:
                 return _Points(points, softmax(log_weights))
             weights = _tempered(log_weights)
         raise UnevenWeightsError
@@ -133,43 +120,19 @@ class _Sampler:
         if fit.weights is None:
             values = self.model.simulator.values(fit.points)
             return score_by_central_draws(self.model, values, self.tuning)
-        made = simulate_rows(self.model, self._values(fit), self.rng)
-        return ScoredRows.of(self.model, made.pooled())
+        values = self.model.simulator.values(resampled(fit.points, fit.weights, self.rng))
+        return ScoredRows.of(self.model, simulate_rows(self.model, values, self.rng).pooled())
 
     def draws(self, fit: _Points) -> Draws:
-        simulator, values = self.model.simulator, self._values(fit)
-        samples = simulator.layout.split(values) | simulator.deterministics(values)
-        samples = {name: v.reshape(_CHAINS, _DRAWS, *v.shape[1:]) for name, v in samples.items()}
-        return Draws(samples, axes_of(self.model, samples), np.ones((_CHAINS, _DRAWS), bool))
-
-    def _values(self, fit: _Points) -> Array:
-        """By systematic resampling, which repeats the fewest points, in a random order."""
         assert fit.weights is not None
-        levels = (np.arange(_CHAINS * _DRAWS) + self.rng.uniform()) / (_CHAINS * _DRAWS)
-        picks = self.rng.permutation(np.searchsorted(fit.weights.cumsum()[:-1], levels))
-        return self.model.simulator.values(fit.points[picks])
-
-
-def _propose(points: Array, weights: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-    """Points from a Student t scaled by these, and their log density up to a constant."""
-    centre, size = weights @ points, points.shape[1]
-    root = np.linalg.cholesky((points - centre).T * weights @ (points - centre))
-    noise = rng.standard_normal((_POINTS, size))
-    noise /= np.sqrt(rng.chisquare(_DEGREES, (_POINTS, 1)) / _DEGREES)
-    log_density = -(_DEGREES + size) / 2 * np.log1p((noise**2).sum(axis=1) / _DEGREES)
-    return centre + noise @ root.T, log_density
-
-
-def _effective(log_weights: Array) -> float:
-    """Kish's effective number of points."""
-    return float(1 / (softmax(log_weights) ** 2).sum())
+        return as_draws(self.model, fit.points, fit.weights, self.rng)
 
 
 def _tempered(log_weights: Array) -> Array:
     """The weights to the highest power, up to one, at which they are worth `_TEMPERED` points."""
 
     def surplus(log_power: float) -> float:
-        return _effective(np.exp(log_power) * log_weights) - _TEMPERED
+        return effective_size(np.exp(log_power) * log_weights) - _TEMPERED
 
     flat = np.log(np.finfo(float).tiny) * 1.1  # the power underflows, and all weights are equal
     log_power = 0.0 if surplus(0.0) >= 0 else optimize.bisect(surplus, flat, 0.0, xtol=0.05)

@@ -9,6 +9,7 @@ from robas_ppl.core.data import Array, ceil_div, thin
 from robas_ppl.core.draws import Draws
 from robas_ppl.core.kernels import Kernel
 from robas_ppl.models.simulation.simulator import Simulator
+from robas_ppl.models.simulation.view import View
 
 # Simulations of each draw, over all its cases, and the rows of data that they are compared with.
 _SIMULATIONS, _ROWS = 32, 128
@@ -19,19 +20,20 @@ _AT_ONCE = 1_000_000
 def with_mmd_statistics(simulator: Simulator, draws: Draws, rng: np.random.Generator) -> Draws:
     """Add `mmd`, from each draw's model to the data, and `converged`: that it did not diverge."""
     values, y = simulator.flatten(draws.spaced(len(draws))), simulator.model.y
-    cases = len(simulator.view.slots)
+    view = simulator.view
+    if simulator.model.covariates and (short := simulator.short)[1] is not simulator.full:
+        y, view = y[short[0]], View(short[1], np.arange(len(short[0]))[:, None])
+    cases = len(view.slots)
     each = max(2, ceil_div(_SIMULATIONS, cases))
     # One case is compared with all the data; of several, each is compared with its own row.
     targets = thin(y, _ROWS)[None] if cases == 1 else y[:, None]
-    first = simulator.view.simulate(values[:1], 1, rng)[:, 0, 0]
+    first = view.simulate(values[:1], 1, rng)[:, 0, 0]
     kernel = Kernel("gaussian", kernels.median_heuristic(y - np.nan_to_num(first)))
     parts = np.array_split(
         values, ceil_div(len(values) * cases * each * targets.shape[1], _AT_ONCE)
     )
     squared = [
-        _squared_mmd(kernel, simulator.view.simulate(part, each, rng), targets)
-        for part in parts
-        if len(part)
+        _squared_mmd(kernel, view.simulate(part, each, rng), targets) for part in parts if len(part)
     ]
     stats = {
         **draws.stats,

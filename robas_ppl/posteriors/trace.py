@@ -1,6 +1,6 @@
-"""A finished MCMC run, reused."""
+"""A finished MCMC run or variational fit, reused."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,26 +20,35 @@ from robas_ppl.models.numpyro.graph import NumPyroGraph, read_mcmc
 from robas_ppl.models.numpyro.sites import core_of
 from robas_ppl.models.simulation import domain
 from robas_ppl.models.validation import require_valid_data
+from robas_ppl.posteriors import variational
 from robas_ppl.posteriors.base import Posterior, Run
 from robas_ppl.posteriors.mcmc import from_samples
 
 
 @dataclass(frozen=True, eq=False)
 class Trace(Posterior):
-    """Use draws that you already have. Nothing is sampled.
+    """Use a posterior that you already have. Nothing is fitted.
 
     Parameters
     ----------
     trace
         A NumPyro `MCMC` object, an `InferenceData`, a `DataTree`, or a dict of samples, each of
-        shape `(draw, ...)` or `(chain, draw, ...)`.
+        shape `(draw, ...)` or `(chain, draw, ...)`. Or a variational fit: what `pm.fit` returns,
+        or what NumPyro's `SVI.run` does, or its `params`.
+    guide
+        The guide of a NumPyro `SVI`.
     """
 
     trace: Any = field(repr=False)
+    guide: Callable[..., Any] | None = field(default=None, repr=False)
 
     _takes_any_model = True
 
     def __post_init__(self) -> None:
+        if self.guide is not None or variational.is_svi(self.trace):
+            object.__setattr__(self, "trace", variational.parameters(self.trace, self.guide))
+        elif variational.is_of_pymc(self.trace):
+            object.__setattr__(self, "trace", variational.sample_pymc(self.trace))
         if isinstance(self.trace, xr.DataTree) and not self.trace.children:
             object.__setattr__(self, "trace", self.trace.to_dataset())
         if hasattr(self.trace, "get_samples"):
@@ -79,6 +88,8 @@ class Trace(Posterior):
         )
 
     def _read(self, model: Model) -> tuple[dict[str, Array], dict[str, Array]]:
+        if self.guide is not None:
+            return variational.sample_guide(self.guide, self.trace, model), {}
         if hasattr(self.trace, "get_samples"):
             return read_mcmc(self.trace)
         variables = self._group("posterior") or dict(self.trace)

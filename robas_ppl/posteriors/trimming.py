@@ -12,6 +12,7 @@ from dataclasses import replace
 from typing import Protocol, TypeVar
 
 import numpy as np
+import pandas as pd
 
 from robas_ppl.calibration.judge import FEWEST_TO_OUTVOTE, beyond_the_model, is_explained, judge
 from robas_ppl.calibration.scored_rows import ScoredRows
@@ -22,6 +23,9 @@ from robas_ppl.models import covariates
 from robas_ppl.models.model import Model
 
 State = TypeVar("State")
+
+# With fewer rows, a median is no safer than a mean.
+_SMALLEST_GROUP = 3
 
 
 class Fitter(Protocol[State]):
@@ -36,11 +40,12 @@ class Fitter(Protocol[State]):
 
 
 def trim(
-    fitter: Fitter[State], whole: State | None, start: State, trims: int, tuning: Tuning
+    fitter: Fitter[State], whole: State | None, start: State, tuning: Tuning
 ) -> tuple[State, Verdict]:
     """A fit to the rows that are no errors, and the verdict that says which those are.
 
-    `whole` is the fit to all the rows, if there is one. Step 1 is made `trims` times from `start`.
+    `whole` is the fit to all the rows, if there is one. Step 1 goes from `start`, which is that
+    fit or a resistant one.
     """
     if whole is not None and is_explained(rows := fitter.score(whole), tuning):
         # A mistyped covariate can bend the whole fit to its row, and then only `start` shows it.
@@ -48,10 +53,19 @@ def trim(
         if not beyond_the_model(resistant.furthest, rows.columns).any():
             return whole, judge(rows, tuning)[0]
     fit, count = start, int(tuning.trimmed_share * _informative_rows(fitter.model))
-    for _ in range(trims):
-        rows = fitter.score(fit)
-        furthest = np.argsort(np.where(rows.present, -np.abs(rows.furthest), 1), kind="stable")
-        fit = fitter.refit(fit, ~np.isin(np.arange(len(furthest)), furthest[:count]))
+
+    def without_the_furthest(fit: State, rows: ScoredRows, centres: Array | float) -> State:
+        nearness = np.where(rows.present, -np.abs(rows.furthest - centres), 1)
+        furthest = np.argsort(nearness, kind="stable")[:count]
+        return fitter.refit(fit, ~np.isin(np.arange(len(nearness)), furthest))
+
+    rows = fitter.score(fit)
+    medians = _group_medians(rows)
+    fit = without_the_furthest(fit, rows, medians)
+    # A fit that has felt the errors may take good rows for the furthest, and a group's median keeps
+    # errors that are most of it. The next fit does neither.
+    if start is whole or medians.any():
+        fit = without_the_furthest(fit, fitter.score(fit), 0.0)
     verdict, _ = judge(fitter.score(fit), tuning)
     expected = tuning.readmission[fitter.model.graph.discrete]
     while True:
@@ -61,6 +75,22 @@ def trim(
         verdict = replace(verdict, scores=rows.furthest).acquitted(back)
         if not back.any():
             return fit, verdict
+
+
+def _group_medians(rows: ScoredRows) -> Array:
+    """For each row, the median score of the smallest group that it is in; zero if it is in none.
+
+    A group shares a covariate's value, as a shop's rows do. Two errors can draw a small group's
+    effect so far that its good rows look like the errors. The median stays with the good ones.
+    """
+    scores, most = pd.Series(rows.furthest).where(rows.present), rows.present.sum() / 2
+    medians, smallest = np.zeros(len(scores)), np.full(len(scores), most)
+    for values in rows.covariates.T:
+        by_value = scores.groupby(values)
+        sizes = by_value.transform("count").to_numpy()
+        own = (sizes >= _SMALLEST_GROUP) & (sizes < smallest)
+        medians[own], smallest[own] = by_value.transform("median")[own], sizes[own]
+    return medians
 
 
 def _informative_rows(model: Model) -> int:

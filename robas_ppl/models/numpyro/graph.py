@@ -2,8 +2,9 @@
 
 import contextlib
 import io
+import pickle
 import sys
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 
 import jax
 import jax.numpy as jnp
@@ -142,7 +143,7 @@ class NumPyroGraph(Graph):
         scanned = {n: self.trace[n]["value"] for n in self.sites if "scan" in self.trace[n]}
         return run(self.fn, self.arguments, visit, {**scanned, **values})[1]
 
-    def likeness(self) -> Hashable | None:
+    def likeness(self, same: Iterable[str] = ()) -> Hashable | None:
         """Every distribution's family and numbers, at values at which no coefficient is zero."""
         if any(site.start is None for site in self.sites.values()):
             return None
@@ -160,7 +161,8 @@ class NumPyroGraph(Graph):
         leaves, tree = jax.tree.flatten((starts, fns), is_leaf=_is_users_own)
         if any(map(_is_users_own, leaves)):
             return None
-        return tree, tuple((np.shape(leaf), np.asarray(leaf).tobytes()) for leaf in leaves)
+        numbers = tuple((np.shape(leaf), np.asarray(leaf).tobytes()) for leaf in leaves)
+        return tree, numbers, pickle.dumps([np.asarray(self.arguments[name]) for name in same])
 
     def require_traceable(self) -> None:
         """Raise what a sampler would, if the model cannot take these kinds of array under JAX."""

@@ -48,12 +48,15 @@ def stand_alone(simulator: Simulator, given: Arguments) -> bool:
 
 
 def _tiled(simulator: Simulator, given: Arguments, cases: int) -> list[View]:
-    """Tiled to the training length, any number of new rows shares one compiled function."""
-    n, views = simulator.full.rows, []
+    """Tiled to the length of a known block, any number of new rows shares its compiled code."""
+    rows, views = simulator.short[0], []
+    if cases > len(rows):
+        rows = np.arange(simulator.full.rows)
+    n = len(rows)
     for start in range(0, cases, n):
         size = min(n, cases - start)
         tiled = {k: arguments.take(v, start + np.arange(n) % size) for k, v in given.items()}
-        block = _new_block(simulator, simulator.at_rows(np.arange(n), **tiled))
+        block = _new_block(simulator, simulator.at_rows(rows, **tiled))
         views.append(View(block, np.arange(n // size * size).reshape(-1, size).T))
     return views
 

@@ -10,25 +10,39 @@ from robas_ppl.models.simulation.simulator import Simulator
 class Peers:
     """What models that come from one function, with data of one kind, have found.
 
-    `kinds` are those of the arguments that the last one took.
+    `kinds` are those of the arguments that the last one took, and `covariates` the last one's.
     """
 
     def __init__(self) -> None:
         self.kinds: Kinds | None = None
-        self._last: dict[int, tuple[Hashable, Simulator]] = {}
+        self.covariates: tuple[str, ...] = ()
+        self._last: dict[Hashable, tuple[Hashable, Simulator]] = {}
 
     def simulator(self, model: BoundModel) -> Simulator:
         """One that gives the same numbers as `Simulator(model)`."""
-        likeness = None if model.covariates or model.latents else model.graph.likeness()
-        if likeness is None:
-            return Simulator(model)
-        rows = padded_rows(len(model))
-        known, peer = self._last.get(len(rows), (None, None))
-        if peer is not None and known == likeness:
-            padded = model.graph if len(rows) == len(model) else model.at_rows(rows)
-            if padded is not None and padded.likeness() == likeness:
-                return peer.for_model(model, rows, padded)
-        simulator = Simulator(model)
-        if simulator.full.rows == len(rows) and simulator.has_density:
-            self._last[len(rows)] = likeness, simulator
+        if twin := self.twin(model):
+            return twin
+        simulator, self.covariates = Simulator(model), model.covariates
+        is_standard = simulator.full.rows == len(padded_rows(len(model)))
+        if is_standard and simulator.has_density:
+            likeness = model.graph.likeness(model.covariates)
+            if likeness is not None:
+                self._last[_kind(model)] = likeness, simulator
         return simulator
+
+    def twin(self, model: BoundModel) -> Simulator | None:
+        """From a peer that differs only in its outcome's data, if there is one."""
+        known, peer = self._last.get(_kind(model), (None, None))
+        if peer is None or model.graph.likeness(model.covariates) != known or model.latents:
+            return None
+        rows = padded_rows(len(model))
+        padded = model.graph if len(rows) == len(model) else model.at_rows(rows)
+        if padded is None:
+            return None
+        # Without covariates, a likeness is the same at any number of rows.
+        expected = peer.full_likeness if model.covariates else known
+        return peer.for_model(model, rows, padded) if padded.likeness() == expected else None
+
+
+def _kind(model: BoundModel) -> Hashable:
+    return model.covariates, len(padded_rows(len(model)))

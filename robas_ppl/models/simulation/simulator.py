@@ -1,6 +1,6 @@
 """A model as a simulator: flat parameters in, outcomes out."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from copy import copy
 from functools import cached_property
 from typing import Any
@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from robas_ppl.core.data import Array, Table
+from robas_ppl.core.data import Array, Table, evenly
 from robas_ppl.core.draws import Parameters
 from robas_ppl.core.errors import DataError, ModelError, RobasError
 from robas_ppl.core.padding import padded_rows
@@ -29,6 +29,10 @@ _SMALL, _SMALL_ON_HOST = 32, 128
 # In unconstrained space. Beside noise of `exp(9)`, an effect of 0.001 shows in a density, and the
 # rounding error of a mean of 1e10 does not.
 _MODERATE = 9.0
+# Rows in the block that stands for a long table with covariates.
+_SHORT = 512
+# Twins keep this many of the blocks that they used last. One series' fit or decision uses a few.
+_SHARED_BLOCKS = 8
 
 
 def model_changed() -> ModelError:
@@ -74,6 +78,8 @@ class Simulator:
         self.bounded = self.free.join(flags).astype(bool)
         self.constrain: Staged = stage(self._constrain, self.start)
         self.generic = self._generic_points()
+        self._blocks_of_twins: dict[Hashable, Block] = {}
+        self._is_twin = False
         exact = self.block_of(graph)
         if not self._takes_padding(exact):
             self._check(np.arange(len(model)), exact)
@@ -106,7 +112,7 @@ class Simulator:
     def _check(self, rows: Array, block: Block) -> None:
         """Make `block`, the model on these rows, the full one. Raises if it cannot be simulated."""
         self.rows, self.full = rows, block
-        for found_on_other_rows in ("row_wise", "_resampled"):
+        for found_on_other_rows in ("row_wise", "short", "_resampled"):
             vars(self).pop(found_on_other_rows, None)
         moderate = self.generic[0] - self.start + np.clip(self.start, -_MODERATE, _MODERATE)
         values = self.values(np.vstack([self.generic, moderate]))
@@ -123,10 +129,14 @@ class Simulator:
         twin = copy(self)
         twin.view, twin.log_prior = self.view, self.log_prior
         twin.model, twin.rows, twin.full = model, rows, copy(self.full)
-        twin.full.graph = padded
-        for of_the_data in ("padding_keeps_priors", "_resampled"):
+        twin.full.graph, twin._is_twin = padded, True
+        for of_the_data in ("padding_keeps_priors", "short", "_resampled"):
             vars(twin).pop(of_the_data, None)
         return twin
+
+    @cached_property
+    def full_likeness(self) -> Hashable | None:
+        return self.full.graph.likeness()
 
     @property
     def mark(self) -> Array:
@@ -214,8 +224,19 @@ class Simulator:
         return np.vstack([self.start + noise, noise[:1]])
 
     def block_of(self, graph: Graph) -> Block:
-        """The graph as a function of these parameters."""
-        return Block(graph, self.layout, self.model.latents)
+        """The graph as a function of these parameters. Twins trace alike graphs only once."""
+        model = self.model
+        # JAX clamps an index that is out of range, so only the arguments can show one.
+        same = [
+            name for name in model.tables if name in model.covariates or name not in model.sources
+        ]
+        if not self._is_twin or (likeness := graph.likeness(same)) is None:
+            return Block(graph, self.layout, model.latents)
+        key, blocks = (likeness, graph.observed.shape), self._blocks_of_twins
+        blocks[key] = blocks.pop(key) if key in blocks else Block(graph, self.layout, model.latents)
+        if len(blocks) > _SHARED_BLOCKS:
+            del blocks[next(iter(blocks))]
+        return blocks[key]
 
     def alike(self, graph: Graph | None, slots: Rows, rows: Rows) -> Block | None:
         """The graph's block, if its `slots` are distributed as these training `rows` are."""
@@ -241,6 +262,18 @@ class Simulator:
                 block = self.alike(self.model.graph.resized(rows), slice(None), [0])
         block = block or self.full
         return View(block, np.arange(block.rows)[None])
+
+    @cached_property
+    def short(self) -> tuple[Array, Block]:
+        """Evenly spaced rows of a long table, and the model on them alone; or else the full block.
+
+        Each call simulates all of a block's rows, however few of them are wanted.
+        """
+        if self.full.rows > 2 * _SHORT and self.row_wise:
+            rows = evenly(len(self.model), _SHORT)
+            if block := self.alike(self.at_rows(rows), slice(None), rows):
+                return rows, block
+        return np.arange(self.full.rows), self.full
 
     @cached_property
     def _resampled(self) -> list[tuple[Array, Graph | None]]:

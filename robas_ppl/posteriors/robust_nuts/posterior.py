@@ -15,7 +15,6 @@ from robas_ppl.core.notes import Kind, Note
 from robas_ppl.core.streams import verdict_generator
 from robas_ppl.core.verdict import Verdict
 from robas_ppl.models.model import Model
-from robas_ppl.models.tracing.staging import map_rows
 from robas_ppl.models.validation import require_valid_data
 from robas_ppl.posteriors.base import Run, axes_of
 from robas_ppl.posteriors.density import Density, Position
@@ -26,12 +25,8 @@ from robas_ppl.posteriors.robust_nuts.sampler import Chain, Statistics
 from robas_ppl.posteriors.robust_nuts.short_runs import Round, ShortRuns
 from robas_ppl.posteriors.trimming import in_sorted_order, trim
 
-# Draws that are taken to their own space in one batch.
-_CHUNK = 100
 # Chains start within this distance in unconstrained space, as Stan's and NumPyro's do.
 _DISPERSAL = 2.0
-# The first fit has felt the errors, and may take good rows for the furthest. The second does not.
-_TRIMS = 2
 
 
 class NoRowTermsError(ModelError):
@@ -76,7 +71,7 @@ class RobustNUTS(NUTS):
         if all(site.start is None or site.fixed is not None for site in model.graph.sites.values()):
             raise NoRowTermsError("it has no continuous parameter")
         blocks = ceil_div(self.warmup, sampler.BLOCK) + ceil_div(self.draws, sampler.BLOCK)
-        refits = _TRIMS + 2  # and usually those of the verdict and of one readmission
+        refits = 4  # two trimmed fits, and usually the verdict's and one readmission's
         search = short_runs.FIRST_WARMUP + (refits + 1) * (short_runs.WARMUP + short_runs.DRAWS)
         steps = search + self.chains * blocks * sampler.BLOCK
         steps += (self.chains - 1) * (short_runs.FIRST_WARMUP + sampler.BLOCK)
@@ -96,10 +91,13 @@ class RobustNUTS(NUTS):
             runs = self._chains(found, run.rng, bar.update)
         positions, statistics = jax.tree.map(lambda *chains: np.concatenate(chains), *runs)
         stats = {name: v.reshape(self.chains, -1) for name, v in statistics._asdict().items()}
-        samples, notes = _samples(found, positions, self.chains), _contradicted(model, verdict)
+        samples, notes = (
+            found.density.samples(positions, self.chains),
+            _contradicted(model, verdict),
+        )
         draws, untrimmed = from_samples(model, samples, with_tree_depth(stats), notes), None
         if if_real is not None:
-            few = _samples(if_real, if_real.positions, 1)
+            few = if_real.density.samples(if_real.positions, 1)
             usable = np.ones((1, short_runs.DRAWS), bool)
             untrimmed = Draws(few, axes_of(model, few), usable, repaired=if_real.repaired)
         return replace(draws, verdict=verdict, repaired=found.repaired, untrimmed=untrimmed)
@@ -114,7 +112,7 @@ class RobustNUTS(NUTS):
         runs = ShortRuns(ordered, self.target_accept, verdict_generator(), tick)
         found, verdict = runs.first, Verdict(*np.zeros((2, len(model))))
         if judged:
-            found, verdict = trim(runs, runs.first, runs.first, _TRIMS, run.tuning)
+            found, verdict = trim(runs, runs.first, runs.first, run.tuning)
         verdict = verdict.at(positions).marked(run.marks)
 
         def without(errors: Array) -> Round:
@@ -162,13 +160,6 @@ def _dispersed(found: Round, count: int, rng: np.random.Generator) -> list[Posit
     away = centre.continuous - np.mean(found.positions.continuous, axis=0)
     offsets[:1] = np.copysign(offsets[:1], away)
     return [centre._replace(continuous=centre.continuous + offset) for offset in offsets]
-
-
-def _samples(fit: Round, positions: Position, chains: int) -> dict[str, Array]:
-    variables = map_rows(fit.density.variables(), _CHUNK, positions)
-    return {
-        name: v.reshape(chains, len(v) // chains, *v.shape[1:]) for name, v in variables.items()
-    }
 
 
 def _contradicted(model: Model, verdict: Verdict) -> tuple[Note, ...]:

@@ -80,7 +80,7 @@ class _State(NamedTuple):
 
 
 @compiled()
-def _state_at(potential: Staged, kept: jax.Array, position: Position) -> _State:
+def state_at(potential: Staged, kept: jax.Array, position: Position) -> _State:
     def energy(continuous: jax.Array) -> jax.Array:
         return potential(position._replace(continuous=continuous), kept)
 
@@ -103,7 +103,7 @@ def _metropolis(potential: Staged, kept: jax.Array, state: _State, key: jax.Arra
 
     entries = len(state.position.discrete)
     position, _ = jax.lax.fori_loop(0, entries, update, (state.position, state.potential))
-    return _state_at(potential, kept, position)
+    return state_at(potential, kept, position)
 
 
 @compiled()
@@ -159,7 +159,7 @@ def _block(
 
 def chain_at(potential: Staged, kept: Array, position: Position) -> Chain | None:
     """An untuned chain; None if the density or its gradient is not finite there."""
-    state = _state_at(potential, kept, position)
+    state = state_at(potential, kept, position)
     if not np.isfinite(np.append(state.gradient, state.potential)).all():
         return None
     return Chain(state.position, _FIRST_STEP, 1 / np.maximum(np.abs(state.gradient), 1.0))
@@ -192,7 +192,7 @@ def run(
     tick: Callable[[int], object],
 ) -> tuple[Chain, Position, Statistics]:
     """Tune the chain and sample from it. Returns it as it ends, the draws, and their statistics."""
-    state, averaging = _state_at(potential, kept, chain.position), _averaging_at(chain.step_size)
+    state, averaging = state_at(potential, kept, chain.position), _averaging_at(chain.step_size)
     inverse_mass, tuning = chain.inverse_mass, ceil_div(warmup, BLOCK)
     last_window = tuning - max(_SETTLING_BLOCKS, _SETTLING_SHARE * tuning)
     blocks, window_end = [], 1.0

@@ -1,0 +1,158 @@
+"""`Laplace`, and the default's fit to a long table, against exact posteriors."""
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pytest
+from helpers import NEWSVENDOR, get
+from scipy import stats
+from zoo import gaussian, gaussian_pm
+
+import robas_ppl as rp
+
+Z = stats.norm.ppf(8 / 11)
+LAPLACE = rp.Laplace()
+
+
+def robust(model, posterior=LAPLACE, **settings):
+    return rp.robust_decision(
+        model, cost=NEWSVENDOR, posterior=posterior, progress=False, **settings
+    )
+
+
+def draws(fit, name):
+    values = get(fit.to_arviz(), name, "posterior")
+    return values.reshape(-1, *values.shape[2:])
+
+
+def regression(x, y):
+    slopes = numpyro.sample("slopes", dist.Normal(0, 1e7).expand([x.shape[1]]).to_event())
+    noise = numpyro.sample("noise", dist.LogNormal(0, 10))
+    with numpyro.plate("row", len(y)):
+        numpyro.sample("y", dist.Normal(x @ slopes, noise), obs=y)
+
+
+def assert_least_squares(slopes, x, y):
+    """Under flat priors the slopes are Student's t around those of least squares."""
+    best, (squares,), *_ = np.linalg.lstsq(x, y)
+    inverse = np.linalg.pinv(x)
+    errors = np.sqrt((inverse**2).sum(axis=1) * squares / (len(y) - x.shape[1] - 2))
+    np.testing.assert_allclose((slopes.mean(axis=0) - best) / errors, 0, atol=0.2)
+    np.testing.assert_allclose(slopes.std(axis=0), errors, rtol=0.15)
+
+
+@pytest.mark.parametrize("model", [gaussian, gaussian_pm])
+def test_a_conjugate_gaussian_and_its_saved_fit(model, tmp_path):
+    y = np.random.default_rng(0).normal(25, 5, 20)
+    fit = robust(model).fit(y)
+    exact = stats.norm(y.sum() / 20.0025, np.sqrt(25 / 20.0025))
+    assert stats.kstest(draws(fit, "mu"), exact.cdf).statistic < 0.05
+    fit.save(tmp_path / "fit.nc")
+    loaded = robust(model, None).load(tmp_path / "fit.nc")
+    np.testing.assert_array_equal(draws(loaded, "mu"), draws(fit, "mu"))
+    assert "Laplace" in repr(loaded.update([24.0]))
+
+
+@pytest.mark.parametrize("events", [0, 1, 40, 40_000_000])
+def test_the_weights_give_a_skewed_posterior_its_shape(events):
+    def poisson(y):
+        rate = numpyro.sample("rate", dist.Gamma(1.0, 1e-3))
+        with numpyro.plate("day", len(y)):
+            numpyro.sample("y", dist.Poisson(rate), obs=y)
+
+    y = np.random.default_rng(0).multinomial(events, np.full(20, 0.05))
+    exact = stats.gamma(1 + events, scale=1 / 20.001)
+    assert stats.kstest(draws(robust(poisson).fit(y), "rate"), exact.cdf).statistic < 0.05
+
+
+@pytest.mark.parametrize("unit", [1e-5, 1.0, 1e4])
+def test_odd_units_and_a_year_that_is_not_centred(unit):
+    rng = np.random.default_rng(0)
+    x = np.c_[np.ones(60), np.linspace(2020, 2025, 60), rng.normal(3e5, 1e5, 60)]
+    y = unit * (x @ [-30, 0.02, 1e-5] + rng.normal(0, 0.1, 60))
+    assert_least_squares(draws(robust(regression).fit(x, y), "slopes"), x, y)
+
+
+def test_rows_that_depend_on_each_other():
+    def autoregression(y):
+        slope = numpyro.sample("slope", dist.Normal(0, 100))
+        numpyro.sample("y", dist.Normal(slope * y[:-1], 1), obs=y[1:])
+
+    y = np.cumsum(np.random.default_rng(0).normal(size=50))
+    exact = stats.norm(y[:-1] @ y[1:] / (y[:-1] @ y[:-1]), (y[:-1] @ y[:-1]) ** -0.5)
+    assert stats.kstest(draws(robust(autoregression).fit(y), "slope"), exact.cdf).statistic < 0.05
+
+
+def test_a_posterior_far_from_a_gaussian_is_warned_of():
+    def funnel(y):
+        scale = numpyro.sample("scale", dist.LogNormal(0, 3))
+        numpyro.sample("z", dist.Normal(0, scale).expand([9]))
+        gaussian(y)
+
+    with pytest.warns(rp.RobasWarning, match="too far from a Gaussian"):
+        robust(funnel).fit(np.random.default_rng(0).normal(25, 5, 20))
+
+
+def test_what_has_no_mode_is_refused():
+    def switch(y):
+        numpyro.sample("y", dist.Normal(numpyro.sample("on", dist.Bernoulli(0.5)), 1), obs=y)
+
+    def unbounded(y):
+        scale = numpyro.sample("scale", dist.HalfNormal(1))
+        numpyro.sample("z", dist.Normal(0, scale).expand([9]))
+        gaussian(y)
+
+    y = np.random.default_rng(0).normal(size=20)
+    with pytest.raises(rp.ModelError, match=r"\['on'\] are discrete"):
+        robust(switch).fit(y)
+    with pytest.raises(rp.ModelError, match="no smooth peak"):
+        robust(unbounded).fit(y)
+
+
+@pytest.fixture(scope="module")
+def table():
+    rng = np.random.default_rng(0)
+    x = np.c_[np.ones(3000), rng.normal(size=(3000, 2))]
+    return x, x @ [50, 4, -2] + rng.normal(0, 3, 3000)
+
+
+@pytest.mark.parametrize("errors", [0, 300])
+def test_the_default_fits_a_long_table_without_its_errors(table, errors):
+    x, y = table
+    fit = robust(regression, None, outliers="errors").fit(x, np.r_[10 * y[:errors], y[errors:]])
+    assert "Laplace" in repr(fit)
+    assert_least_squares(draws(fit, "slopes"), x[errors:], y[errors:])
+    new = np.array([[1, 0, 0], [1, 2, -1]])
+    result = fit.decide(given={"x": new})
+    assert np.flatnonzero(get(result, "discounted", "diagnostics")).tolist() == [*range(errors)]
+    np.testing.assert_allclose(get(result, "x"), new @ [50, 4, -2] + 3 * Z, atol=0.4)
+
+
+def test_marks_reach_their_own_rows_of_a_long_table(table):
+    x, y = table
+    wrong = np.arange(len(y)) < 1000
+    fit = robust(regression, None).fit(x, y + 2 * wrong).mark(errors=wrong)
+    assert_least_squares(draws(fit, "slopes"), x[~wrong], y[~wrong])
+
+
+def test_new_rows_keep_a_dependence_on_the_tables_length(table):
+    def per_row(x, y):
+        slopes = numpyro.sample("slopes", dist.Normal(0, 1e7).expand([3]).to_event())
+        with numpyro.plate("row", len(y)):
+            numpyro.sample("y", dist.Normal(jnp.dot(x, slopes) / len(y), 3), obs=y)
+
+    result = robust(per_row, None).fit(*table).decide(given={"x": [[1, 0, 0]]})
+    assert get(result, "x") == pytest.approx(50 + 3 * Z, abs=0.4)
+
+
+def test_a_long_tables_verdict_is_the_same_in_any_order(table):
+    x, y = (part[:400] for part in table)
+    y = y + np.r_[np.linspace(5, 40, 30), np.zeros(370)]
+    order, default = np.random.default_rng(1).permutation(400), robust(regression, None)
+    first, second = (default.fit(x[rows], y[rows]).to_arviz() for rows in (slice(None), order))
+    probability = get(first, "error_probability", "diagnostics")
+    assert 0 < (probability > 0.5).sum() < 30
+    np.testing.assert_allclose(
+        get(second, "error_probability", "diagnostics"), probability[order], atol=1e-9
+    )
