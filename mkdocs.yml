@@ -5,6 +5,7 @@ nav:
   - How to choose: choosing.md
   - How to:
       - Write a model: models.md
+      - Decide in time: time.md
       - Hierarchies and forecasts: forecasts.md
       - State a decision: decisions.md
       - Plan many orders: planning.md

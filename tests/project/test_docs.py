@@ -62,6 +62,7 @@ TRACE = rp.Trace({"mu": np.random.default_rng(1).normal(Y.mean(axis=0), 0.8, (10
 POSTERIORS = {
     "NPLMMD": rp.NPLMMD(40),
     "NUTS": rp.NUTS(100, 100, 1),
+    "Laplace": rp.Laplace(200),
     "RobustNUTS": rp.RobustNUTS(100, 100, 1),
     "Trace": TRACE,
     "Empirical": rp.Empirical(),
