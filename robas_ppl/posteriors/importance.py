@@ -25,7 +25,13 @@ from robas_ppl.models.model import Model
 from robas_ppl.posteriors.base import Run
 from robas_ppl.posteriors.density import Density
 from robas_ppl.posteriors.trimming import trim
-from robas_ppl.posteriors.weighting import as_draws, effective_size, resampled, weighted_points
+from robas_ppl.posteriors.weighting import (
+    as_draws,
+    effective_size,
+    moments,
+    resampled,
+    weighted_points,
+)
 
 METHOD = Method("ImportanceSampling", "ImportanceSampling()", discounts_outliers=True)
 
@@ -101,9 +107,8 @@ class _Sampler:
         if weights is None:
             weights = np.full(len(points), 1 / len(points))
         for _ in range(_MOST_ROUNDS):
-            centre = weights @ points
             try:
-                root = np.linalg.cholesky((points - centre).T * weights @ (points - centre))
+                centre, root = moments(points, weights)
             except np.linalg.LinAlgError:
                 break  # the points do not vary in some direction
             points, log_weights = weighted_points(

@@ -35,6 +35,12 @@ def weighted_points(
     return points[possible], log_weights[possible]
 
 
+def moments(points: Array, weights: Array) -> tuple[Array, Array]:
+    """The weighted mean, and the Cholesky factor of the covariance."""
+    centre = weights @ points
+    return centre, np.linalg.cholesky((points - centre).T * weights @ (points - centre))
+
+
 def effective_size(log_weights: Array) -> float:
     """Kish's effective number of points."""
     return float(1 / (softmax(log_weights) ** 2).sum())

@@ -7,6 +7,7 @@ import numpyro.distributions as dist
 import pytest
 from helpers import NEWSVENDOR, get
 from scipy import stats
+from scipy.special import logsumexp, softmax
 from zoo import gaussian, gaussian_pm
 
 import robas_ppl as rp
@@ -64,6 +65,29 @@ def test_the_weights_give_a_skewed_posterior_its_shape(events):
     y = np.random.default_rng(0).multinomial(events, np.full(20, 0.05))
     exact = stats.gamma(1 + events, scale=1 / 20.001)
     assert stats.kstest(draws(robust(poisson).fit(y), "rate"), exact.cdf).statistic < 0.05
+
+
+def test_the_dispersion_of_small_counts_has_its_long_tail():
+    def sales(weekday, y):
+        means = numpyro.sample("means", dist.LogNormal(0, 2).expand([7]).to_event())
+        shape = numpyro.sample("shape", dist.LogNormal(3, 1.5))
+        with numpyro.plate("day", len(y)):
+            numpyro.sample("y", dist.NegativeBinomial2(means[weekday], shape), obs=y)
+
+    weekday, model = np.arange(365) % 7, robust(sales)
+    log_means, log_shapes = np.meshgrid(np.linspace(0, 2, 60), np.linspace(0, 10, 100))
+    chance = 1 / (1 + np.exp(log_means - log_shapes))
+    for seed in range(8):
+        y = np.random.default_rng(seed).negative_binomial(6, 6 / 8.5, 365)
+        rows = stats.nbinom.logpmf(y[:, None, None], np.exp(log_shapes), chance)
+        by_day = [rows[weekday == day].sum(axis=0) - log_means**2 / 8 for day in range(7)]
+        grid = log_shapes[:, 0]
+        exact = softmax(logsumexp(by_day, axis=2).sum(axis=0) + stats.norm.logpdf(grid, 3, 1.5))
+        centre = exact @ grid
+        spread = np.sqrt(exact @ (grid - centre) ** 2)
+        found = np.log(draws(model.fit(weekday, y), "shape"))
+        assert found.mean() == pytest.approx(centre, abs=0.2 * spread)
+        assert found.std() == pytest.approx(spread, rel=0.3)
 
 
 @pytest.mark.parametrize("unit", [1e-5, 1.0, 1e4])

@@ -47,7 +47,21 @@ class Weighted:
 def weighted(
     density: Density, kept: Array, gaussian: Gaussian, count: int, rng: np.random.Generator
 ) -> Weighted:
-    """The points have heavier tails than the Gaussian's, so that a skewed posterior is covered."""
+    """The points have heavier tails than the Gaussian's, so that a skewed posterior is covered.
+
+    One that is very skewed, as a dispersion's is when counts are small, reaches beyond even those.
+    If the weights still give its mean and covariance, the points are drawn once more around these.
+    """
+    found = _weighted_once(density, kept, gaussian, count, rng)
+    if found.passes or found.effective < max(_LEAST_EFFECTIVE, 2 * len(gaussian.centre)):
+        return found
+    matched = Gaussian(*weighting.moments(found.points, found.weights))
+    return _weighted_once(density, kept, matched, count, rng)
+
+
+def _weighted_once(
+    density: Density, kept: Array, gaussian: Gaussian, count: int, rng: np.random.Generator
+) -> Weighted:
     from arviz_stats.base import array_stats  # here, since it imports Matplotlib
 
     points, log_weights = weighting.weighted_points(
