@@ -312,3 +312,22 @@ def test_the_shape_follows_the_latest_errors():
     order = x_of(robust.fit(dated(50 + turned)).decide(ambiguity=rp.Nominal())) - 50
     of_all, of_latest = np.quantile(turned, 0.95), np.quantile(turned[-52:], 0.95)
     assert order == pytest.approx((of_all + of_latest) / 2, abs=(of_all - of_latest) / 4)
+
+
+def test_sales_in_a_trough_do_not_multiply_the_peak_season():
+    """The model expects 0.5 a day out of season, and 20 in it. The last ten days sold about 10."""
+
+    def seasonal(in_season, y):
+        rates = numpyro.sample("rates", dist.LogNormal(0, 3).expand([2]).to_event())
+        with numpyro.plate("day", len(y)):
+            numpyro.sample("y", dist.Poisson(rates[in_season]), obs=y)
+
+    in_season, rng = (np.arange(380) % 100 >= 80).astype(int), np.random.default_rng(0)
+    y = rng.poisson(np.where(in_season, 20, 0.5))
+    with quiet():
+        fit = timed(seasonal).fit(in_season[:370], y[:370])
+        fit = fit.update(in_season[370:], rng.poisson(10, 10))
+        trough, peak = x_of(fit.decide(given={"in_season": [0, 1]}))
+    assert trough == pytest.approx(12, abs=4)
+    # Twenty times the level would be 400.
+    assert 25 < peak < 80

@@ -37,6 +37,10 @@ SEASONAL_HALF_LIFE, SEASONAL_PRIOR = 4, 2
 SCALE_HALF_LIFE = 20
 # Within this many periods of a jump, one row at the former level undoes it, as after a holiday.
 PROBATION = 7
+# A few sales where the model expects almost none make a level of ten, which says nothing of its peak
+# season. So the part of a level above this one multiplies no larger a mean than the model had in this
+# many periods. Without that, seven-week totals of 150 weekly products miss by 7% more.
+HIGH_LEVEL, RECENT = 1.0, 7
 # The first level and the first deviation come from this many opening rows.
 _ROWS_FOR_LEVEL, _ROWS_FOR_SCALE = 7, 28
 # The median absolute difference of two standard normals.
@@ -108,6 +112,7 @@ class Smoother:
         self.smoothed = np.where(np.isinf(lives), 0.0, self.last_residual[..., None])
         self.weight = np.where(np.isinf(lives), fitted, 1.0) + 0 * self.smoothed
         self.seasonal, self.seasonal_weight = np.zeros((2, *shape, season))
+        self.recent_units = np.full((*shape, RECENT), np.inf)
         self.run, self.lone_peaks, self.seen = np.zeros((3, *shape), int)
         self.mildest, self.former_level = np.zeros((2, *shape))
         self.former = np.stack([self.smoothed, self.weight])
@@ -153,15 +158,18 @@ class Smoother:
 
     def forecast(self, group: Array, period: Array, mean: Array, weights: Array) -> Array:
         """The level of rows to come, `(row, column)`."""
-        level = self._forecasts(group, period)[1] @ weights
-        return np.maximum(level, self.family.least_level(self.family.unit(mean)))
+        unit = self.family.unit(mean)
+        level = self._forecasts(group, period, unit)[1] @ weights
+        return np.maximum(level, self.family.least_level(unit))
 
-    def _forecasts(self, group: Array, period: Array) -> tuple[Array, Array]:
+    def _forecasts(self, group: Array, period: Array, unit: Array) -> tuple[Array, Array]:
         """Each candidate's, `(row, column, candidate)`: without the season, and with it."""
         each, phase = self.candidates, period % self.season
         gap = np.maximum(period - self.period[group], 1)[:, None, None]
         smoothed = self.smoothed[group][..., each.memory]
         base = smoothed + each.carry**gap * (self.last_residual[group][..., None] - smoothed)
+        known = np.minimum(self.recent_units[group].max(axis=-1) / unit, 1)[..., None]
+        base -= np.maximum(base - HIGH_LEVEL, 0) * (1 - known)
         weight = self.seasonal_weight[group, :, phase] + SEASONAL_PRIOR
         seasonal = (self.seasonal[group, :, phase] / weight)[..., None]
         return base, base + each.gain * seasonal * self.family.size(base)
@@ -188,7 +196,7 @@ class Smoother:
         family, weights, group = self.family, self.weights(), rows.group
         unit = family.unit(rows.mean)
         seen, least = (rows.y - rows.mean) / unit, family.least_level(unit)
-        bases, forecasts = self._forecasts(group, rows.period)
+        bases, forecasts = self._forecasts(group, rows.period, unit)
         forecasts = np.maximum(forecasts, least[..., None])
         level, width = forecasts @ weights, self._width(group, rows.period, weights)
         noise = family.noise(level, unit, rows.variance)
@@ -230,6 +238,9 @@ class Smoother:
             former /= np.sqrt(family.noise(self.former_level[group], unit, rows.variance)) * scale
             returned = np.abs(shares @ former) < np.minimum(FAR, np.abs(shares @ error) / 2)
             self._follow_runs(groups, now, side, own, returned)
+        largest = np.zeros(self.scale.shape)
+        np.maximum.at(largest, group, unit)
+        self.recent_units[groups] = np.dstack([self.recent_units[groups, :, 1:], largest[groups]])
         self.seen[groups] += 1
         self.period[groups] = now
         return level, width
