@@ -11,7 +11,7 @@ with the number of rows at each distance, whatever their number or order.
 """
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 from scipy.special import logsumexp, softmax
@@ -51,6 +51,10 @@ class Mixture:
     log_density: Array
     error_probability: Array
 
+    @cached_property
+    def _density(self) -> Array:
+        return np.exp(self.log_density)
+
     def _log_posterior(self, counts: Array) -> Array:
         return self.log_prior + counts @ self.log_density.T
 
@@ -60,7 +64,7 @@ class Mixture:
 
     def log_predictive(self, counts: Array) -> Array:
         """The log density of one more row at each position."""
-        density = softmax(self._log_posterior(counts), axis=-1) @ np.exp(self.log_density)
+        density = softmax(self._log_posterior(counts), axis=-1) @ self._density
         return np.log(np.maximum(density, np.finfo(float).tiny))
 
 
