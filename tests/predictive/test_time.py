@@ -331,3 +331,13 @@ def test_sales_in_a_trough_do_not_multiply_the_peak_season():
     assert trough == pytest.approx(12, abs=4)
     # Twenty times the level would be 400.
     assert 25 < peak < 80
+
+
+@pytest.mark.parametrize("neighbour", [-1, 1])
+def test_a_slightly_odd_day_does_not_make_a_typing_error_beside_it_real(neighbour):
+    y = 500 + 5 * noise(190)
+    y[150], y[150 + neighbour] = 5000, 519
+    with quiet():
+        result = timed(gaussian, HIGH, outliers=None).fit(dated(y)).decide()
+    assert 150 in discounted(result)
+    assert x_of(result) == pytest.approx(508.2, abs=3)

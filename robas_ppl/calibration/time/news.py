@@ -29,21 +29,28 @@ def real_rows(scores: Array, errors: Array, timeline: Timeline) -> Array:
     for group in np.unique(timeline.group[errors]):
         rows = np.flatnonzero(timeline.group == group)
         own, period, suspects = scores[rows], timeline.period[rows], errors[rows]
-        real[rows] = _in_runs(own, period, suspects | (np.abs(own) > _ODD))
-        by_period = pd.Series(own).groupby(period).median()
-        for row in np.flatnonzero(suspects & ~real[rows]):
-            alike = by_period * np.sign(own[row]) > max(_ODD, _ALIKE * abs(own[row]))
-            real[rows[row]] = any(_returns(period[row], alike, c) for c in timeline.calendar.cycles)
-    return real & errors
+        is_far, by_period = suspects | (np.abs(own) > _ODD), pd.Series(own).groupby(period).median()
+        runs = _runs(own, period, is_far)
+        lone_peaks = int((runs == 1).sum())
+        for row in np.flatnonzero(suspects):
+            side, least = int(np.sign(own[row])), _ALIKE * abs(own[row])
+            needed, run = rows_needed(side, lone_peaks, len(runs)), side * runs[period[row]]
+            if run >= needed:
+                # A row that is only a little odd does not vouch for a gross one beside it.
+                run = side * _runs(own, period, is_far & (np.abs(own) >= least))[period[row]]
+            alike = by_period * side > max(_ODD, least)
+            returns = (_returns(period[row], alike, cycle) for cycle in timeline.calendar.cycles)
+            real[rows[row]] = run >= needed or any(returns)
+    return real
 
 
-def _in_runs(scores: Array, period: Array, is_far: Array) -> Array:
-    """A period is far if most of its rows are, on one side."""
+def _runs(scores: Array, period: Array, is_far: Array) -> pd.Series:
+    """By period, the length of its run: negative for low rows, and zero if it is in none.
+
+    A period is far if most of its rows are, on one side.
+    """
     sides = pd.Series(is_far * np.sign(scores)).groupby(period).mean().round()
-    lengths = sides.groupby((sides != sides.shift()).cumsum()).transform("size")
-    lone = int(((sides > 0) & (lengths == 1)).sum())
-    needed = np.where(sides > 0, *(rows_needed(side, lone, len(sides)) for side in (1, -1)))
-    return sides.where(lengths >= needed, 0).loc[period].to_numpy() == np.sign(scores)
+    return sides * sides.groupby((sides != sides.shift()).cumsum()).transform("size")
 
 
 def _returns(period: int, alike: pd.Series, cycle: Cycle) -> bool:
