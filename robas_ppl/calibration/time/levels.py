@@ -37,9 +37,9 @@ SEASONAL_HALF_LIFE, SEASONAL_PRIOR = 4, 2
 SCALE_HALF_LIFE = 20
 # Within this many periods of a jump, one row at the former level undoes it, as after a holiday.
 PROBATION = 7
-# A few sales where the model expects almost none make a level of ten, which says nothing of its peak
-# season. So the part of a level above this one multiplies no larger a mean than the model had in this
-# many periods. Without that, seven-week totals of 150 weekly products miss by 7% more.
+# A few sales where the model expects almost none make a level of ten, which says nothing of its
+# peak season. So the part of a level above this one multiplies no larger a mean than the model had
+# in this many periods. Without that, seven-week totals of 150 weekly products miss by 7% more.
 HIGH_LEVEL, RECENT = 1.0, 7
 # The first level and the first deviation come from this many opening rows.
 _ROWS_FOR_LEVEL, _ROWS_FOR_SCALE = 7, 28
