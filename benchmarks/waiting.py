@@ -1,6 +1,6 @@
 """Where users wait: each piece of work with default settings, beside its baseline in the same run.
 
-    git worktree add ../released d462fac
+    git worktree add ../released 8138705
     python -m benchmarks.waiting --released ../released [PART ...]
 
 Every measurement has a process of its own, with no compilation cache on disk.
@@ -238,7 +238,7 @@ def main():
     parts = ["first", "window", "series", "dated", "long", "columns", "stocks"]
     parts += ["budget", "jax", "cases"]
     parser.add_argument("parts", nargs="*", default=parts, help=", ".join(parts))
-    parser.add_argument("--released", type=Path, help="a checkout of d462fac")
+    parser.add_argument("--released", type=Path, help="a checkout of 8138705")
     parser.add_argument("--series", type=int, nargs="+", default=[1000, 10_000])
     parser.add_argument("--dated", type=int, default=100, help="needs the extra forecasters")
     parser.add_argument("--workers", type=int, default=0, help="time a process pool as well")
