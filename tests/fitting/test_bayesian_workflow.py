@@ -67,6 +67,7 @@ def test_loo_is_the_closed_form_and_compare_prefers_the_right_model():
     assert table.index[0] == "right"
 
 
+@pytest.mark.filterwarnings("ignore:DataTree.ds is deprecated")  # of xarray, in ArviZ 1
 def test_prior_sensitivity_tells_a_tight_prior_from_a_flat_one():
     def sensitivity(**prior):
         return arviz_stats.psense(result_of(in_numpyro, Y, **prior), group="prior")["mu"].item()
