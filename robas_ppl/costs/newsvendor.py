@@ -77,6 +77,13 @@ class _Orders(PiecewiseLoss):
         box = Feasible.box(np.zeros(size), np.full(size, np.inf), cost.integer)
         self.feasible = box.with_constraints(cost.constraints, (size,), columns.labels)
 
+    def values(self, x: Array, points: Array) -> Array:
+        left = x - points
+        return np.maximum(self.holding * left, -self.backorder * left).sum(axis=1)
+
+    def gradient(self, x: Array, points: Array, weights: Array) -> Array:
+        return weights @ np.where(x >= points, self.holding, -self.backorder)
+
     def closed_form(self, points: Array, weights: Array) -> Array | None:
         """Without constraints, each order is the critical quantile of its demand."""
         if len(self.feasible.rows) or self.feasible.other or not self.backorder.all():

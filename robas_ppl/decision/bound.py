@@ -15,7 +15,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
 
 from robas_ppl.calibration.tuning import Tuning
 from robas_ppl.core.bootstrap import dirichlet_quantile, mean_excess
@@ -121,9 +120,21 @@ def _beyond(values: Array, tuning: Tuning, most_skewness: float = 1.0) -> float:
     it is not held down by a small sample."""
     if np.ptp(values) == 0:
         return float(values[0])
-    skewness = float(np.clip(stats.lmoment(values - np.median(values), 3), -1, most_skewness))
+    skewness = float(np.clip(_l_skewness(values), -1, most_skewness))
     excesses = tuning.excesses * np.exp(tuning.tail_growth * skewness)
     return float(values.max() + excesses * mean_excess(values))
+
+
+def _l_skewness(values: Array) -> float:
+    """From the probability-weighted moments `b` (Hosking, 1990). SciPy's is slow to call."""
+    ordered, ranks = np.sort(values) - np.median(values), np.arange(len(values))
+    first = ranks / (len(values) - 1)
+    b = (
+        ordered.mean(),
+        (first * ordered).mean(),
+        (first * (ranks - 1) / (len(values) - 2) * ordered).mean(),
+    )
+    return float((6 * b[2] - 6 * b[1] + b[0]) / (2 * b[1] - b[0]))
 
 
 def _optimism(loss: Loss, sample: Sample) -> float:

@@ -14,7 +14,7 @@ from robas_ppl.core.notes import Kind, Note
 from robas_ppl.core.scenarios import Needs, Scenarios
 from robas_ppl.costs.base import Loss
 from robas_ppl.radius.base import Choice, Evidence, Rule, Sample
-from robas_ppl.radius.search import Trial, smallest_reaching
+from robas_ppl.radius.search import Search, Trial, in_step, smallest_reaching
 from robas_ppl.solvers.program import Program
 
 # The price of robustness is about quadratic in the radius, which gives each step towards an
@@ -77,9 +77,10 @@ class Credible(Rule):
         return Needs.BY_DRAW
 
     def _choose(self, evidence: Evidence) -> list[list[Choice]]:
-        return [[self._choice(evidence, case)] for case in range(len(evidence.programs))]
+        searches = [self._choice(evidence, case) for case in range(len(evidence.programs))]
+        return [[choice] for choice in in_step(searches, evidence.programs)]
 
-    def _choice(self, evidence: Evidence, case: int) -> Choice:
+    def _choice(self, evidence: Evidence, case: int) -> Search[Choice]:
         program, sample = evidence.programs[case], evidence.sample(case)
         if sample is None and program.scenarios.by_draw is None:
             raise SettingError(
@@ -91,14 +92,18 @@ class Credible(Rule):
         premium_used = self._premium_used(
             attempt, program, sample if evidence.centre_is_refuted else None
         )
-        found = smallest_reaching(attempt, program, lambda trial: premium_used(trial) > 1)
+        found = yield from smallest_reaching(
+            attempt, program, lambda trial: premium_used(trial) > 1
+        )
         # A search that was cut short has not shown that no radius reaches the target.
         notes = _notes(found) if clock.interruptions() == before else ()
         while (excess := premium_used(found)) > 1:
             offset = found.offset * np.clip(_AIM / np.sqrt(excess), _LEAST_FACTOR, _MOST_FACTOR)
             if clock.cuts_short():
                 offset = 0.0  # the nominal decision is at hand, and keeps to any premium
-            found = attempt(offset if offset >= max(program.smallest, _LEAST_RADIUS) else 0.0)
+            offset = offset if offset >= max(program.smallest, _LEAST_RADIUS) else 0.0
+            yield offset
+            found = attempt(offset)
             notes = ()
         radius = program.floor + found.offset
         return Choice(radius, program.conclude(radius, found.solution).timed_since(before), notes)

@@ -11,9 +11,10 @@ on that scale find its root in a few solves. A bracket catches the steps that go
 Radii are counted as *offsets* from the program's `floor`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 
@@ -38,6 +39,12 @@ _SECANT_SPAN = 1.0
 # Limits on the estimated power, and on a step in logs (a factor of 33), for when a kink or a
 # solver's noise spoils the estimate.
 _LEAST_POWER, _MOST_POWER, _LONGEST_STEP = 0.1, 4.0, 3.5
+# More programs than this in one round would gain no speed, and take more memory.
+_MOST_TOGETHER = 64
+
+_Found = TypeVar("_Found")
+# It yields each offset before it solves there, and returns what it found.
+Search: TypeAlias = Generator[float, None, _Found]
 
 
 @dataclass(frozen=True)
@@ -68,9 +75,26 @@ class Trial:
         return self.slope * self.offset < _SATURATED * abs(self.target - self.nominal)
 
 
+def in_step(searches: Sequence[Search[_Found]], programs: Sequence[Program]) -> list[_Found]:
+    """Run the searches side by side, so that each round's solves are prepared together."""
+    found: dict[int, _Found] = {}
+    for first in range(0, len(searches), _MOST_TOGETHER):
+        running = list(range(len(searches))[first : first + _MOST_TOGETHER])
+        while running:
+            radii = {}
+            for case in running:
+                try:
+                    radii[case] = programs[case].floor + next(searches[case])
+                except StopIteration as end:
+                    found[case] = end.value
+            running = list(radii)
+            programs[0].prepare([programs[case] for case in running], list(radii.values()))
+    return [found[case] for case in range(len(searches))]
+
+
 def smallest_reaching(
     attempt: Callable[[float], Trial], program: Program, too_dear: Callable[[Trial], bool]
-) -> Trial:
+) -> Search[Trial]:
     """The trial of least offset that reaches its target.
 
     If none does, the last one tried, which is the most cautious. The search also ends at a trial
@@ -90,6 +114,7 @@ def smallest_reaching(
     best = None
     for _ in range(_MOST_TRIALS):
         offset = min(max(offset, low), high)
+        yield offset
         try:
             trial = attempt(offset)
         except UnboundedError:

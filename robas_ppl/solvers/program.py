@@ -1,10 +1,11 @@
 """An ambiguity set around given scenarios, with a loss: what every solver works on."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
+from typing import Self
 
 import numpy as np
 
@@ -70,6 +71,10 @@ class Program(ABC):
     @abstractmethod
     def worst_case(self, x: Array, radius: float) -> WorstCase:
         """The worst distribution for `x`, at a radius above `floor`."""
+
+    @classmethod  # noqa: B027
+    def prepare(cls, programs: Sequence[Self], radii: Sequence[float]) -> None:
+        """Each is about to be solved at its radius. Do the part that is quicker done together."""
 
     def propose(self, radius: float) -> Solution | None:
         """The continuous optimum by a program special to this set, if there is one."""

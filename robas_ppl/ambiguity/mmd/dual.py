@@ -46,7 +46,7 @@ if TYPE_CHECKING:
 
 # The interior-point method's tolerance for a decision: a twentieth of the gap that is accepted,
 # which leaves the rest of that gap to the rank.
-_DECISION_TOLERANCE = 5e-5
+DECISION_TOLERANCE = 5e-5
 # A warm start serves a radius up to this many times its own. Beyond that the path lies elsewhere.
 _WARM_START_REACH = 3
 # A bound on the MMD that is within this share of the radius is used as it is. The exact MMD would
@@ -99,7 +99,7 @@ class Dual:
         ):
             start = earlier.iterate
         ball = FeatureBall(rows, self.centre, radius)
-        saddle = interior_point.minimise(loss, self.factor.points, ball, _DECISION_TOLERANCE, start)
+        saddle = interior_point.minimise(loss, self.factor.points, ball, DECISION_TOLERANCE, start)
         if saddle is None:
             return None
         w = ball.w(saddle.inner) * saddle.unit

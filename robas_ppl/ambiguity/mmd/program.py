@@ -5,14 +5,15 @@ The outer loop, in `solve`, adds the points of the box at which the upper bound 
 what they find for the next radius.
 """
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple, cast
+from typing import NamedTuple, Self, cast
 
 import numpy as np
 
-from robas_ppl.ambiguity.mmd import box_search
-from robas_ppl.ambiguity.mmd.dual import Certificate, Dual, WarmStart
+from robas_ppl.ambiguity.mmd import box_search, many_orders
+from robas_ppl.ambiguity.mmd.dual import Certificate, Dual, Optimum, WarmStart
 from robas_ppl.ambiguity.mmd.rank import AdaptiveRank
 from robas_ppl.ambiguity.mmd.support import Support
 from robas_ppl.core import clock
@@ -90,6 +91,7 @@ class KernelBall(Program):
         self._work = 0.0
         self._warm_start: WarmStart | None = None
         self._last = None
+        self._prepared: tuple[float, Optimum] | None = None
 
     @property
     def factor(self) -> Factor:
@@ -105,14 +107,31 @@ class KernelBall(Program):
             scalars, {"support_lower": lower, "support_upper": upper, "lengthscale": lengthscale}
         )
 
+    @classmethod
+    def prepare(cls, programs: Sequence[Self], radii: Sequence[float]) -> None:
+        chosen = []
+        for program, radius in zip(programs, radii, strict=True):
+            if 0 < radius <= cls.largest and many_orders.applies(
+                program._dual(radius), program.loss
+            ):
+                program.rank.raise_for(radius)
+                chosen.append((program, program._dual(radius)))
+        if chosen:
+            optima = many_orders.minimise([dual for _, dual in chosen], [p.loss for p, _ in chosen])
+            for (program, dual), optimum in zip(chosen, optima, strict=True):
+                program._prepared = None if optimum is None else (dual.radius, optimum)
+
     def solve(self, radius: float) -> Solution:
-        self.rank.lower_for(radius)
+        if not (is_prepared := self._prepared is not None):
+            self.rank.lower_for(radius)
         radius = min(radius, self.largest)
         before = clock.interruptions()
         solution = super().solve(radius)
         if radius == 0 or self.support.region is None:
             # No mass can leave the points, so the bound fails nowhere that it can reach.
             return replace(solution, worst=replace(solution.worst, details={"support_excess": 0.0}))
+        if is_prepared and self.radius_is_searched:
+            return solution  # on a line the box adds little, so only the chosen radius searches it
         return self._extended(solution, radius, self.support.region).timed_since(before)
 
     def _extended(self, solution: Solution, radius: float, region: box_search.Region) -> Solution:
@@ -147,9 +166,11 @@ class KernelBall(Program):
 
     def conclude(self, radius: float, solution: Solution) -> Solution:
         """An unsettled search depends on the radii tried before, so it is made again alone."""
+        before, region = clock.interruptions(), self.support.region
+        if region is not None and "support_excess" not in solution.worst.details:
+            solution = self._extended(solution, radius, region).timed_since(before)
         if not solution.approximate:
             return solution
-        before = clock.interruptions()
         if clock.cuts_short():
             return solution.timed_since(before)
         self._start(_FULL)
@@ -158,6 +179,11 @@ class KernelBall(Program):
     def propose(self, radius: float) -> Solution | None:
         if not self.loss.convex:
             return None
+        prepared, self._prepared = self._prepared, None
+        if prepared is not None and prepared[0] == radius:
+            solution = self._certificate(self._dual(radius), prepared[1])
+            if solution.gap <= self._fine_allowance(solution, self.tolerance):
+                return solution
         self.rank.raise_for(radius)
         self.rank.raise_by_forecast(radius)
         while True:
@@ -170,13 +196,17 @@ class KernelBall(Program):
                 return solution
 
     def _minimise(self, radius: float) -> Solution:
-        """The best decision at the present rank, with the lower bound derived in `dual`."""
+        """The best decision at the present rank."""
         dual = self._dual(radius)
         optimum = dual.minimise(self.loss, self._warm_start)
         if optimum is None:
             optimum = dual.minimise_conic(self.loss, self.near())
         else:
             self._warm_start = optimum.warm_start
+        return self._certificate(dual, optimum)
+
+    def _certificate(self, dual: Dual, optimum: Optimum) -> Solution:
+        """With the lower bound derived in `dual`."""
         costs = self.loss.values(optimum.x, self.factor.points)
         worst = dual.certify(costs, optimum.weights, optimum.w)
         # What a better decision could save under `q`, and under the centre's share of the mixture.

@@ -18,12 +18,12 @@ _MOST_ITERATIONS = 80
 # the caller checks the answer.
 _STALLED_TOLERANCES = 100
 # Mehrotra's rule: aim at the gap times this power of the share that the predictor would leave.
-_CENTRING_POWER = 3
+CENTRING_POWER = 3
 # Never aim at a gap below this share of the tolerance: it would only worsen the conditioning while
 # the residuals catch up.
-_LEAST_GAP_SHARE = 0.05
+LEAST_GAP_SHARE = 0.05
 # A step goes at most this share of the way to a cone's boundary, so that it stays inside.
-_FRACTION_TO_BOUNDARY = 0.99
+FRACTION_TO_BOUNDARY = 0.99
 # At this gap the iterate is on its way, but still far enough inside to start another problem from.
 _WARM_START_GAP = 0.3
 
@@ -73,12 +73,12 @@ def _predict_and_correct(
     length = _step_length(iterate, predictor, fraction_to_boundary=1.0)
     second_order = sum(np.vdot(step.slack, step.multiplier) for step in predictor.pairs)
     share_left = max(1 - length + length**2 * second_order / gap, 0.0)
-    barrier = max(share_left**_CENTRING_POWER * gap, _LEAST_GAP_SHARE * tolerance) / degree
+    barrier = max(share_left**CENTRING_POWER * gap, LEAST_GAP_SHARE * tolerance) / degree
 
     for target, pair, step in zip(targets, pairs, predictor.pairs, strict=True):
         target += pair.correction(barrier, step)
     corrector = system.solve(targets)
-    return iterate.moved(corrector, _step_length(iterate, corrector, _FRACTION_TO_BOUNDARY))
+    return iterate.moved(corrector, _step_length(iterate, corrector, FRACTION_TO_BOUNDARY))
 
 
 def _step_length(iterate: Iterate, step: Step, fraction_to_boundary: float) -> float:

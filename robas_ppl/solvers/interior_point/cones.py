@@ -19,7 +19,7 @@ one, and allows for the dropped term `ds * dl` with the predictor's values.
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -102,6 +102,8 @@ class SecondOrderPair(Pair):
 
     with the predictor's step in the last term. Dividing by `v` and then by `W` gives the linear
     equation `inv(W)^2 ds + dl = target`.
+
+    Many problems' vectors may stand side by side, along a second axis.
     """
 
     @cached_property
@@ -114,11 +116,11 @@ class SecondOrderPair(Pair):
     def predictor_target(self) -> Array:
         return -self.multiplier
 
-    def correction(self, barrier: float, predictor: PairStep) -> Array:
+    def correction(self, barrier: float | Array, predictor: PairStep) -> Array:
         scaling = self.scaling
         ds, dl = scaling.apply(predictor.slack, -1), scaling.apply(predictor.multiplier, 1)
         product = -(ds[0] * dl + dl[0] * ds)
-        product[0] = barrier * self.degree() - ds @ dl
+        product[0] = barrier * self.degree() - _dot(ds, dl)
         # Solve `v o quotient = product`. The Lorentz square of `v` is the product of the two norms.
         v = scaling.apply(self.multiplier, 1)
         head = _lorentz(v, product) / (scaling.slack_norm * scaling.multiplier_norm)
@@ -126,8 +128,8 @@ class SecondOrderPair(Pair):
         quotient[0] = head
         return scaling.apply(quotient, -1)
 
-    def inverse_length(self, step: PairStep) -> float:
-        return max(
+    def inverse_length(self, step: PairStep) -> Any:
+        return np.maximum(
             _inverse_length(self.slack, self.scaling.slack_norm, step.slack),
             _inverse_length(self.multiplier, self.scaling.multiplier_norm, step.multiplier),
         )
@@ -140,22 +142,22 @@ class NesterovTodd(NamedTuple):
     """
 
     axis: Array
-    factor: float
-    slack_norm: float
-    multiplier_norm: float
+    factor: Array
+    slack_norm: Array
+    multiplier_norm: Array
 
     @classmethod
     def between(cls, slack: Array, multiplier: Array) -> "NesterovTodd":
         slack_norm = np.sqrt(_lorentz(slack, slack))
         multiplier_norm = np.sqrt(_lorentz(multiplier, multiplier))
         slack, multiplier = slack / slack_norm, multiplier / multiplier_norm
-        axis = (slack + _reflected(multiplier)) / np.sqrt(2 + 2 * slack @ multiplier)
+        axis = (slack + _reflected(multiplier)) / np.sqrt(2 + 2 * _dot(slack, multiplier))
         return cls(axis, np.sqrt(slack_norm / multiplier_norm), slack_norm, multiplier_norm)
 
     def apply(self, v: Array, power: int) -> Array:
         """`W v` for a power of 1, and `inv(W) v` for -1."""
         head, tail = self.axis[0], power * self.axis[1:]
-        along = tail @ v[1:]
+        along = _dot(tail, v[1:])
         rotated = np.empty_like(v)
         rotated[0] = head * v[0] + along
         rotated[1:] = v[1:] + (v[0] + along / (1 + head)) * tail
@@ -163,9 +165,9 @@ class NesterovTodd(NamedTuple):
 
     def inverse_square(self) -> Array:
         """`inv(W)^2 = (2 outer(R axis, R axis) - R) / factor^2`, for `R = diag(1, -1, ..., -1)`."""
-        reflected = _reflected(self.axis) / self.factor
-        square = np.outer(2 * reflected, reflected)
-        square.flat[:: len(square) + 1] -= _reflected(np.ones(len(square))) / self.factor**2
+        reflected, diagonal = (_reflected(self.axis) / self.factor).T, np.arange(len(self.axis))
+        square = 2 * reflected[..., :, None] * reflected[..., None, :]
+        square[..., diagonal, diagonal] -= (_reflected(np.ones_like(self.axis)) / self.factor**2).T
         return square
 
 
@@ -176,15 +178,19 @@ def _reflected(v: Array) -> Array:
     return reflected
 
 
-def _lorentz(a: Array, b: Array) -> float:
+def _dot(a: Array, b: Array) -> Array:
+    return np.vecdot(a.T, b.T)
+
+
+def _lorentz(a: Array, b: Array) -> Array:
     """`a[0] * b[0] - a[1:] @ b[1:]`."""
-    return 2 * a[0] * b[0] - a @ b
+    return 2 * a[0] * b[0] - _dot(a, b)
 
 
-def _inverse_length(v: Array, norm: float, dv: Array) -> float:
+def _inverse_length(v: Array, norm: Array, dv: Array) -> Array:
     """One over the first length at which `v + length * dv` has a Lorentz norm of zero.
 
     That is the larger root `r` of `r^2 + 2 * linear * r + quadratic = 0`.
     """
     linear, quadratic = _lorentz(v, dv) / norm**2, _lorentz(dv, dv) / norm**2
-    return float(np.sqrt(max(linear**2 - quadratic, 0.0)) - linear)
+    return np.sqrt(np.maximum(linear**2 - quadratic, 0.0)) - linear

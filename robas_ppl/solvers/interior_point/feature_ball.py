@@ -39,7 +39,7 @@ from robas_ppl.solvers.interior_point.weight_set import (
 
 # One cone faces an inequality for every point. It gets this barrier weight for each of them, so
 # that the path does not run up against the ball's surface early.
-_CONE_BARRIER_SHARE = 0.05
+CONE_BARRIER_SHARE = 0.05
 
 
 class FeatureBall(WeightSet):
@@ -69,7 +69,7 @@ class FeatureBall(WeightSet):
         points = NonNegativePair(level - costs, weights)
         # The cone starts on its axis, `w = 0`, at the points' barrier parameter.
         axis = self.objective[1:] / self.radius
-        barrier_weight = max(1.0, _CONE_BARRIER_SHARE * count)
+        barrier_weight = max(1.0, CONE_BARRIER_SHARE * count)
         t = barrier_weight * points.gap() / count / self.radius
         cone = SecondOrderPair(t * axis, self.radius * axis, barrier_weight)
         return InnerIterate(np.array([level]), (points, cone))
