@@ -139,6 +139,12 @@ def dated_series(count):
     return {"seconds": fitting + deciding, "one more day": night, "memory": gigabytes()}
 
 
+def dated_backtest(count):
+    year = dated_frame(count)[0]
+    run = partial(rp.backtest, default(weekly_sales, time="date"), year, last=28, by="sku")
+    return {"seconds": timed(partial(run, methods=["default"]))[0]}
+
+
 def dated_auto_ets(count):
     from statsforecast.models import AutoETS
 
@@ -235,12 +241,12 @@ def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parts = ["first", "window", "series", "dated", "long", "columns", "stocks"]
+    parts = ["first", "window", "series", "dated", "backtest", "long", "columns", "stocks"]
     parts += ["budget", "jax", "cases"]
     parser.add_argument("parts", nargs="*", default=parts, help=", ".join(parts))
     parser.add_argument("--released", type=Path, help="a checkout of 8138705")
     parser.add_argument("--series", type=int, nargs="+", default=[1000, 10_000])
-    parser.add_argument("--dated", type=int, default=100, help="needs the extra forecasters")
+    parser.add_argument("--dated", type=int, default=1000, help="needs the extra forecasters")
     parser.add_argument("--workers", type=int, default=0, help="time a process pool as well")
     options = parser.parse_args()
     wanted = set(options.parts)
@@ -261,9 +267,14 @@ def main():
             row(f"{fewest} series in a pool", measure(many_series, fewest, options.workers), nuts)
         for count in more:
             row(f"{count} series", measure(many_series, count), base)
+    if wanted & {"dated", "backtest"}:
+        tenth = measure(dated_series, options.dated // 10)
+    if "backtest" in wanted:
+        row("a backtest of a tenth of them", measure(dated_backtest, options.dated // 10), tenth)
     if "dated" in wanted:
         ours, rival = (measure(job, options.dated) for job in (dated_series, dated_auto_ets))
         row(f"{options.dated} dated series", ours, rival)
+        row("the same beside a tenth of them", ours, tenth)
     if "long" in wanted:
         long = measure(long_table, 50_000)
         row("50,000 rows", long, measure(long_table, 50_000, True))

@@ -49,7 +49,6 @@ VARIANTS = {
     "no heavy tails": Variant({"tail_weight": 1e-4}),
     "no gap before errors": Variant({"nearest_error": 2.0}),
     "no groups": Variant({"group_deviation": 0.01}),
-    "Laplace for any number of rows": Variant({"long_table": 0}),
     "all the bootstrap's draws": Variant({"central_share": 1.0}),
     "no readmission": Variant({"readmission": (1e9, 1e9)}),
     "no correction": Variant(settings={"calibrate": False}),
@@ -96,7 +95,6 @@ def _shared_work() -> Iterator[None]:
         ),
         once(sampler, "draws", lambda own, fit: fit),
         once(calibration, "simulate_rows", lambda model, values, rng: values.tobytes()),
-        mock.patch.object(choice, "with_mmd_statistics", lambda simulator, draws, rng: draws),
         mock.patch.object(calibration.misfit, "measure", lambda *_: None),
     ):
         yield

@@ -28,7 +28,7 @@ from robas_ppl.results.schema import Result
 from robas_ppl.series import executors, work
 from robas_ppl.series.catalogue import by_series
 from robas_ppl.series.long_frame import Layout, read_frame, with_dates
-from robas_ppl.series.work import FittedSeries, Series
+from robas_ppl.series.work import FittedSeries
 
 # Seconds before the bar shows.
 _BAR_DELAY = 1.0
@@ -187,10 +187,7 @@ def _walks(
 def _pooled(walks: list[Walk], executor: Any) -> list[Walk]:
     """Only what was known before the first decision of any series is shared."""
     first = min(walk.decided[0] for walk in walks)
-    series = [
-        Series(walk.arguments(walk.before(first)) | dict(walk.constants), walk.model.settings)
-        for walk in walks
-    ]
+    series = [walk.series(first) for walk in walks]
     fits = list(executors.each(partial(work.fit, walks[0].model.model), series, executor))
     shared = work.pooled([each for each in fits if isinstance(each, FittedSeries)])
     return [

@@ -7,6 +7,7 @@ covariates. The outcomes are read apart from it, for scoring.
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -31,10 +32,11 @@ from robas_ppl.fitting.settings import Settings
 from robas_ppl.models import query
 from robas_ppl.models.arguments import take
 from robas_ppl.models.model import Model
+from robas_ppl.models.simulation.peers import Peers
 from robas_ppl.predictive.prediction import Prediction
 from robas_ppl.results.comparison import Score
 from robas_ppl.series import work
-from robas_ppl.series.work import FittedSeries
+from robas_ppl.series.work import FittedSeries, Series
 
 
 @dataclass(frozen=True)
@@ -95,6 +97,10 @@ class Walk:
     def before(self, now: int) -> Array:
         return np.flatnonzero(self.period < now)
 
+    def series(self, now: int) -> Series:
+        """The rows before this period, to be fitted."""
+        return Series(self.arguments(self.before(now)) | dict(self.constants), self.model.settings)
+
     def ledgers(self) -> dict[str, Ledger]:
         sizes = [len(self.scored_rows(now)) for now in self.decided]
         methods = self.methods
@@ -108,19 +114,39 @@ class Walk:
 
 def run(walks: Sequence[Walk], tick: Callable[[], object] = lambda: None) -> Iterator[list[Score]]:
     """Each walk's scores. A failure loses one period; a rival's mistake stops everything."""
-    for walk in walks:
-        ledgers = walk.ledgers()
+    peers, first_fits = Peers(), _first_fits(walks)
+    for planned in walks:
+        started = time.perf_counter()
+        walk, ledgers = replace(planned, start=next(first_fits)), planned.ledgers()
+        for ledger in ledgers.values():
+            ledger.fit_seconds = time.perf_counter() - started
         try:
             record = _Record(walk)
         except Exception as error:
             for ledger in ledgers.values():
                 ledger.fail(error)
         else:
-            step = _RivalSteps(record) if isinstance(walk.methods, Rival) else _ModelSteps(record)
+            is_rival = isinstance(walk.methods, Rival)
+            step = _RivalSteps(record) if is_rival else _ModelSteps(record, peers)
             for at, now in enumerate(walk.decided):
                 step.decide(at, now, ledgers)
                 tick()
         yield [ledger.score() for ledger in ledgers.values()]
+
+
+def _first_fits(walks: Sequence[Walk]) -> Iterator[FittedSeries | None]:
+    """Those of one model are fitted together. One that fails is left to its walk, to try again."""
+
+    def needs_one(walk: Walk) -> tuple[bool, int]:
+        return walk.start is None and not isinstance(walk.methods, Rival), id(walk.model.model)
+
+    for (needed, _), alike in groupby(walks, needs_one):
+        own = list(alike)
+        if needed:
+            fits = work.fit(own[0].model.model, [each.series(each.decided[0]) for each in own])
+            yield from (each if isinstance(each, FittedSeries) else None for each in fits)
+        else:
+            yield from (each.start for each in own)
 
 
 class _Record:
@@ -154,8 +180,8 @@ class _Record:
 
 
 class _ModelSteps:
-    def __init__(self, record: _Record) -> None:
-        self.record, self.walk = record, record.walk
+    def __init__(self, record: _Record, peers: Peers) -> None:
+        self.record, self.walk, self.peers = record, record.walk, peers
         self.fitted: Fitted | None = None
         self.seen = 0
         self.predictions: dict[tuple[int, Fitted], Prediction] = {}  # the methods share the latest
@@ -190,7 +216,7 @@ class _ModelSteps:
     def _first(self, past: Array) -> Fitted:
         walk = self.walk
         if walk.start is not None:
-            fitted = work.restored(walk.model.model, walk.start)
+            fitted = work.restored(walk.model.model, walk.start, self.peers)
         else:
             model, stamps = walk.model.with_stamps((), walk.arguments(past) | dict(walk.constants))
             fitted = fit(model.with_covariates_found(), walk.model.settings, stamps=stamps)

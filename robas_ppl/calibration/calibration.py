@@ -66,7 +66,7 @@ def calibrate(
         return Calibration(discounted, discounted & ~marks.errors, verdict)
     values = model.simulator.flatten(draws.spaced(MOST_DRAWS))
     made = simulate_rows(model, values, Stream.ROW_SCORES.generator(seed))
-    rows = ScoredRows.of(model, made.pooled())
+    rows = made.scored(model)
     judged = rows
     if draws.verdict is None and robust:
         judged = score_by_central_draws(model, values, tuning)
@@ -85,11 +85,11 @@ def calibrate(
         verdict,
         from_kept,
         correction_from(~discounted | doubted) if doubted.any() else from_kept,
-        misfit.measure(model.simulator, values, made, ~discounted, draws.kernel, seed),
+        misfit.measure(model.simulator, values, made.by_row(), ~discounted, draws.kernel, seed),
     )
 
 
 def score_by_central_draws(model: Model, values: Array, tuning: Tuning) -> ScoredRows:
     """With few rows, some draws of a bootstrap weight the errors enough to fit, and hide, them."""
     central = most_central(values, tuning.central_share)
-    return ScoredRows.of(model, simulate_rows(model, central, verdict_generator()).pooled())
+    return simulate_rows(model, central, verdict_generator()).scored(model)

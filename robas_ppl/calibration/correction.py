@@ -9,11 +9,10 @@ from scipy.stats import rankdata
 
 from robas_ppl.calibration import noise_scale, shape
 from robas_ppl.calibration.noise_scale import Group, NoiseScale
-from robas_ppl.calibration.scored_rows import ScoredRows
+from robas_ppl.calibration.scored_rows import RowSimulations, ScoredRows
 from robas_ppl.calibration.scores import ScoreMap, reach_of
 from robas_ppl.calibration.tuning import Tuning
 from robas_ppl.core.data import Array, ceil_div
-from robas_ppl.core.predictive import Predictive
 from robas_ppl.models.model import Model
 from robas_ppl.models.simulation import domain
 
@@ -117,7 +116,7 @@ class Correction:
 
 def fit(
     model: Model,
-    made: Predictive,
+    made: RowSimulations,
     rows: ScoredRows,
     kept: Array,
     groups: Sequence[Group],
@@ -168,21 +167,23 @@ def widening(leverage: Array | float) -> Array:
     return np.sqrt((1 + leverage) / (1 - leverage))
 
 
-def leverage_of(made: Predictive) -> float:
+def leverage_of(made: RowSimulations) -> float:
     """The share of the predictive's variance that is the parameters', without its far tails."""
-    pool = made.pooled()
+    pool = made.pool
     ends = np.quantile(pool, [1 / np.sqrt(pool.shape[1]), 1 - 1 / np.sqrt(pool.shape[1])], axis=1)
-    clipped = np.clip(made.outcomes, *ends)
+    clipped = np.clip(made.by_case.outcomes, *ends)
     total, within = clipped.var(axis=(0, 1)), clipped.var(axis=1, ddof=1).mean(axis=0)
+    if made.case is not None:
+        total, within = total[made.case], within[made.case]
     varying = total > 0
     return max(float(np.mean(1 - within[varying] / total[varying])), 0.0) if varying.any() else 0.0
 
 
-def _model_weight(scores: Array, made: Predictive, model: Model, tuning: Tuning) -> float:
+def _model_weight(scores: Array, made: RowSimulations, model: Model, tuning: Tuning) -> float:
     """Of several columns, the least of the weights of each one and of a few combinations."""
     columns = scores.shape[2]
     if columns > 1:
-        pool = made.pooled()
+        pool = made.pool
         typical = pool[len(pool) // 2]
         # The scores of the model's own simulations. Ties are broken at random, as the copies are.
         typical = typical + model.graph.discrete * np.random.default_rng(0).random(typical.shape)

@@ -32,6 +32,8 @@ _ERROR_DISTANCES = np.array([1.0, 2.0, 4.0, 8.0])
 _SHARES = np.r_[1e-300, np.geomspace(5e-4, 0.8, 9)]
 # The log-logistic's shape. Half of the errors then lie within a factor of 1.44 of `c b`.
 _ERROR_SHAPE = 3.0
+# Far below the least density that a hypothesis with errors gives to any position.
+_NO_WEIGHT = 1e-25
 
 
 def positions(distances: Array) -> Array:
@@ -44,7 +46,7 @@ def positions(distances: Array) -> Array:
 class Mixture:
     """The last two are tables `(hypothesis, position)`, with the density that of a log distance.
 
-    `counts` are the rows at each position, `(..., position)`.
+    `counts` are the rows at each position, `(side, position)`.
     """
 
     log_prior: Array
@@ -55,17 +57,24 @@ class Mixture:
     def _density(self) -> Array:
         return np.exp(self.log_density)
 
-    def _log_posterior(self, counts: Array) -> Array:
-        return self.log_prior + counts @ self.log_density.T
+    @cached_property
+    def _by_position(self) -> Array:
+        return np.ascontiguousarray(self.log_density.T)
+
+    def _mean(self, table: Array, counts: Array) -> Array:
+        """Under the posterior. Most positions have no row, and most hypotheses no weight."""
+        held = np.atleast_2d(counts).any(axis=0)
+        weights = softmax(self.log_prior + counts[..., held] @ self._by_position[held], axis=-1)
+        live = np.atleast_2d(weights > _NO_WEIGHT).any(axis=0)
+        return weights[..., live] @ table[live]
 
     def errors_at(self, counts: Array) -> Array:
         """The probability that a row at each position is an error."""
-        return softmax(self._log_posterior(counts), axis=-1) @ self.error_probability
+        return self._mean(self.error_probability, counts)
 
     def log_predictive(self, counts: Array) -> Array:
         """The log density of one more row at each position."""
-        density = softmax(self._log_posterior(counts), axis=-1) @ self._density
-        return np.log(np.maximum(density, np.finfo(float).tiny))
+        return np.log(np.maximum(self._mean(self._density, counts), np.finfo(float).tiny))
 
 
 @lru_cache(maxsize=8)

@@ -8,15 +8,19 @@ from scipy.spatial.distance import cdist
 from robas_ppl.calibration.scores import ScoreMap, reach_of
 from robas_ppl.core.data import Array, ceil_div, evenly
 from robas_ppl.core.predictive import Predictive
-from robas_ppl.models import covariates
+from robas_ppl.models import covariates, row_cases
 from robas_ppl.models.model import Model
 from robas_ppl.models.simulation import domain
-from robas_ppl.models.simulation.view import View
 
 # Simulations of each case: as many as this budget of values allows, within limits. Rows that are
 # all alike share one case, which may then have more. Each draw gives at least two.
 _VALUES, _FEWEST, _MOST, _MOST_OF_ONE_CASE = 1_000_000, 100, 2000, 16_000
 MOST_DRAWS = 400
+# Even at a leverage of a quarter, the mean of this many draws is within a twelfth of a deviation.
+_FEWEST_DRAWS = 40
+# Rows that share a case share its noise. With this many simulations for each of them, that adds 3%
+# to the variance of their mean score.
+_FOR_EACH_ROW = 32
 
 
 @dataclass(frozen=True)
@@ -40,16 +44,17 @@ class ScoredRows:
     reach: float
 
     @classmethod
-    def of(cls, model: Model, pool: Array) -> "ScoredRows":
-        """From simulations `(case, m, column)` of the rows, which are one case or one each."""
+    def of(cls, model: Model, pool: Array, case: Array | None = None) -> "ScoredRows":
+        """From simulations `(case, m, column)`, and each row's case as in `RowSimulations`."""
         limits = np.repeat([[-np.inf], [np.inf]], model.columns.size, axis=1)
         if model.independent:
             limits = domain.limits(model.simulator)
-        by_case = ScoreMap(pool, reach_of(pool.shape[1]), model.graph.discrete, limits)
+        by_case = ScoreMap(pool, reach_of(pool.shape[1]), model.graph.discrete, limits, case)
         medians = np.broadcast_to(by_case.quantile(0.5)[:, 0], model.y.shape)
         missing = np.isnan(model.graph.observed.reshape(model.y.shape) * 1.0)
         y = np.where(missing | ~model.graph.present[:, None], medians, model.y)
-        scores = by_case.scores(y.reshape(len(pool), -1, y.shape[1])).reshape(-1, *y.shape)
+        by_row = y.reshape(len(by_case.cases), -1, y.shape[1])
+        scores = by_case.scores(by_row).reshape(-1, *y.shape)
         return cls(scores, medians, covariates.fitted(model), model.graph.present, by_case.reach)
 
     @property
@@ -68,38 +73,46 @@ def simulations_for(values: int, most: int = _MOST) -> int:
     return int(np.clip(_VALUES // values, _FEWEST, most))
 
 
-def simulate_rows(
-    model: Model, values: Array, rng: np.random.Generator, view: View | None = None
-) -> Predictive:
-    """Enough simulations of independent rows to score them, under some of the draws `values`.
+@dataclass(frozen=True)
+class RowSimulations:
+    """`case` is each row's; None if there is one case for all the rows, or one for each."""
 
-    `view` has the same cases as the simulator's own.
+    by_case: Predictive
+    case: Array | None = None
+
+    @property
+    def pool(self) -> Array:
+        return self.by_case.pooled()
+
+    def by_row(self) -> Predictive:
+        """Or with the one case of a model without covariates."""
+        if self.case is None:
+            return self.by_case
+        return Predictive(self.by_case.outcomes[:, :, self.case])
+
+    def scored(self, model: Model) -> ScoredRows:
+        return ScoredRows.of(model, self.pool, self.case)
+
+
+def simulate_rows(model: Model, values: Array, rng: np.random.Generator) -> RowSimulations:
+    """Enough simulations of independent rows to score them, under some of the draws `values`."""
+    size = simulations_for(model.y.size)
+    if not model.covariates:
+        size = simulations_for(model.columns.size, _MOST_OF_ONE_CASE)
+    cases = row_cases.of(model, size // _FOR_EACH_ROW)
+    draws = draws_for(size, cases.view.slots.shape[1], min(MOST_DRAWS, size // 2))
+    values = values[evenly(len(values), min(len(values), draws))]
+    made = model.simulator.predict(values, ceil_div(size, len(values)), rng, views=[cases.view])
+    return RowSimulations(made, cases.case)
+
+
+def draws_for(simulations: int, per_run: int, most: int) -> int:
+    """One draw for each run of the model that it takes, if a run simulates a case so many times.
+
+    A run is as long as the data. Of `n` rows' variance, `p` parameters make a share of `p / n`. So
+    with `m / n` draws for `m` simulations, the draws' noise is `p / m` whatever `n` is.
     """
-    view = view or model.simulator.view
-    cases = len(view.slots)
-    size = simulations_for(cases * model.columns.size, _MOST_OF_ONE_CASE if cases == 1 else _MOST)
-    values = values[evenly(len(values), min(len(values), MOST_DRAWS, size // 2))]
-    replicates = ceil_div(size, len(values))
-    return model.simulator.predict(
-        values, replicates, rng, views=[_shared(model, view, replicates)]
-    )
-
-
-def _shared(model: Model, view: View, replicates: int) -> View:
-    """Each call simulates every row. So rows with the same covariates, such as all the Mondays,
-    take their replicates from each other, and need fewer calls."""
-    simulator = model.simulator
-    if not (model.covariates and simulator.has_density):
-        return view
-    _, first, kind, sizes = np.unique(covariates.fitted(model), True, True, True, axis=0)
-    signature, each = simulator.signature[: len(model)], min(replicates, sizes.min())
-    if each == 1 or not signature.matches(signature[first[kind]]):
-        return view
-    order, slots = np.lexsort((view.slots[:, 0], kind)), np.empty((len(model), each), int)
-    for rows in np.split(order, sizes.cumsum()[:-1]):
-        following = (np.arange(len(rows))[:, None] + np.arange(each)) % len(rows)
-        slots[rows] = view.slots[rows[following], 0]
-    return View(view.block, slots)
+    return min(max(ceil_div(simulations, per_run), _FEWEST_DRAWS), most)
 
 
 def standardised(values: Array) -> Array:

@@ -54,13 +54,16 @@ class _Tail:
 class ScoreMap:
     """Between outcomes and scores, both `(case, k, column)`, by a pool `(case, m, column)`.
 
-    `limits` are the outcome's, `(2, column)`.
+    `limits` are the outcome's, `(2, column)`. With `cases`, the map is of those cases of the pool.
     """
 
-    def __init__(self, pool: Array, reach: float, discrete: bool, limits: Array) -> None:
+    def __init__(
+        self, pool: Array, reach: float, discrete: bool, limits: Array, cases: Array | None = None
+    ) -> None:
         self.ordered, self.reach = np.sort(pool, axis=1), reach
         self.discrete, self.limits = discrete, limits
-        spread = self.ordered.std(axis=1, keepdims=True)
+        self.cases = np.arange(len(pool)) if cases is None else cases
+        spread = self.ordered.std(axis=1, keepdims=True)[self.cases]
         # A count can reach its limit.
         approached = np.full_like(limits, np.nan) if discrete else limits
         self.tails = [
@@ -79,7 +82,10 @@ class ScoreMap:
         """Always one of the simulations, so that atoms and categories stay what they are."""
         size = self.ordered.shape[1]
         ranks = np.minimum(np.multiply(levels, size).astype(int), size - 1)
-        return np.take_along_axis(self.ordered, np.atleast_3d(ranks), axis=1)
+        return self._at(np.atleast_3d(ranks))
+
+    def _at(self, ranks: Array) -> Array:
+        return self.ordered[self.cases[:, None, None], ranks, np.arange(self.ordered.shape[2])]
 
     def scores(self, y: Array) -> Array:
         """`(copy, case, k, column)`. A value that ties with simulations has a range of levels, over
@@ -91,24 +97,24 @@ class ScoreMap:
         return inside + sum(tail.excess_score(y) for tail in self.tails)
 
     def _levels(self, y: Array) -> tuple[Array, Array]:
-        if len(self.ordered) > 1:
-            pool, rows = self.ordered[:, None], y[:, :, None]
-            return (pool < rows).mean(axis=2), (pool <= rows).mean(axis=2)
-        columns, size = list(zip(self.ordered[0].T, y[0].T, strict=True)), self.ordered.shape[1]
-        below = np.transpose([pool.searchsorted(rows, "left") for pool, rows in columns])
-        up_to = np.transpose([pool.searchsorted(rows, "right") for pool, rows in columns])
-        return below[None] / size, up_to[None] / size
+        """The shares of the simulations below `y`, and up to it: a binary search of every case."""
+        size, (below, up_to) = self.ordered.shape[1], np.zeros((2, *y.shape), int)
+        for step in 2 ** np.arange(size.bit_length())[::-1]:
+            for found, is_before in ((below, np.less), (up_to, np.less_equal)):
+                further = np.minimum(found + step, size)
+                np.copyto(found, further, where=is_before(self._at(further - 1), y))
+        return below / size, up_to / size
 
     def outcomes(self, scores: Array) -> Array:
         """The inverse of `scores`."""
         inside = np.clip(scores, -self.reach, self.reach)
         made = self.quantile(ndtr(inside))
         made = made + sum(tail.excess_outcome(scores - inside) for tail in self.tails)
-        least, most = self.ordered[:, :1], self.ordered[:, -1:]
+        least, most = self.quantile(0.0), self.quantile(1.0)
         lower = np.where(self._is_limit(least), least, np.minimum(self.limits[0], least))
         upper = np.where(self._is_limit(most), most, np.maximum(self.limits[1], most))
         return np.clip(np.round(made) if self.discrete else made, lower, upper)
 
     def _is_limit(self, end: Array) -> Array:
-        ties = (self.ordered == end).sum(axis=1, keepdims=True)
+        ties = (self.ordered[self.cases] == end).sum(axis=1, keepdims=True)
         return ties > max(_LIMIT_SHARE * self.ordered.shape[1], _BEYOND)

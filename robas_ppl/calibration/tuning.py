@@ -35,9 +35,6 @@ class Tuning:
 
     # Trimming
 
-    # From this many rows on, trimming starts from the fit to them all, and not from a bootstrap.
-    # At zero, no regret moves by a point: the threshold is caution, and has not been shown to pay.
-    long_table: int = 256
     # The share of a bootstrap's draws that first score the rows. With them all, fits with
     # covariates lose 0.3.
     central_share: float = 0.5

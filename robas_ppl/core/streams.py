@@ -21,6 +21,7 @@ class Stream(IntEnum):
     ROW_SCORES = 9
     MOVED_ROWS = 10
     NEW_ROWS = 11
+    MMD_STATISTICS = 12
 
     def generator(self, seed: int) -> np.random.Generator:
         return np.random.default_rng([seed, self.value])

@@ -12,7 +12,7 @@ from robas_ppl.costs.total import is_on_total
 from robas_ppl.decision.bound import FEW_ROWS, BoundRows
 from robas_ppl.decision.from_fit import FitProblem
 from robas_ppl.decision.training_rows import NEGLIGIBLE
-from robas_ppl.predictive.ahead import MOST_DRAWS, Replay
+from robas_ppl.predictive.ahead import Replay
 from robas_ppl.radius.base import Sample
 
 # The world moves, so as evidence for the radius, the limits and the bound, an error counts for
@@ -53,6 +53,6 @@ class TimeProblem(FitProblem):
         if ahead is None or draws is None:
             return None
         replay = ahead.replay(
-            draws.spaced(MOST_DRAWS), Stream.MOVED_ROWS.generator(self.settings.seed)
+            draws.spaced(ahead.enough_draws), Stream.MOVED_ROWS.generator(self.settings.seed)
         )
         return replay if replay and (~replay.is_doubted).sum() >= FEW_ROWS else None

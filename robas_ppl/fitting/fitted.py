@@ -1,6 +1,6 @@
 """A model with its draws and their calibration: all that a decision needs of the data."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -11,7 +11,7 @@ import pandas as pd
 from robas_ppl.ambiguity.base import Ambiguity
 from robas_ppl.calibration.calibration import Calibration, calibrate
 from robas_ppl.calibration.time import news
-from robas_ppl.calibration.time.history import Pooled
+from robas_ppl.calibration.time.history import History, Opening, Pooled, histories
 from robas_ppl.calibration.time.simulation import begin
 from robas_ppl.core.data import Axis, Table, cast_exactly
 from robas_ppl.core.draws import Draws, Method
@@ -19,6 +19,7 @@ from robas_ppl.core.errors import ModelError, SettingError
 from robas_ppl.core.fingerprint import Fingerprint
 from robas_ppl.core.notes import Note
 from robas_ppl.core.scenarios import Needs, ScenarioArrays, Scenarios, require_size, uniform
+from robas_ppl.core.streams import Stream
 from robas_ppl.core.timeline import Stamps, Timeline
 from robas_ppl.core.verdict import Marks
 from robas_ppl.fitting import binding
@@ -32,6 +33,7 @@ from robas_ppl.models.simulation.simulator import model_changed
 from robas_ppl.models.time_order import has_dynamics
 from robas_ppl.posteriors import choice
 from robas_ppl.posteriors.base import Run
+from robas_ppl.posteriors.mmd_statistics import with_mmd_statistics
 from robas_ppl.posteriors.npl_mmd.posterior import NPLMMD
 from robas_ppl.predictive.ahead import Ahead
 from robas_ppl.predictive.in_time import predict_in_time
@@ -74,10 +76,46 @@ class Estimate:
         )
 
 
+@dataclass(frozen=True)
+class Draft:
+    """A fit but for its level, which is followed for many series at once. See `Estimate`."""
+
+    model: Model
+    settings: Settings
+    method: Method
+    draws: Draws | None
+    marks: Marks
+    corrects: bool
+    calibration: Calibration | Opening
+    stamps: Stamps
+
+    def completed(self, history: History | None) -> "Fitted":
+        """With what `histories_of` made of it."""
+        calibration = self.calibration if history is None else Calibration.of(history)
+        assert isinstance(calibration, Calibration)
+        found = self.method, self.draws, self.marks, self.corrects, calibration, self.stamps
+        return Fitted.of(self.model, self.settings, Estimate(*found, len(self.model)))
+
+    def alone(self) -> "Fitted":
+        return self.completed(*histories_of([self]))
+
+
+def histories_of(drafts: Sequence[Draft]) -> list[History | None]:
+    """None for a fit without `time`."""
+    made = iter(histories([d.calibration for d in drafts if isinstance(d.calibration, Opening)]))
+    return [next(made) if isinstance(d.calibration, Opening) else None for d in drafts]
+
+
 def fit(
     model: Model, settings: Settings, marks: Marks | None = None, stamps: Stamps | None = None
 ) -> "Fitted":
     """Fit, and then calibrate. `settings.posterior` stays None if the method was left to us."""
+    return draft(model, settings, marks, stamps).alone()
+
+
+def draft(
+    model: Model, settings: Settings, marks: Marks | None = None, stamps: Stamps | None = None
+) -> Draft:
     if marks is None:
         marks = Marks.none(len(model))
         marks = marks.with_the_rest_real() if settings.outliers == "real" else marks
@@ -100,11 +138,12 @@ def fit(
         real = news.real_rows(verdict.scores, verdict.errors & ~marks.errors, timeline)
         if real.any():
             method, draws = _posterior(model, settings, replace(marks, real=marks.real | real))
-    return calibrated(model, settings, method, draws, marks, stamps)
+    return _drafted(model, settings, method, draws, marks, stamps)
 
 
 def _posterior(model: Model, settings: Settings, marks: Marks) -> tuple[Method, Draws | None]:
-    run = Run(np.random.default_rng(settings.seed), settings.progress, marks, settings.tuning)
+    rng, has_level = np.random.default_rng(settings.seed), bool(settings.time) and model.independent
+    run = Run(rng, settings.progress, marks, settings.tuning, has_level)
     if settings.posterior is None:
         return choice.fit(model, run)
     return settings.posterior._method, settings.posterior._fit(model, run)
@@ -130,8 +169,19 @@ def calibrated(
     stamps: Stamps | None = None,
 ) -> "Fitted":
     """The second stage, for draws that were just made or were loaded."""
+    return _drafted(model, settings, method, draws, marks, stamps or Stamps()).alone()
+
+
+def _drafted(
+    model: Model,
+    settings: Settings,
+    method: Method,
+    draws: Draws | None,
+    marks: Marks,
+    stamps: Stamps,
+) -> Draft:
     corrects, robust, time = settings.calibrate, method.discounts_outliers, settings.time
-    stamps, tuning, seed = stamps or Stamps(), settings.tuning, settings.seed
+    tuning, seed = settings.tuning, settings.seed
     if corrects is None:
         # NPL-MMD gives a far row no weight, so only a correction can make it count.
         unheard = isinstance(settings.posterior, NPLMMD) and bool(marks.real.any())
@@ -142,16 +192,15 @@ def calibrated(
             f"{method.description} is fitted to every row, so it cannot leave out those marked as "
             "errors. Drop them from the data and fit again."
         )
+    calibration: Calibration | Opening
     if time is None or draws is None:
         calibration = calibrate(model, draws, marks, tuning, seed, robust=robust, corrects=corrects)
     else:
         timeline = Timeline.of(stamps, len(model), len(model))
-        history = begin(
+        calibration = begin(
             model, draws, timeline, marks, tuning, seed, half_life=time.half_life, corrects=corrects
         )
-        calibration = Calibration.of(history)
-    estimate = Estimate(method, draws, marks, corrects, calibration, stamps, len(model))
-    return Fitted.of(model, settings, estimate)
+    return Draft(model, settings, method, draws, marks, corrects, calibration, stamps)
 
 
 @dataclass(frozen=True, eq=False)
@@ -175,6 +224,17 @@ class Fitted:
     @property
     def draws(self) -> Draws | None:
         return self.estimate.draws
+
+    @cached_property
+    def reported_draws(self) -> Draws | None:
+        """The default's have NPL-MMD's statistics, whichever method it chose. No decision reads
+        them, so they are made only for a result or a file."""
+        draws, settings = self.draws, self.settings
+        is_default = settings.posterior is None and self.model.independent
+        if draws is None or not is_default or "mmd" in draws.stats:
+            return draws
+        rng = Stream.MMD_STATISTICS.generator(settings.seed)
+        return with_mmd_statistics(self.model.simulator, draws, rng)
 
     @property
     def calibration(self) -> Calibration:

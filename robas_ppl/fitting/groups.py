@@ -39,7 +39,7 @@ def _groups(fitted: Fitted) -> Groups:
     groups["diagnostics"] = dataset(_diagnostics(fitted))
     if draws is None:
         return groups
-    groups |= fit_results.draws_groups(draws, fitted.estimate.method)
+    groups |= fit_results.draws_groups(fitted.reported_draws or draws, fitted.estimate.method)
     if history is not None and (history.smoother is not None or fitted.estimate.recent):
         return groups  # the model's own replicates and densities know nothing of the level
     at_data = (

@@ -39,7 +39,7 @@ def to_saved(fitted: Fitted) -> SavedFit:
         fitted.estimate.method,
         Stored(settings.posterior._arguments() if settings.posterior else {}),
         fingerprint(model, fitted.draws),
-        fitted.draws,
+        fitted.reported_draws,
         fitted.estimate.marks,
         settings.calibrate,
         saved_time.plain(fitted),

@@ -10,8 +10,9 @@ import pandas as pd
 
 from robas_ppl.calibration.calibration import Calibration
 from robas_ppl.calibration.judge import beyond_the_model
-from robas_ppl.calibration.time.history import Batch, History
-from robas_ppl.calibration.time.simulation import for_each_row, of_its_rows
+from robas_ppl.calibration.scored_rows import RowSimulations, draws_for, simulations_for
+from robas_ppl.calibration.time.history import History
+from robas_ppl.calibration.time.simulation import batch_of, of_its_rows
 from robas_ppl.core.data import Array, ceil_div
 from robas_ppl.core.draws import Draws, count
 from robas_ppl.core.errors import DataError, RobasError, SettingError
@@ -138,14 +139,15 @@ def _extended(
     if not isinstance(plain, SimulatedRows) or not stand_alone(model.simulator, rows):
         return None
     rng = np.random.default_rng([fitted.settings.seed, Stream.NEW_ROWS, known])
-    parameters, size = draws.spaced(MOST_DRAWS), history.method.simulations
     if rows:
-        pool = plain.simulate(parameters, ceil_div(size, count(parameters)), rng).pooled()
+        size = simulations_for(model.y.size)
+        parameters = draws.spaced(draws_for(size, plain.per_run, MOST_DRAWS))
+        made = RowSimulations(plain.simulate(parameters, ceil_div(size, count(parameters)), rng))
     else:  # the fitted rows' own simulations, so that alike rows stay alike
-        pool = of_its_rows(model, draws, fitted.settings.seed).pooled()
+        made = of_its_rows(model, draws, fitted.settings.seed)
     assert prediction.covariates is not None
     covariates = np.broadcast_to(prediction.covariates, (len(y), prediction.covariates.shape[1]))
-    batch = Batch(y, np.ones(len(y), bool), covariates, for_each_row(pool, len(y), size))
+    batch = batch_of(history.method, y, np.ones(len(y), bool), covariates, made)
     return history.extended(timeline, marks, batch, rng)
 
 

@@ -1,5 +1,6 @@
 """A user's model with its data: which arguments are rows, and what the outcome is."""
 
+from collections.abc import Hashable
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
@@ -70,6 +71,11 @@ class BoundModel:
     @cached_property
     def joint(self) -> Joint:
         return joint_of(self.graph)
+
+    @cached_property
+    def likeness(self) -> Hashable | None:
+        """As it was when first asked for; see `Graph.likeness`."""
+        return self.graph.likeness(self.covariates)
 
     def repaired(self, y: Array | None) -> tuple[dict[str, Any], Array | None]:
         """The arguments with `y` as the outcome's data; and `y` itself, if they cannot hold it."""
@@ -261,6 +267,11 @@ class BoundModel:
                 if longer is not None and (set(option[0]) >= set(same) or longer.shapes_agree()):
                     return *option, longer
         return known, [], None
+
+    def resize_like(self, twin: "BoundModel") -> None:
+        """Spare this model the runs by which one of the same length found how to resize."""
+        if len(twin) == len(self):
+            self._resizing = twin._resizing
 
     @property
     def resizable(self) -> bool:

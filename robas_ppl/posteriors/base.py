@@ -19,12 +19,16 @@ from robas_ppl.models.model import Model
 
 @dataclass(frozen=True)
 class Run:
-    """What one fit is told, besides the model. `marks` are the user's word on its rows."""
+    """What one fit is told, besides the model. `marks` are the user's word on its rows.
+
+    A fit that `follows_a_level` needs no `Draws.untrimmed`: its history holds the odd rows' errors.
+    """
 
     rng: np.random.Generator
     progress: bool
     marks: Marks
     tuning: Tuning
+    follows_a_level: bool = False
 
 
 class Posterior(ABC):

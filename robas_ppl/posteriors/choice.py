@@ -1,9 +1,9 @@
 """`posterior=None`: the model's own posterior, without the rows that are errors.
 
-A long table is fitted at its mode, and weighted to the posterior. Otherwise NPL-MMD is fitted first
-wherever it is sound. It shows which rows are errors, and leads importance sampling to the posterior
-of the others. Its own draws stand where that cannot be had. Any other model is sampled whole, by
-MCMC.
+Independent rows are fitted at the mode, and weighted to the posterior. If those weights fail their
+check, NPL-MMD is fitted wherever it is sound. It shows which rows are errors, and leads importance
+sampling to the posterior of the others. Its own draws stand where that cannot be had. Any other
+model is sampled whole, by MCMC.
 """
 
 from contextlib import suppress
@@ -25,7 +25,6 @@ from robas_ppl.posteriors.base import Posterior, Run
 from robas_ppl.posteriors.importance import UnevenWeightsError, is_degenerate
 from robas_ppl.posteriors.laplace import trimmed
 from robas_ppl.posteriors.laplace.posterior import MOST_PARAMETERS
-from robas_ppl.posteriors.mmd_statistics import with_mmd_statistics
 from robas_ppl.posteriors.npl_mmd.ignored import Priors, assess
 from robas_ppl.posteriors.npl_mmd.posterior import NPLMMD, Bootstrap
 from robas_ppl.posteriors.nuts import NUTS
@@ -49,9 +48,9 @@ def fit(model: Model, run: Run) -> tuple[Method, Draws]:
 
 
 def _from_the_mode(model: Model, run: Run) -> tuple[Method, Draws] | None:
-    """For a long table, if the weights pass their check and the priors are in the data's units."""
+    """If the weights pass their check and the priors are in the data's units."""
     simulator = model.simulator
-    if len(model) < run.tuning.long_table or simulator.free.size > MOST_PARAMETERS:
+    if simulator.free.size > MOST_PARAMETERS:
         return None
     if _reason_for_no_posterior(model) is not None:
         return None
@@ -59,8 +58,7 @@ def _from_the_mode(model: Model, run: Run) -> tuple[Method, Draws] | None:
     draws = trimmed.fit(model, run)
     if draws is None or assess(simulator, draws)[0] is Priors.CONTRADICTED:
         return None
-    draws = with_mmd_statistics(simulator, draws, run.rng)
-    return trimmed.METHOD, _because(draws, "the rows are many and independent, with a density")
+    return trimmed.METHOD, _because(draws, "the rows are independent, with a density")
 
 
 def _from_the_bootstrap(model: Model, run: Run) -> tuple[Method, Draws] | str:
@@ -86,7 +84,6 @@ def _from_the_bootstrap(model: Model, run: Run) -> tuple[Method, Draws] | str:
     elif can_weight:
         with suppress(UnevenWeightsError):
             draws = importance.fit(model, ordered, positions, pilot.thetas, run)
-            draws = with_mmd_statistics(model.simulator, draws, run.rng)
             return importance.METHOD, _because(draws, "the rows are independent, with a density")
     verdict = _verdict(ordered, pilot, run).at(positions)
     if (
@@ -126,8 +123,6 @@ def _by_mcmc(model: Model, reason: str, run: Run) -> tuple[Method, Draws]:
     except NoRowTermsError as error:
         posterior, sampled = NUTS(), NUTS()._fit(model, run)
         reason = f"{error.reason}, so no row could be discounted"
-    if model.independent:
-        sampled = with_mmd_statistics(model.simulator, sampled, run.rng)
     return posterior._method, _because(sampled, reason)
 
 

@@ -13,6 +13,7 @@ from robas_ppl.models.graph import Graph, Values
 from robas_ppl.models.joint import Target
 from robas_ppl.models.languages import joint_of
 from robas_ppl.models.model import Model
+from robas_ppl.models.numpyro.graph import NumPyroGraph
 from robas_ppl.models.simulation.block import KEY, Layout
 from robas_ppl.models.tracing.samplers import typed
 from robas_ppl.models.tracing.staging import Staged, map_rows, stage
@@ -41,6 +42,16 @@ def _padded(model: Model) -> Graph | None:
     return model.simulator.full.graph if model.simulator.padding_keeps_priors else None
 
 
+def _takes_any_data(model: Model) -> bool:
+    """Whether the outcome's data can be an argument of the density, so that twins share its trace.
+
+    It holds for every model that can have twins.
+    """
+    graph = model.graph
+    is_plain = isinstance(graph, NumPyroGraph) and graph.limits is None
+    return is_plain and model.independent and model.simulator.has_density
+
+
 class Density:
     """The model, with `repaired` as the data that later rows see.
 
@@ -54,6 +65,7 @@ class Density:
 
     def __init__(self, model: Model, repaired: Array | None = None) -> None:
         self.model, self._graph = model, _padded(model) or model.graph
+        self._observed = model.graph.observed[np.arange(len(self._graph.observed)) % len(model)]
         self.joint = self._recorded = (
             model.joint if self._graph is model.graph else joint_of(self._graph)
         )
@@ -70,7 +82,15 @@ class Density:
         self.start = Position(
             self.continuous.join(starts), self.discrete.join(possible).astype(int)
         )
-        self.potential = stage(self._potential, self.start, self.mask(np.ones(len(model), bool)))
+        every = self.mask(np.ones(len(model), bool))
+        if repaired is None and _takes_any_data(model):
+            of_any = model.simulator.once(
+                ("potential", self._observed.shape, self._observed.dtype),
+                lambda: stage(self._potential_of, self._observed, self.start, every),
+            )
+            self.potential = Staged(of_any.func, *of_any.args, jax.device_put(self._observed))
+        else:
+            self.potential = stage(self._potential, self.start, every)
 
     @cached_property
     def rows(self) -> Staged:
@@ -93,6 +113,9 @@ class Density:
     def _potential(self, position: Position, kept: jax.Array) -> jax.Array:
         return self.joint.potential(self._named(position), kept)
 
+    def _potential_of(self, data: Array, position: Position, kept: jax.Array) -> jax.Array:
+        return joint_of(self._graph, data).potential(self._named(position), kept)
+
     def _rows(self, position: Position, key: jax.Array) -> tuple[jax.Array, jax.Array]:
         model, graph = self.model, self._graph
         variables = self.joint.variables(self._named(position))
@@ -100,8 +123,8 @@ class Density:
         if self.redraws_latents:
             shared = {name: value for name, value in values.items() if name not in model.latents}
             values = self.joint.forward(shared, ~key, Target(graph.outcome))[1]
-        y = jnp.asarray(graph.observed).reshape(len(graph.observed), -1)
-        terms, drawn = self.joint.rows(values, jnp.asarray(graph.observed), key)
+        y = jnp.asarray(self._observed).reshape(len(self._observed), -1)
+        terms, drawn = self.joint.rows(values, jnp.asarray(self._observed), key)
         # A factor in place of a row's density is the log probability of what is known of the row,
         # such as that it outlived its record. With that probability, a draw ties with the record.
         factors = jnp.broadcast_to(self._recorded.factors(values), len(y))

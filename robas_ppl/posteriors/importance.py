@@ -126,7 +126,7 @@ class _Sampler:
             values = self.model.simulator.values(fit.points)
             return score_by_central_draws(self.model, values, self.tuning)
         values = self.model.simulator.values(resampled(fit.points, fit.weights, self.rng))
-        return ScoredRows.of(self.model, simulate_rows(self.model, values, self.rng).pooled())
+        return simulate_rows(self.model, values, self.rng).scored(self.model)
 
     def draws(self, fit: _Points) -> Draws:
         assert fit.weights is not None

@@ -60,12 +60,10 @@ def trim(
         return fitter.refit(fit, ~np.isin(np.arange(len(nearness)), furthest))
 
     rows = fitter.score(fit)
-    medians = _group_medians(rows)
-    fit = without_the_furthest(fit, rows, medians)
+    fit = without_the_furthest(fit, rows, _group_medians(rows))
     # A fit that has felt the errors may take good rows for the furthest, and a group's median keeps
     # errors that are most of it. The next fit does neither.
-    if start is whole or medians.any():
-        fit = without_the_furthest(fit, fitter.score(fit), 0.0)
+    fit = without_the_furthest(fit, fitter.score(fit), 0.0)
     verdict, _ = judge(fitter.score(fit), tuning)
     expected = tuning.readmission[fitter.model.graph.discrete]
     while True:

@@ -8,6 +8,7 @@ from scipy import stats
 from scipy.special import ndtri
 
 from robas_ppl.calibration import shape
+from robas_ppl.calibration.scored_rows import draws_for
 from robas_ppl.calibration.scores import ScoreMap, reach_of
 from robas_ppl.calibration.time import errors as errors_ahead
 from robas_ppl.calibration.time import levels, volatility
@@ -19,8 +20,9 @@ from robas_ppl.predictive.base import Predictor
 from robas_ppl.predictive.paths import Block, Slots
 from robas_ppl.predictive.rows import Wrapper
 
-# The level and the errors make most of the spread, so this many draws are enough.
-MOST_DRAWS = 128
+# The level and the errors make most of the spread, so this many draws are enough; and fewer, if
+# fewer runs of the model fill the pool that the default's scenarios are chosen from.
+MOST_DRAWS, _SCENARIO_POOL = 128, 14_400
 # The past errors' dependence counts for half when there are this many origins.
 _ORIGINS_FOR_HALF = 30
 # Errors that are small beside the model's own spread are read from the middle of its simulations.
@@ -71,7 +73,8 @@ class Ahead(Wrapper):
         super().__init__(plain)
         self.history, self.places, self.left_out = history, places, left_out
         self.errors, self.width = history.errors, history.record.y.shape[1]
-        self.most_draws = None if history.method.has_dynamics else MOST_DRAWS
+        self.enough_draws = draws_for(_SCENARIO_POOL, plain.per_run, MOST_DRAWS)
+        self.most_draws = None if history.method.has_dynamics else self.enough_draws
         follows = history.smoother is not None and places.level is None
         self.slots = Slots.of(
             places.group, places.period, history.timeline.last if follows else None
@@ -174,15 +177,14 @@ class Ahead(Wrapper):
         """The outcomes `(row, k, column)` that have these errors in their slots."""
         history, places, family = self.history, self.places, self.history.method.family
         level = np.zeros((len(pool), self.width)) if places.level is None else places.level
+        mean = family.moments(pool)[0]
         if history.smoother is not None and places.level is None:
-            weights, mean = (
-                history.smoother.weights(history.pooled.log_prior),
-                family.moments(pool)[0],
-            )
+            weights = history.smoother.weights(history.pooled.log_prior)
             level = history.smoother.forecast(places.group, places.period, mean, weights)
         # The errors go back by a map like the one that scored them.
         reach = reach_of(min(history.method.simulations, pool.shape[1]))
-        by_row = ScoreMap(family.moved(pool, level, rng), reach, self.discrete, self._limits(pool))
+        moved = family.moved(pool, level, rng, mean)
+        by_row = ScoreMap(moved, reach, self.discrete, self._limits(pool))
         scale = self.errors.scale_at(by_row.quantile(0.5)[:, 0], places.covariates)
         scale = scale * self._volatility
         centre = np.broadcast_to(self.centre, (len(errors), 1, self.width))

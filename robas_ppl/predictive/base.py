@@ -21,6 +21,8 @@ class Predictor(ABC):
         Whether simulations cost so little that many may be made to remove their noise.
     most_draws
         How many draws the scenarios may rest on; None for one to each simulation.
+    per_run
+        How many times one run of the model, under one draw, simulates each case.
     """
 
     cases: Axis
@@ -28,6 +30,7 @@ class Predictor(ABC):
     discrete: bool
     cheap: bool = False
     most_draws: int | None = None
+    per_run: int = 1
 
     @abstractmethod
     def simulate(

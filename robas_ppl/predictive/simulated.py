@@ -29,6 +29,7 @@ class SimulatedRows(Predictor):
             self.views, self.cases = [simulator.view], Axis("case", len(simulator.view.slots))
         else:
             self.views, self.cases = views_at(simulator, given.values, given.cases), given.cases
+        self.per_run = min(view.slots.shape[1] for view in self.views)
 
     def simulate(
         self,

@@ -1,15 +1,15 @@
 """The work on each of many series, wherever it runs. Only plain data travel to and from it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from robas_ppl.calibration.time import pooling
-from robas_ppl.calibration.time.history import ALONE, Pooled
+from robas_ppl.calibration.time.history import ALONE, History, Pooled
 from robas_ppl.core import runtime
 from robas_ppl.core.data import Array
 from robas_ppl.core.draws import Draws
@@ -20,7 +20,7 @@ from robas_ppl.decision.request import Request
 from robas_ppl.fitting import fitted as fitting
 from robas_ppl.fitting import updating
 from robas_ppl.fitting.binding import Specification
-from robas_ppl.fitting.fitted import Estimate, Fitted
+from robas_ppl.fitting.fitted import Draft, Estimate, Fitted
 from robas_ppl.fitting.settings import Settings
 from robas_ppl.models import query
 from robas_ppl.models.fingerprint import fingerprint
@@ -32,6 +32,11 @@ from robas_ppl.series.long_frame import Columns
 
 # Densities agree between machines far more closely than this.
 _SAME = 1e-6
+# Levels are followed for this many series at once, or for this many rows times columns. Until then
+# each of those may hold 8 kB of simulations.
+_MOST_SERIES, _MOST_VALUES = 64, 20_000
+
+_Made = TypeVar("_Made")
 
 
 @dataclass(frozen=True)
@@ -78,20 +83,43 @@ def restored(user_model: Any, stored: FittedSeries, peers: Peers | None = None) 
     return Fitted.of(model, settings, stored.estimate)
 
 
-def fit(user_model: Any, batch: Sequence[Series]) -> Iterator[FittedSeries | Exception]:
+def fit(
+    user_model: Any, batch: Sequence[Series], peers: Peers | None = None
+) -> Iterator[FittedSeries | Exception]:
     """Each series' fit, or its error."""
-    peers = Peers()
-    for series in batch:
-        made: FittedSeries | Exception
-        try:
-            with runtime.modelling():
-                own = Specification(user_model, series.settings)
-                model, stamps = own.with_stamps((), series.arguments, peers, series.dates)
-                refuse_early(model, series.settings)
-                made = _stored(fitting.fit(model, series.settings, stamps=stamps))
-        except Exception as error:
-            made = _portable(error)
-        yield made
+    peers = peers or Peers()
+    drafts: list[Draft | Exception] = []
+    for number, series in enumerate(batch, 1):
+        drafts.append(_attempt(_draft, user_model, series, peers))
+        pending = [each for each in drafts if isinstance(each, Draft)]
+        held = sum(each.model.y.size for each in pending)
+        can_wait = series.settings.time and number < len(batch)
+        if can_wait and len(pending) < _MOST_SERIES and held < _MOST_VALUES:
+            continue
+        with runtime.numerics():
+            histories = iter(fitting.histories_of(pending))
+        for each in drafts:
+            yield _attempt(_completed, each, next(histories)) if isinstance(each, Draft) else each
+        drafts = []
+
+
+def _attempt(work: Callable[..., _Made], *arguments: Any) -> _Made | Exception:
+    try:
+        with runtime.modelling():
+            return work(*arguments)
+    except Exception as error:
+        return _portable(error)
+
+
+def _draft(user_model: Any, series: Series, peers: Peers) -> Draft:
+    own = Specification(user_model, series.settings)
+    model, stamps = own.with_stamps((), series.arguments, peers, series.dates)
+    refuse_early(model, series.settings)
+    return fitting.draft(model, series.settings, stamps=stamps)
+
+
+def _completed(draft: Draft, history: History | None) -> FittedSeries:
+    return _stored(draft.completed(history))
 
 
 def _stored(fitted: Fitted) -> FittedSeries:
@@ -105,17 +133,14 @@ def update(
     """Each series' fit with its new rows, or its error. One that has no fit yet gets its first."""
     peers = Peers()
     for task in batch:
-        made: FittedSeries | Exception
         if isinstance(task, Series):
-            (made,) = fit(user_model, [task])
+            yield from fit(user_model, [task], peers)
         else:
-            try:
-                with runtime.modelling():
-                    fitted = restored(user_model, task[0], peers)
-                    made = _stored(updating.update(fitted, (), task[1].arguments))
-            except Exception as error:
-                made = _portable(error)
-        yield made
+            yield _attempt(_updated, user_model, *task, peers)
+
+
+def _updated(user_model: Any, stored: FittedSeries, new: Series, peers: Peers) -> FittedSeries:
+    return _stored(updating.update(restored(user_model, stored, peers), (), new.arguments))
 
 
 def pooled(fits: Sequence[FittedSeries]) -> Pooled:
@@ -129,20 +154,18 @@ def decide(
     """Each series' rows of the table, or its error."""
     peers = Peers()
     for stored, request in batch:
-        made: pd.DataFrame | Exception
-        try:
-            with runtime.modelling():
-                fitted = restored(user_model, stored, peers)
-                found = answer(fitted, _without_spare_columns(fitted, request))
-            made = to_frame(found.groups).assign(
-                posterior=found.fitted.estimate.method.name,
-                rows=fitted.rows.size,
-                rows_discounted=int(found.discounted.sum()),
-                warning=found.groups["decision"].attrs["warnings"],
-            )
-        except Exception as error:
-            made = _portable(error)
-        yield made
+        yield _attempt(_decided, user_model, stored, request, peers)
+
+
+def _decided(user_model: Any, stored: FittedSeries, request: Request, peers: Peers) -> pd.DataFrame:
+    fitted = restored(user_model, stored, peers)
+    found = answer(fitted, _without_spare_columns(fitted, request))
+    return to_frame(found.groups).assign(
+        posterior=found.fitted.estimate.method.name,
+        rows=fitted.rows.size,
+        rows_discounted=int(found.discounted.sum()),
+        warning=found.groups["decision"].attrs["warnings"],
+    )
 
 
 def _without_spare_columns(fitted: Fitted, request: Request) -> Request:

@@ -112,12 +112,13 @@ def test_neither_the_seed_nor_the_order_changes_a_probability(posterior):
     np.testing.assert_allclose(found[1:], found[:1] * 2, atol=1e-6)
 
 
-def test_a_mistyped_covariate_does_not_flatten_the_slope():
+@pytest.mark.parametrize(("rows", "mistyped"), [(40, 500), (400, 50_000)])
+def test_a_mistyped_covariate_does_not_flatten_the_slope(rows, mistyped):
     """The fit to all the rows has no slope, and its residuals look Gaussian."""
     rng = np.random.default_rng(2)
-    x = rng.normal(size=40)
-    y = 50 + 10 * x + rng.normal(size=40)
-    x[np.abs(x).argmin()] = 500
+    x = rng.normal(size=rows)
+    y = 50 + 10 * x + rng.normal(size=rows)
+    x[np.abs(x).argmin()] = mistyped
     assert np.flatnonzero(discounted(lifts, x, y)).tolist() == [x.argmax()]
 
 
@@ -127,17 +128,19 @@ def test_promotions_among_counts_get_one_verdict_at_every_seed():
     assert len({discounted(counts, y, seed=seed).tobytes() for seed in range(5)}) == 1
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_a_rare_group_is_kept_and_its_bound_allows_for_its_own_spread(seed):
-    rng, flag = np.random.default_rng(seed), (np.arange(150) % 30 == 4) * 1.0
-    y = np.where(flag, rng.normal(400, 70, 150), rng.normal(60, 6, 150))
-    with quiet():
-        fit = rp.robust_decision(lifts, cost=NEWSVENDOR).fit(flag, y)
-        result = fit.decide(given={"flag": [0.0, 1.0]})
-    assert not get(result, "discounted", "diagnostics").any()
-    short = rng.normal([60, 400], [6, 70], (50_000, 2)) - get(result, "x")
-    ratios = get(result, "cost_bound") / np.maximum(8 * short, -3 * short).mean(axis=0)
-    assert (ratios > 0.9).all() and ratios[0] < 1.5
+def test_a_rare_group_is_kept_and_its_bound_allows_for_its_own_spread():
+    """The bound is one of 90%. It misses where the five rows happen to lie close together."""
+    flag, ratios = (np.arange(150) % 30 == 4) * 1.0, []
+    for rng in map(np.random.default_rng, range(20)):
+        y = np.where(flag, rng.normal(400, 70, 150), rng.normal(60, 6, 150))
+        with quiet():
+            fit = rp.robust_decision(lifts, cost=NEWSVENDOR).fit(flag, y)
+            result = fit.decide(given={"flag": [0.0, 1.0]})
+        assert not get(result, "discounted", "diagnostics").any()
+        short = rng.normal([60, 400], [6, 70], (50_000, 2)) - get(result, "x")
+        ratios.append(get(result, "cost_bound") / np.maximum(8 * short, -3 * short).mean(axis=0))
+    usual, rare = np.transpose(ratios)
+    assert (usual > 0.9).all() and (usual < 1.5).all() and (rare > 1).mean() >= 0.9
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
+from robas_ppl.calibration.time import together
 from robas_ppl.calibration.time.family import Family
 from robas_ppl.calibration.time.levels import Rows, Smoother
 
@@ -90,3 +91,23 @@ def test_where_errors_are_common_two_running_are_not_yet_news():
     y = np.r_[np.random.default_rng(3).normal(size=200), 40, 41, 40, 0]
     y[10:200:20] = 40
     assert levels_of(y)[-2:] == pytest.approx([0, 40], abs=1)
+
+
+def test_series_followed_together_get_the_numbers_that_each_gets_alone():
+    rng, series = np.random.default_rng(3), []
+    for length, groups, half_life in ((90, 1, None), (40, 3, None), (120, 1, 5.0), (70, 2, None)):
+        y = (
+            rng.normal(size=length)
+            + 30 * (np.arange(length) > 25)
+            + 40 * (rng.random(length) < 0.05)
+        )
+        rows = rows_of(y, np.sort(rng.integers(100, 100 + length, length)))
+        rows = rows._replace(group=np.arange(length) % groups, counted=rng.random(length) < 0.9)
+        series.append((Smoother(REAL, half_life, 7, groups, rows), rows))
+    for (start, rows), found in zip(series, together.follow(series), strict=True):
+        alone = start.after(rows)
+        np.testing.assert_array_equal(found.level, alone.level)
+        np.testing.assert_array_equal(found.width, alone.width)
+        for name, state in vars(alone.smoother).items():
+            if isinstance(state, np.ndarray):
+                np.testing.assert_array_equal(getattr(found.smoother, name), state)

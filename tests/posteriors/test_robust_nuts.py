@@ -211,15 +211,20 @@ def process(y):
 
 Y = contaminated()[:16]
 CHOICES = {
-    "flat": (gaussian, {"y": Y}, "ImportanceSampling, because the rows are independent"),
-    "errors": (gaussian, {"y": contaminated()}, "ImportanceSampling, because the rows are"),
+    "flat": (gaussian, {"y": Y}, "Laplace, because the rows are independent"),
+    "errors": (gaussian, {"y": contaminated()}, "Laplace, because the rows are"),
     "few rows": (gaussian, {"y": Y[:7]}, "RobustNUTS, because the rows are too few"),
     "far prior": (with_prior, {"y": Y, "centre": 0, "width": 0.5}, "NPLMMD, because.*too far"),
+    "far prior, many rows": (
+        with_prior,
+        {"y": np.random.default_rng(0).normal(25, 5, 300), "centre": 0, "width": 0.05},
+        "NPLMMD, because.*too far",
+    ),
     "simulator": (KINDS["g_and_k"].numpyro, {"y": Y}, "NPLMMD, because.*no density"),
     "tight prior": (
         with_prior,
         {"y": contaminated(), "centre": 28, "width": 1},
-        "ImportanceSampling, because the rows are",
+        "Laplace, because the rows are",
     ),
     "centred": (shops, shop_data(), "RobustNUTS, because the model is a hierarchy"),
     "non-centred": (non_centred, shop_data(), "RobustNUTS, because only the priors"),

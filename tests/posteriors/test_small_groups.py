@@ -30,7 +30,7 @@ def pooled(group, y, groups):
 @pytest.mark.parametrize(
     "model, groups, rows, method",
     [
-        (separate, 12, 72, "ImportanceSampling"),
+        (separate, 12, 72, "Laplace"),
         (separate, 12, 260, "Laplace"),
         (pooled, 30, 180, "RobustNUTS"),
     ],

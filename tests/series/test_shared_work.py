@@ -71,10 +71,32 @@ def test_rows_that_share_their_simulations_keep_their_own_distributions():
     rates = 50 * EFFECTS
     with runtime.modelling():
         model = Model(weekly, {"weekday": WEEKDAY, "y": np.full(ROWS, 50)}, None, ("weekday",))
-        made = simulate_rows(model, np.tile(rates, (400, 1)), np.random.default_rng(0))
+        made = simulate_rows(model, np.tile(rates, (400, 1)), np.random.default_rng(0)).by_row()
     pool = made.pooled()[..., 0]
     error = np.sqrt(rates[WEEKDAY] / pool.shape[1])
     assert np.abs((pool.mean(axis=1) - rates[WEEKDAY]) / error).max() < stats.norm.isf(1e-6)
     # Under one draw, a row's replicates are independent of each other.
     within = made.outcomes.var(axis=1, ddof=1).mean(axis=0)[:, 0]
     np.testing.assert_allclose(within, rates[WEEKDAY], rtol=0.2)
+
+
+def test_a_series_that_fails_among_those_followed_together_loses_no_other():
+    frame, robust = catalogue(), timed(weekly)
+    spoilt = frame.assign(y=frame.y.mask(frame.sku == 1, -1))
+    given = pd.DataFrame({"sku": [0, 2, 3], "weekday": 5})
+    with quiet():
+        fits, clean = (robust.fit_each(each, by="sku") for each in (spoilt, frame))
+        orders = [rp.to_frame(each.decide(given=given))["x"].dropna() for each in (fits, clean)]
+    assert list(fits.failures) == [1]
+    assert orders[0].tolist() == orders[1].tolist() and len(orders[0]) == 3
+
+
+def test_a_twin_is_sampled_on_its_own_rows():
+    frame = catalogue((0, 0))
+    with quiet():
+        fits = timed(weekly, posterior=rp.RobustNUTS(100, 100, 1)).fit_each(frame, by="sku")
+        result = fits[1].to_arviz()
+    own = frame[frame.sku == 1].groupby("weekday").y.mean()
+    found = result["posterior"]["rates"].mean(["chain", "draw"])
+    np.testing.assert_allclose(found, own, rtol=0.03)
+    assert not result["diagnostics"]["discounted"].any()

@@ -85,8 +85,10 @@ class Family:
         size, centre = self.size(level), self.size(around)
         return 2 * (np.sqrt(np.maximum(1 + seen, 0)) - np.sqrt(size)) * centre**0.75 / size**0.25
 
-    def moved(self, pool: Array, level: Array, rng: np.random.Generator) -> Array:
-        """Simulations `(row, m, column)` at these levels, `(row, column)`."""
+    def moved(
+        self, pool: Array, level: Array, rng: np.random.Generator, mean: Array | None = None
+    ) -> Array:
+        """Simulations `(row, m, column)` at these levels, `(row, column)`. `mean` is theirs."""
         if not level.any():
             return pool
         lower, upper = self.limits
@@ -96,16 +98,14 @@ class Family:
         elif not self.discrete:
             made = lower + (pool - lower) * self.size(level)[:, None]
         else:
-            made, sizes = np.maximum(pool - lower, 0), self.size(level)
-            means = self.unit(self.moments(pool)[0])
-            for row, column in np.ndindex(level.shape):
-                mean, size = float(means[row, column]), float(sizes[row, column])
-                made[row, :, column] = _scaled_counts(made[row, :, column], mean, size, rng)
-            made += lower
+            counts = np.maximum(pool - lower, 0).swapaxes(1, 2).astype(np.int64)
+            means = self.unit(self.moments(pool)[0] if mean is None else mean)
+            scaled = _scaled_counts(counts, means[..., None], self.size(level)[..., None], rng)
+            made = lower + scaled.swapaxes(1, 2)
         return np.clip(made, lower, upper)
 
 
-def _scaled_counts(counts: Array, mean: float, factor: float, rng: np.random.Generator) -> Array:
+def _scaled_counts(counts: Array, mean: Array, factor: Array, rng: np.random.Generator) -> Array:
     """Counts whose rate is `factor` times as high. It is exact for a Poisson, a binomial and a
     negative binomial within `_MOST_VARIATION`, and downwards for any mixture of them.
 
@@ -114,17 +114,25 @@ def _scaled_counts(counts: Array, mean: float, factor: float, rng: np.random.Gen
     `mean + d (y - mean)`. It is a gamma of scale `d` if `d` is positive. If `d` is negative, it is
     `-d` times the number of a binomial's trials that failed.
     """
-    if factor <= 1:
-        return rng.binomial(counts.astype(np.int64), factor)
-    if not counts.any():
-        return rng.poisson((factor - 1) * mean, len(counts))
-    centre, variance = counts.mean(), counts.var()
-    scale = 1 - centre / max(variance, _TINY)
-    expected = np.maximum(centre + scale * (counts - centre), 0)
-    if scale < -_TINY:
-        failed = np.floor(expected / -scale + rng.random(len(counts))).astype(np.int64)
-        return counts + rng.binomial(failed, min(-scale * (factor - 1), 1))
-    scale = max(scale, _TINY)
-    kept = min(_MOST_VARIATION * centre / np.sqrt(scale * variance), 1)
-    relative = 1 + kept * (rng.gamma(expected / scale, scale) / centre - 1)
-    return counts + rng.poisson((factor - 1) * mean * relative)
+    centre, variance = counts.mean(axis=-1, keepdims=True), counts.var(axis=-1, keepdims=True)
+    scale, made = 1 - centre / np.maximum(variance, _TINY), counts.copy()
+    up, has_events, is_steady = (v[..., 0] for v in (factor > 1, centre > 0, scale < -_TINY))
+
+    def expected(at: Array) -> Array:
+        return np.maximum(centre[at] + scale[at] * (counts[at] - centre[at]), 0)
+
+    made[~up] = rng.binomial(counts[~up], factor[~up])
+
+    at = up & ~has_events
+    made[at] = rng.poisson((factor[at] - 1) * mean[at], counts[at].shape)
+
+    at = up & has_events & is_steady
+    failed = np.floor(expected(at) / -scale[at] + rng.random(counts[at].shape)).astype(np.int64)
+    made[at] += rng.binomial(failed, np.minimum(-scale[at] * (factor[at] - 1), 1))
+
+    at = up & has_events & ~is_steady
+    positive = np.maximum(scale[at], _TINY)
+    kept = np.minimum(_MOST_VARIATION * centre[at] / np.sqrt(positive * variance[at]), 1)
+    rates = rng.standard_gamma(expected(at) / positive) * positive
+    made[at] += rng.poisson((factor[at] - 1) * mean[at] * (1 + kept * (rates / centre[at] - 1)))
+    return made

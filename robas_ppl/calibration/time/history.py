@@ -1,5 +1,6 @@
 """A fit's rows in time: one frozen value, which takes in new rows without the model."""
 
+from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,9 +11,10 @@ import numpy as np
 from robas_ppl.calibration.scored_rows import ScoredRows
 from robas_ppl.calibration.scores import ScoreMap, reach_of
 from robas_ppl.calibration.time import errors as errors_ahead
+from robas_ppl.calibration.time import together
 from robas_ppl.calibration.time.errors import Errors
 from robas_ppl.calibration.time.family import Family
-from robas_ppl.calibration.time.levels import Rows, Smoother
+from robas_ppl.calibration.time.levels import Followed, Rows, Smoother
 from robas_ppl.calibration.tuning import Tuning
 from robas_ppl.core.data import Array
 from robas_ppl.core.timeline import Timeline
@@ -21,12 +23,23 @@ from robas_ppl.core.verdict import Marks, Verdict
 
 @dataclass(frozen=True)
 class Batch:
-    """Rows, each with the model's simulations of it, `(row, m, column)`."""
+    """Rows, with the model's simulations of them.
+
+    Attributes
+    ----------
+    pool, case
+        Evenly spaced quantiles of each case, `(case, m, column)`; and each row's case.
+    mean, variance
+        Of each row, from all the simulations.
+    """
 
     y: Array
     present: Array
     covariates: Array
     pool: Array
+    case: Array
+    mean: Array
+    variance: Array
 
 
 @dataclass(frozen=True)
@@ -79,7 +92,7 @@ class Method:
     half_life
         The user's; or infinite, for a model with dynamics of its own.
     simulations
-        For each row.
+        That each row is scored against.
     leverage
         The share of a row's predictive variance that is the parameters'.
     """
@@ -105,33 +118,18 @@ class History:
     verdict: Verdict | None = None
     pooled: Pooled = ALONE
 
-    @classmethod
-    def of(
-        cls,
-        method: Method,
-        timeline: Timeline,
-        marks: Marks,
-        batch: Batch,
-        verdict: Verdict | None,
-        rng: np.random.Generator,
-    ) -> "History":
-        rows = _rows(batch, *method.family.moments(batch.pool), timeline, marks)
-        smoother, record = _scored(method, _smoother(method, timeline, rows), rows, batch, rng)
-        return cls(method, timeline, marks, record, smoother, verdict)
-
     def extended(
         self, timeline: Timeline, marks: Marks, batch: Batch, rng: np.random.Generator
     ) -> "History":
         """`timeline` and `marks` are of all the rows, and `batch` holds the new ones."""
-        rows = _rows(batch, *self.method.family.moments(batch.pool), timeline, marks)
-        smoother, new = _scored(self.method, self.smoother, rows, batch, rng)
-        record = self.record.followed_by(new)
+        followed = self.smoother.after(_rows(batch, timeline, marks)) if self.smoother else None
+        record = self.record.followed_by(_scored(self.method, followed, batch, rng))
+        smoother = followed and followed.smoother
         return replace(self, timeline=timeline, marks=marks, record=record, smoother=smoother)
 
     def replayed(self, timeline: Timeline, marks: Marks, later: Record) -> "History":
         """As `extended`, for rows whose record was saved."""
-        rows = _rows(later, later.mean, later.variance, timeline, marks)
-        smoother = self.smoother and self.smoother.after(rows)[0]
+        smoother = self.smoother and self.smoother.after(_rows(later, timeline, marks)).smoother
         record = self.record.followed_by(later)
         return replace(self, timeline=timeline, marks=marks, record=record, smoother=smoother)
 
@@ -175,37 +173,57 @@ class History:
         return float(-1 / np.log2(1 - rate))
 
 
-def _rows(
-    own: Batch | Record, mean: Array, variance: Array, timeline: Timeline, marks: Marks
-) -> Rows:
-    """The last rows of the timeline."""
-    last = slice(len(timeline) - len(mean), None)
-    counted = own.present & ~marks.errors[last]
-    y = np.where(counted[:, None], own.y, mean)
-    return Rows(
-        y, mean, variance, timeline.period[last], timeline.group[last], counted, marks.real[last]
-    )
+@dataclass(frozen=True, eq=False)
+class Opening:
+    """A fit's rows, simulated, whose level is yet to be followed. See `History`."""
+
+    method: Method
+    timeline: Timeline
+    marks: Marks
+    batch: Batch
+    verdict: Verdict | None
+    rng: np.random.Generator
 
 
-def _smoother(method: Method, timeline: Timeline, rows: Rows) -> Smoother | None:
-    if method.half_life == np.inf:
-        return None
+def histories(openings: Sequence[Opening]) -> list[History]:
+    """The levels of them all are followed in one pass."""
+    drifting = [each for each in openings if each.method.half_life != np.inf]
+    by_opening = dict(zip(drifting, together.follow(list(map(_start, drifting))), strict=True))
+    made = []
+    for each in openings:
+        followed = by_opening.get(each)
+        record = _scored(each.method, followed, each.batch, each.rng)
+        smoother = followed and followed.smoother
+        made.append(History(each.method, each.timeline, each.marks, record, smoother, each.verdict))
+    return made
+
+
+def _start(opening: Opening) -> tuple[Smoother, Rows]:
+    method, timeline = opening.method, opening.timeline
+    rows = _rows(opening.batch, timeline, opening.marks)
     season, groups = timeline.calendar.season, len(timeline.labels)
-    return Smoother(method.family, method.half_life, season, groups, rows)
+    return Smoother(method.family, method.half_life, season, groups, rows), rows
+
+
+def _rows(own: Batch | Record, timeline: Timeline, marks: Marks) -> Rows:
+    """The last rows of the timeline."""
+    last = slice(len(timeline) - len(own.y), None)
+    counted = own.present & ~marks.errors[last]
+    y = np.where(counted[:, None], own.y, own.mean)
+    when = timeline.period[last], timeline.group[last]
+    return Rows(y, own.mean, own.variance, *when, counted, marks.real[last])
 
 
 def _scored(
-    method: Method, smoother: Smoother | None, rows: Rows, batch: Batch, rng: np.random.Generator
-) -> tuple[Smoother | None, Record]:
-    family, level, width = method.family, np.zeros(rows.y.shape), np.ones(len(rows.y))
-    if smoother is not None:
-        smoother, level, width = smoother.after(rows)
-    pool = family.moved(batch.pool, level, rng)
+    method: Method, followed: Followed | None, batch: Batch, rng: np.random.Generator
+) -> Record:
+    family, level, width = method.family, np.zeros(batch.y.shape), np.ones(len(batch.y))
+    if followed is not None:
+        level, width = followed.level, followed.width
+    pool = family.moved(batch.pool[batch.case], level, rng, batch.mean)
     by_row = ScoreMap(pool, reach_of(method.simulations), family.discrete, family.limits)
     median = by_row.quantile(0.5)[:, 0]
     y = np.where(batch.present[:, None], batch.y, median)
     scores = by_row.scores(y[:, None])[:, :, 0] / width[:, None]
-    moments = rows.mean, rows.variance
-    return smoother, Record(
-        batch.y, batch.present, batch.covariates, *moments, level, median, scores
-    )
+    moments = batch.mean, batch.variance
+    return Record(batch.y, batch.present, batch.covariates, *moments, level, median, scores)

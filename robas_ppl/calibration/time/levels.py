@@ -87,11 +87,55 @@ class Candidates:
         return cls(lives, memory, carry, gain, np.where(as_fitted, np.log(len(memory) - 1), 0.0))
 
 
-class Smoother:
-    """The state after some rows. Only `after` changes one, and only its own copy.
+class _Members:
+    """One step's counted rows by group. No sum crosses from one group, or series, to another."""
 
-    Arrays are `(group, column, ...)`. One spare group, the last, stands for any that is new.
+    def __init__(self, rows: Rows) -> None:
+        self._rows = np.flatnonzero(rows.counted)
+        self._firsts = _firsts(rows.group[self._rows])
+        first = self._rows[self._firsts]
+        self.groups, self.period = rows.group[first], rows.period[first]
+        self._sizes = self.total(np.ones((len(rows.y), 1)))
+
+    def total(self, values: Array) -> Array:
+        return np.add.reduceat(values[self._rows], self._firsts)
+
+    def mean(self, values: Array) -> Array:
+        return self.total(values) / self._sizes
+
+
+def _firsts(labels: Array) -> Array:
+    """Where each stretch of equal labels starts."""
+    return np.flatnonzero(np.concatenate([[True], labels[1:] != labels[:-1]]))
+
+
+def _log_evidence(errors: Array) -> Array:
+    """Of errors in deviations."""
+    return -TEMPER * (DEGREES + 1) / 2 * np.log1p(errors**2 / DEGREES)
+
+
+class Followed(NamedTuple):
+    """The state after some rows; each one's level as forecast; and how much wider its error is for
+    coming after a gap."""
+
+    smoother: "Smoother"
+    level: Array
+    width: Array
+
+
+class Smoother:
+    """The state after some rows. Only `take_in` changes one, and is only called on a copy.
+
+    Arrays are `(group, column, ...)`. One spare group, the last, stands for any that is new. The
+    groups are those of one series, except within `together`.
     """
+
+    BY_SERIES = ("evidence", "typical_weight")
+    BY_GROUP = (
+        *("period", "last_residual", "scale", "smoothed", "weight", "recent_units", "seen"),
+        *("seasonal", "seasonal_weight", "run", "lone_peaks", "mildest", "probation_ends"),
+        *("former_level", "former_smoothed", "former_weight"),
+    )
 
     def __init__(
         self, family: Family, half_life: float | None, season: int, groups: int, rows: Rows
@@ -99,10 +143,11 @@ class Smoother:
         """`rows` give the starting values, and are yet to be taken in."""
         self.family, self.candidates, self.season = family, Candidates.of(half_life), season
         shape, lives = (groups + 1, rows.y.shape[1]), self.candidates.half_lives
-        self.typical_weight = self._precision(rows).mean(axis=0)
+        self.typical_weight = self._precision(rows).mean(axis=0, keepdims=True)
+        self.series = np.zeros(groups + 1, int)
         self.last_residual, self.scale = np.zeros(shape), np.ones(shape)
         self.period = np.full(groups + 1, rows.period.max())
-        self.evidence = np.zeros(len(self.candidates.memory))
+        self.evidence = np.zeros((1, len(self.candidates.memory)))
         order = np.argsort(rows.period, kind="stable")
         opening = order[places_within(rows.group[order]) < _ROWS_FOR_SCALE]
         for group in range(groups):
@@ -115,7 +160,7 @@ class Smoother:
         self.recent_units = np.full((*shape, RECENT), np.inf)
         self.run, self.lone_peaks, self.seen = np.zeros((3, *shape), int)
         self.mildest, self.former_level = np.zeros((2, *shape))
-        self.former = np.stack([self.smoothed, self.weight])
+        self.former_smoothed, self.former_weight = self.smoothed.copy(), self.weight.copy()
         self.probation_ends = np.full(shape, -np.inf)
 
     def _open(self, group: int, rows: Rows) -> None:
@@ -137,11 +182,7 @@ class Smoother:
         away = family.distance(level, 0 * level, level) / (np.sqrt(noise) * scale)
         each = self.candidates
         relies = np.isinf(each.half_lives[each.memory]) * (1 - each.carry)
-        self._weigh(away[:_ROWS_FOR_LEVEL].reshape(-1, 1) * relies)
-
-    def _weigh(self, errors: Array) -> None:
-        """Add to the evidence these errors `(row, candidate)`, in deviations."""
-        self.evidence -= TEMPER * (DEGREES + 1) / 2 * np.log1p(errors**2 / DEGREES).sum(axis=0)
+        self.evidence += _log_evidence(away[:_ROWS_FOR_LEVEL].reshape(-1, 1) * relies).sum(axis=0)
 
     def _precision(self, rows: Rows) -> Array:
         unit = self.family.unit(rows.mean)
@@ -150,7 +191,7 @@ class Smoother:
     def weights(self, log_prior: Array | None = None) -> Array:
         """Of the candidates."""
         prior = self.candidates.log_prior if log_prior is None else log_prior
-        return softmax(prior + self.evidence)
+        return softmax(prior + self.evidence[0])
 
     def weight_as_fitted(self, log_prior: Array | None = None) -> float:
         """Of the candidate that is the model as it was fitted, if there is one."""
@@ -181,62 +222,67 @@ class Smoother:
         carried = each.carry ** lags[..., None]
         return (rate[each.memory] * (1 - carried) + carried) @ weights
 
-    def after(self, rows: Rows) -> tuple["Smoother", Array, Array]:
-        """The state after these later rows; each one's level as forecast; and how much wider its
-        error is for coming after a gap."""
+    def after(self, rows: Rows) -> Followed:
+        """With these later rows."""
         state = copy.deepcopy(self)
+        return Followed(state, *state.take_in(rows, rows.period))
+
+    def take_in(self, rows: Rows, steps: Array) -> tuple[Array, Array]:
+        """In the order of their `steps`, each of which holds at most one period of a series."""
         levels, widths = np.zeros(rows.y.shape), np.ones(len(rows.y))
-        order = np.argsort(rows.period, kind="stable")
-        for now in np.split(order, np.flatnonzero(np.diff(rows.period[order])) + 1):
-            levels[now], widths[now] = state._step(rows.at(now))
-        return state, levels, widths
+        order = np.lexsort((rows.group, steps))
+        for now in np.split(order, _firsts(steps[order])[1:]):
+            levels[now], widths[now] = self._step(rows.at(now))
+        return levels, widths
 
     def _step(self, rows: Rows) -> tuple[Array, Array]:
-        """Forecast one period's rows, and then learn from them."""
-        family, weights, group = self.family, self.weights(), rows.group
+        """Forecast one period's rows, which are sorted by group, and then learn from them."""
+        family, group, series = self.family, rows.group, self.series[rows.group]
+        weights = softmax(self.candidates.log_prior + self.evidence[series], axis=1)
         unit = family.unit(rows.mean)
         seen, least = (rows.y - rows.mean) / unit, family.least_level(unit)
         bases, forecasts = self._forecasts(group, rows.period, unit)
         forecasts = np.maximum(forecasts, least[..., None])
-        level, width = forecasts @ weights, self._width(group, rows.period, weights)
+        level = (forecasts * weights[:, None]).sum(axis=2)
+        width = self._width(group, rows.period, weights)
         noise = family.noise(level, unit, rows.variance)
         scale = np.maximum(self.scale[group], self._least_scale(level, unit, noise))
         deviation = np.sqrt(noise) * scale * width[:, None]
         error = family.distance(seen, level, level) / deviation
-        is_far, counted = np.abs(error) > FAR, rows.counted[:, None]
-        pulls = counted & (~is_far | rows.real[:, None])
+        is_far = np.abs(error) > FAR
+        pulls = rows.counted[:, None] & (~is_far | rows.real[:, None])
 
         misses = family.distance(seen[..., None], forecasts, level[..., None])
-        self.evidence *= 0.5 ** (1 / EVIDENCE_HALF_LIFE)
-        self._weigh((misses / deviation[..., None])[pulls])
+        misses = np.where(pulls[..., None], misses / deviation[..., None], 0)
+        present = series[firsts := _firsts(series)]
+        self.evidence[present] *= 0.5 ** (1 / EVIDENCE_HALF_LIFE)
+        self.evidence[present] += np.add.reduceat(_log_evidence(misses).sum(axis=1), firsts)
 
-        groups, member = np.unique(group[rows.counted], return_inverse=True)
-        if not len(groups):
+        if not rows.counted.any():
             return level, width
-        members = np.zeros((len(groups), len(group)))
-        members[member, np.flatnonzero(rows.counted)] = 1
-        shares, now = members / members.sum(axis=1, keepdims=True), rows.period[0]
+        members = _Members(rows)
+        groups, now, total, mean = members.groups, members.period, members.total, members.mean
         # One far row says nothing of the noise, but far rows that keep coming do.
         sizes = np.where(is_far & (self.run[group] == 0), 1, np.minimum(np.abs(error), FAR))
-        growth = (1 - 0.5 ** (1 / SCALE_HALF_LIFE)) * (shares @ sizes**2 - 1)
-        self.scale[groups] = (shares @ scale) * np.sqrt(1 + growth)
+        growth = (1 - 0.5 ** (1 / SCALE_HALF_LIFE)) * (mean(sizes**2) - 1)
+        self.scale[groups] = mean(scale) * np.sqrt(1 + growth)
 
-        side = np.rint(shares @ (is_far * np.sign(error))).astype(int)
+        side = np.rint(mean(is_far * np.sign(error))).astype(int)
         starts = (side != 0) & (side != np.sign(self.run[groups]))
-        self._remember(groups, starts & (now > self.probation_ends[groups]), shares @ level)
-        base = bases @ weights
+        self._remember(groups, starts & (now[:, None] > self.probation_ends[groups]), mean(level))
+        base = (bases * weights[:, None]).sum(axis=2)
         pull = pulls * (seen - level) * CLIP / np.maximum(np.abs(error), CLIP)
         relative = family.size(base) / family.size(level)
-        precision = self._precision(rows) / self.typical_weight
-        mass = members @ precision
-        self._smooth(groups, now, members @ (precision * (base + pull * relative)) / mass, mass)
+        precision = self._precision(rows) / self.typical_weight[series]
+        mass = total(precision)
+        self._smooth(groups, now, total(precision * (base + pull * relative)) / mass, mass)
         effects = pulls * precision * (level + pull - base) / family.size(base)
-        self._learn_season(groups, now, members @ effects, members @ (pulls * precision))
+        self._learn_season(groups, now, total(effects), total(pulls * precision))
         if side.any() or self.run[groups].any():
-            own = shares @ (base + (seen - level) * relative)
+            own = mean(base + (seen - level) * relative)
             former = family.distance(seen, self.former_level[group], self.former_level[group])
             former /= np.sqrt(family.noise(self.former_level[group], unit, rows.variance)) * scale
-            returned = np.abs(shares @ former) < np.minimum(FAR, np.abs(shares @ error) / 2)
+            returned = np.abs(mean(former)) < np.minimum(FAR, np.abs(mean(error)) / 2)
             self._follow_runs(groups, now, side, own, returned)
         largest = np.zeros(self.scale.shape)
         np.maximum.at(largest, group, unit)
@@ -257,17 +303,17 @@ class Smoother:
         width, gaps = np.ones(len(group)), period - self.period[group]
         for row in np.flatnonzero(gaps > 1):
             lags = np.arange(1, min(gaps[row], EVIDENCE_HALF_LIFE))
-            width[row] = np.sqrt(1 + (self.response(group[row], lags, weights) ** 2).sum())
+            width[row] = np.sqrt(1 + (self.response(group[row], lags, weights[row]) ** 2).sum())
         return width
 
-    def _smooth(self, groups: Array, now: int, residual: Array, mass: Array) -> None:
+    def _smooth(self, groups: Array, now: Array, residual: Array, mass: Array) -> None:
         gap = (now - self.period[groups])[:, None, None]
         weight = self.weight[groups] * 0.5 ** (gap / self.candidates.half_lives) + mass[..., None]
         step = residual[..., None] - self.smoothed[groups]
         self.smoothed[groups] += mass[..., None] / weight * step
         self.weight[groups], self.last_residual[groups] = weight, residual
 
-    def _learn_season(self, groups: Array, now: int, effects: Array, mass: Array) -> None:
+    def _learn_season(self, groups: Array, now: Array, effects: Array, mass: Array) -> None:
         if self.season > 1:
             at, decay = (groups, slice(None), now % self.season), 0.5 ** (1 / SEASONAL_HALF_LIFE)
             self.seasonal[at] = decay * self.seasonal[at] + effects
@@ -277,15 +323,16 @@ class Smoother:
         """The state before a run, to which a row may bring the level back."""
         row, column = np.nonzero(starts)
         at = groups[row], column
-        self.former[0][at], self.former[1][at] = self.smoothed[at], self.weight[at]
+        self.former_smoothed[at], self.former_weight[at] = self.smoothed[at], self.weight[at]
         self.former_level[at] = level[starts]
 
-    def _follow_runs(self, groups: Array, now: int, side: Array, own: Array, back: Array) -> None:
+    def _follow_runs(self, groups: Array, now: Array, side: Array, own: Array, back: Array) -> None:
         """A jump goes to the run's mildest row, since another may be an error as well."""
         for row, column in np.argwhere((side != 0) | (self.run[groups] != 0)):
             at, sign, residual = (groups[row], column), side[row, column], own[row, column]
-            if sign and back[row, column] and now <= self.probation_ends[at]:
-                self.smoothed[at], self.weight[at] = self.former[0][at], self.former[1][at]
+            if sign and back[row, column] and now[row] <= self.probation_ends[at]:
+                self.smoothed[at] = self.former_smoothed[at]
+                self.weight[at] = self.former_weight[at]
                 self.last_residual[at], self.probation_ends[at] = self.former_level[at], -np.inf
                 self.run[at] = 0
             elif sign == np.sign(self.run[at]):
@@ -297,4 +344,4 @@ class Smoother:
             if abs(self.run[at]) >= news.rows_needed(sign, self.lone_peaks[at], self.seen[at]):
                 self.smoothed[at] = self.last_residual[at] = self.mildest[at]
                 self.weight[at] = np.minimum(self.weight[at], abs(self.run[at]))
-                self.run[at], self.probation_ends[at] = 0, now + PROBATION
+                self.run[at], self.probation_ends[at] = 0, now[row] + PROBATION

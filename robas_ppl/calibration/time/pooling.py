@@ -25,7 +25,7 @@ def _log_prior(histories: Sequence[History]) -> Array | None:
     smoothers = [each.smoother for each in histories if each.smoother is not None]
     if not smoothers:
         return None
-    evidence = np.array([each.evidence for each in smoothers])
+    evidence = np.concatenate([each.evidence for each in smoothers])
     usual = weights = softmax(smoothers[0].candidates.log_prior)
     for _ in range(_ROUNDS):
         weights = softmax(np.log(weights) + evidence, axis=1).sum(axis=0) + usual

@@ -3,21 +3,28 @@
 import numpy as np
 
 from robas_ppl.calibration.correction import leverage_of
-from robas_ppl.calibration.scored_rows import MOST_DRAWS, simulate_rows, simulations_for
+from robas_ppl.calibration.scored_rows import (
+    MOST_DRAWS,
+    RowSimulations,
+    simulate_rows,
+    simulations_for,
+)
 from robas_ppl.calibration.time.family import Family
-from robas_ppl.calibration.time.history import Batch, History, Method
+from robas_ppl.calibration.time.history import Batch, Method, Opening
 from robas_ppl.calibration.tuning import Tuning
-from robas_ppl.core.data import Array, ceil_div
+from robas_ppl.core.data import Array, ceil_div, evenly
 from robas_ppl.core.draws import Draws, count
-from robas_ppl.core.predictive import Predictive
 from robas_ppl.core.streams import Stream
-from robas_ppl.core.thinning import thinned
 from robas_ppl.core.timeline import Timeline
 from robas_ppl.core.verdict import Marks
 from robas_ppl.models import covariates, one_step
 from robas_ppl.models.model import Model
 from robas_ppl.models.simulation import domain
 from robas_ppl.models.time_order import has_dynamics
+
+# Each row's simulations are moved to its own level, which is slow for counts. So no more than this
+# many of their quantiles stand for them.
+_MOST_SCORED = 1000
 
 
 def begin(
@@ -30,14 +37,14 @@ def begin(
     *,
     half_life: float | None,
     corrects: bool,
-) -> History:
+) -> Opening:
     """A model with dynamics of its own keeps them and its verdict, and gets no level."""
-    made, size = of_its_rows(model, draws, seed), simulations_for(model.y.size)
+    made, size = of_its_rows(model, draws, seed), simulations_for(model.y.size, _MOST_SCORED)
     rng, dynamic = Stream.NEW_ROWS.generator(seed), has_dynamics(model)
     if model.independent:
         limits, free = domain.limits(model.simulator), model.simulator.free.size
     else:
-        lower = 0.0 if min(made.outcomes.min(), model.y.min()) >= 0 else -np.inf
+        lower = 0.0 if min(made.pool.min(), model.y.min()) >= 0 else -np.inf
         limits = np.repeat([[lower], [np.inf]], model.columns.size, axis=1)
         free = sum(int(np.prod(site.shape)) for site in model.graph.sites.values())
     method = Method(
@@ -50,27 +57,26 @@ def begin(
         tuning,
     )
     missing = np.isnan(model.graph.observed.reshape(model.y.shape) * 1.0).any(axis=1)
-    batch = Batch(
-        model.y,
-        model.graph.present & ~missing,
-        covariates.fitted(model),
-        for_each_row(made.pooled(), len(model), size),
-    )
-    return History.of(method, timeline, marks, batch, draws.verdict if dynamic else None, rng)
+    present = model.graph.present & ~missing
+    batch = batch_of(method, model.y, present, covariates.fitted(model), made)
+    return Opening(method, timeline, marks, batch, draws.verdict if dynamic else None, rng)
 
 
-def of_its_rows(model: Model, draws: Draws, seed: int) -> Predictive:
+def of_its_rows(model: Model, draws: Draws, seed: int) -> RowSimulations:
     """Each given the rows before it."""
     rng, size = Stream.ROW_SCORES.generator(seed), simulations_for(model.y.size)
     parameters = draws.spaced(min(MOST_DRAWS, size // 2))
     if model.independent:
         return simulate_rows(model, model.simulator.flatten(parameters), rng)
     replicates = ceil_div(size, count(parameters))
-    return one_step.simulate(model, parameters, draws.repaired, replicates, rng)
+    return RowSimulations(one_step.simulate(model, parameters, draws.repaired, replicates, rng))
 
 
-def for_each_row(pool: Array, rows: int, size: int) -> Array:
-    """Rows that are all alike have one case, whose simulations they share."""
-    if len(pool) == 1 and pool.shape[1] > size:
-        pool = thinned(pool, size)
-    return np.broadcast_to(pool, (rows, *pool.shape[1:]))
+def batch_of(
+    method: Method, y: Array, present: Array, covariates: Array, made: RowSimulations
+) -> Batch:
+    pool = np.sort(made.pool, axis=1)
+    case = np.arange(len(y)) % len(pool) if made.case is None else made.case
+    mean, variance = method.family.moments(pool)
+    quantiles = pool[:, evenly(pool.shape[1], min(method.simulations, pool.shape[1]))]
+    return Batch(y, present, covariates, quantiles, case, mean[case], variance[case])

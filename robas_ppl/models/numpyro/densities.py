@@ -38,7 +38,7 @@ def _log_rising_factorial(k: jax.Array, y: jax.Array) -> jax.Array:
     `K = k + _SHIFT` and at `K + y`, and `Γ(x + 1) = x Γ(x)` leads back from there.
     """
     high = k + _SHIFT
-    shifted = (high - 0.5) * jnp.log1p(y / high) + y * (jnp.log(high + y) - 1)
+    shifted = (high + y - 0.5) * jnp.log1p(y / high) + y * (jnp.log(high) - 1)
     back = 1 + y / k
     for step in range(1, _SHIFT):
         back *= 1 + y / (k + step)

@@ -64,8 +64,9 @@ class NumPyroJoint(Joint):
         def place(msg: Message) -> None:
             name = msg["name"]
             if name in self.data and "scan" not in msg:
-                data = self.data[name]
-                whole = np.concatenate([data, self.graph.observed[len(data) :]])
+                whole = self.data[name]
+                if len(rest := self.graph.observed[len(whole) :]):
+                    whole = np.concatenate([whole, rest])
                 msg["value"] = whole.reshape(np.shape(msg["value"]))
             elif name in values and msg["value"] is None and self._fits(name, values[name]):
                 msg["value"] = values[name]

@@ -17,7 +17,7 @@ from robas_ppl.models.tracing.staging import Staged, map_rows, stage
 
 KEY = np.zeros(2, np.uint32)
 # Calls are batched up to this many values or this many calls, which then stay in the cache.
-_CHUNK_VALUES, _CHUNK_CALLS = 2**15, 128
+_CHUNK_VALUES, _CHUNK_CALLS = 2**14, 128
 # The host makes its calls one by one, so padding a batch only wastes them.
 _HOST_CALLS = 8
 _Vector = TypeVar("_Vector", Array, jax.Array)

@@ -63,13 +63,18 @@ def limits(simulator: Simulator) -> Array:
 
 
 def _limits(simulator: Simulator) -> Array:
+    declared = simulator.once("limits", lambda: _declared_limits(simulator))
+    return _bisected_limits(simulator) if declared is None else declared
+
+
+def _declared_limits(simulator: Simulator) -> Array | None:
     graph, shape = simulator.full.graph, simulator.full.shape
     first, second = (
         graph.support(simulator.layout.split(v))
         for v in map(jnp.asarray, simulator.probe.values[[0, -1]])
     )
     if first is None or second is None or simulator.full.latents:
-        return _bisected_limits(simulator)
+        return None
     # A limit that moves with the parameters is no limit of the outcome.
     lower, upper = (
         np.where(first[i] == second[i], first[i], end) for i, end in enumerate((-np.inf, np.inf))

@@ -1,5 +1,7 @@
 """A fitted simulator at new rows, and the refusal of rows at which it is not defined."""
 
+from weakref import WeakSet
+
 import numpy as np
 import pandas as pd
 
@@ -11,6 +13,9 @@ from robas_ppl.models.simulation.block import Block
 from robas_ppl.models.simulation.simulator import Simulator
 from robas_ppl.models.simulation.view import View
 from robas_ppl.models.tracing.staging import random_keys
+
+# Twins share their blocks, and so this check of them.
+_defined: WeakSet[Block] = WeakSet()
 
 
 def undefined_rows(given: Table, rows: Array) -> DataError:
@@ -31,7 +36,9 @@ def views_at(simulator: Simulator, given: Arguments, cases: Axis) -> list[View]:
     )
     start = 0
     for view in views:
-        _require_defined(simulator, view, cases.index[start : start + len(view.slots)])
+        if view.block not in _defined:
+            _require_defined(simulator, view, cases.index[start : start + len(view.slots)])
+            _defined.add(view.block)
         start += len(view.slots)
     return views
 

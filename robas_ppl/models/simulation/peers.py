@@ -2,9 +2,12 @@
 
 from collections.abc import Hashable
 
-from robas_ppl.core.padding import padded_rows
+from robas_ppl.core.padding import padded_size
 from robas_ppl.models.bound import BoundModel, Kinds
 from robas_ppl.models.simulation.simulator import Simulator
+
+# Series that start on other days have other covariates. This many kinds are remembered.
+_MOST_KNOWN = 128
 
 
 class Peers:
@@ -16,33 +19,28 @@ class Peers:
     def __init__(self) -> None:
         self.kinds: Kinds | None = None
         self.covariates: tuple[str, ...] = ()
-        self._last: dict[Hashable, tuple[Hashable, Simulator]] = {}
+        self._known: dict[Hashable, Simulator] = {}
 
     def simulator(self, model: BoundModel) -> Simulator:
         """One that gives the same numbers as `Simulator(model)`."""
         if twin := self.twin(model):
             return twin
         simulator, self.covariates = Simulator(model), model.covariates
-        is_standard = simulator.full.rows == len(padded_rows(len(model)))
-        if is_standard and simulator.has_density:
-            likeness = model.graph.likeness(model.covariates)
-            if likeness is not None:
-                self._last[_kind(model)] = likeness, simulator
+        is_standard = simulator.full.rows == padded_size(len(model))
+        if is_standard and simulator.has_density and model.likeness is not None:
+            simulator.likeness, self._known[_kind(model)] = model.likeness, simulator
+            if len(self._known) > _MOST_KNOWN:
+                del self._known[next(iter(self._known))]
         return simulator
 
     def twin(self, model: BoundModel) -> Simulator | None:
         """From a peer that differs only in its outcome's data, if there is one."""
-        known, peer = self._last.get(_kind(model), (None, None))
-        if peer is None or model.graph.likeness(model.covariates) != known or model.latents:
+        if not self._known or (peer := self._known.get(_kind(model))) is None:
             return None
-        rows = padded_rows(len(model))
-        padded = model.graph if len(rows) == len(model) else model.at_rows(rows)
-        if padded is None:
-            return None
-        # Without covariates, a likeness is the same at any number of rows.
-        expected = peer.full_likeness if model.covariates else known
-        return peer.for_model(model, rows, padded) if padded.likeness() == expected else None
+        model.resize_like(peer.model)
+        return None if model.latents else peer.for_model(model)
 
 
 def _kind(model: BoundModel) -> Hashable:
-    return model.covariates, len(padded_rows(len(model)))
+    """Without covariates, a likeness is the same at any number of rows."""
+    return model.covariates, padded_size(len(model)), model.likeness

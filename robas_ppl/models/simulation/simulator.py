@@ -1,9 +1,9 @@
 """A model as a simulator: flat parameters in, outcomes out."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from copy import copy
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -31,8 +31,10 @@ _SMALL, _SMALL_ON_HOST = 32, 128
 _MODERATE = 9.0
 # Rows in the block that stands for a long table with covariates.
 _SHORT = 512
-# Twins keep this many of the blocks that they used last. One series' fit or decision uses a few.
-_SHARED_BLOCKS = 8
+# Twins keep this many of the blocks that they used last. A backtest uses one for each period.
+_SHARED_BLOCKS = 64
+
+_Found = TypeVar("_Found")
 
 
 def model_changed() -> ModelError:
@@ -65,6 +67,9 @@ class Simulator:
         The model on these rows of the data: all of them, and then any repeats as padding.
     probe, signature
         What compares distributions, and what it finds for the rows of `full`.
+    likeness
+        That of its model, if it may have twins: models that differ only in their outcome's data.
+        A twin's blocks are another's, so their graphs hold that one's data.
     """
 
     def __init__(self, model: BoundModel) -> None:
@@ -79,7 +84,8 @@ class Simulator:
         self.constrain: Staged = stage(self._constrain, self.start)
         self.generic = self._generic_points()
         self._blocks_of_twins: dict[Hashable, Block] = {}
-        self._is_twin = False
+        self._found_by_twins: dict[Hashable, Any] = {}
+        self.likeness: Hashable | None = None
         exact = self.block_of(graph)
         if not self._takes_padding(exact):
             self._check(np.arange(len(model)), exact)
@@ -124,19 +130,20 @@ class Simulator:
             every = slice(None)
             check_rows(self.model, rows, lambda graph: bool(self.alike(graph, every, every)))
 
-    def for_model(self, model: BoundModel, rows: Array, padded: Graph) -> "Simulator":
-        """For a model that differs only in its outcome's data. `padded` is it on these rows."""
+    def for_model(self, model: BoundModel) -> "Simulator":
+        """For a twin."""
         twin = copy(self)
         twin.view, twin.log_prior = self.view, self.log_prior
-        twin.model, twin.rows, twin.full = model, rows, copy(self.full)
-        twin.full.graph, twin._is_twin = padded, True
-        for of_the_data in ("padding_keeps_priors", "short", "_resampled"):
+        twin.model, twin.rows = model, padded_rows(len(model))
+        for of_the_data in ("short", "_resampled"):
             vars(twin).pop(of_the_data, None)
         return twin
 
-    @cached_property
-    def full_likeness(self) -> Hashable | None:
-        return self.full.graph.likeness()
+    def once(self, name: Hashable, find: Callable[[], _Found]) -> _Found:
+        """What does not depend on the outcome's data is found by the first twin that needs it."""
+        if name not in self._found_by_twins:
+            self._found_by_twins[name] = find()
+        return self._found_by_twins[name]
 
     @property
     def mark(self) -> Array:
@@ -165,6 +172,8 @@ class Simulator:
 
     def require_unchanged(self) -> None:
         """Refuse to call the model again if it no longer gives the fitted distribution."""
+        if self.likeness and self.likeness == self.model.graph.likeness(self.model.covariates):
+            return
         is_padded = self.full.rows > len(self.model)
         graph = self.model.at_rows(self.rows) if is_padded else self.model.rebuilt()
         if self.alike(graph, slice(None), slice(None)) is None:
@@ -230,7 +239,7 @@ class Simulator:
         same = [
             name for name in model.tables if name in model.covariates or name not in model.sources
         ]
-        if not self._is_twin or (likeness := graph.likeness(same)) is None:
+        if self.likeness is None or (likeness := graph.likeness(same)) is None:
             return Block(graph, self.layout, model.latents)
         key, blocks = (likeness, graph.observed.shape), self._blocks_of_twins
         blocks[key] = blocks.pop(key) if key in blocks else Block(graph, self.layout, model.latents)
@@ -339,13 +348,18 @@ class Simulator:
         except NotImplementedError:
             return None
 
-    @cached_property
+    @property
     def padding_keeps_priors(self) -> bool:
         """Whether the full block is padded, and has the model's priors, which may read the data."""
-        if self.full.rows == len(self.model) or self.log_prior is None:
+        own = self.log_prior
+        if self.full.rows == len(self.model) or own is None:
             return False
-        padded = self._log_prior(self.full.graph)
-        return padded is not None and lengths.same_by_row(self.log_prior, padded, self.rows)
+
+        def keeps_them() -> bool:
+            padded = self._log_prior(self.full.graph)
+            return padded is not None and lengths.same_by_row(own, padded, self.rows)
+
+        return self.once("padding keeps priors", keeps_them)
 
     @cached_property
     def gradient(self) -> tuple[str, Staged]:
@@ -365,5 +379,7 @@ class Simulator:
                 and not (self.model.latents and value.shape[:1] == (self.full.rows,))
             }
 
+        if self.model.graph.names <= {*self.sites, self.model.graph.outcome}:
+            return {}
         staged = stage(evaluate, values[0])
         return map_rows(staged, 64, values) if jax.eval_shape(staged, values[0]) else {}
