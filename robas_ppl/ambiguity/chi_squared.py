@@ -9,7 +9,6 @@ and the worst case is `mu + s v`. With `m = 1`, that is `mu + sqrt(radius * v)`.
 """
 
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
@@ -18,7 +17,7 @@ from robas_ppl.ambiguity.reweighting import Reweighting
 from robas_ppl.core.data import Array
 from robas_ppl.core.scenarios import Scenarios
 from robas_ppl.costs.base import Loss
-from robas_ppl.solvers import conic, scalar
+from robas_ppl.solvers import conic
 from robas_ppl.solvers.program import Program
 from robas_ppl.solvers.solution import Solution, WorstCase
 
@@ -43,21 +42,24 @@ class _Pearson(Reweighting):
         # At this radius all the mass can go to any one scenario.
         self.largest = max(float(1 / scenarios.weights.min()) - 1, 1.0)
 
+    @staticmethod
+    def worst_weights(costs: Array, centres: Array, radii: Array) -> Array:
+        return _worst_weights(costs, centres, radii)[0]
+
     def worst_case(self, x: Array, radius: float) -> WorstCase:
         points = self.scenarios.points
         costs = self.loss.values(x, points)
-        weights, multiplier = _worst_weights(costs, self.scenarios.weights, radius)
+        centre = self.scenarios.weights
+        (weights,), (multiplier,) = _worst_weights(costs[None], centre[None], np.array([radius]))
         value = float(weights @ costs)
-        return WorstCase(points, weights, value, value, multiplier)
+        return WorstCase(points, weights, value, value, float(multiplier))
 
     def propose(self, radius: float) -> Solution | None:
         if not self.loss.convex:
             return None
-        points, centre = self.scenarios.points, self.scenarios.weights
-        worst_case = partial(self.worst_case, radius=radius)
-        if found := scalar.minimise(self.loss, worst_case, points, self._last):
-            self._last = found.x
+        if found := self._on_a_line(radius):
             return found
+        points, centre = self.scenarios.points, self.scenarios.weights
         import cvxpy as cp
 
         # The dual: the least `mean + sqrt(radius * variance)` of anything above the costs. The
@@ -68,28 +70,32 @@ class _Pearson(Reweighting):
         x, bound = problem.minimise(
             centre @ above + np.sqrt(radius) * deviation, [problem.cost(points) <= above]
         )
-        return Solution(x, worst_case(x), bound)
+        return Solution(x, self.worst_case(x, radius), bound)
 
 
-def _worst_weights(costs: Array, centre: Array, radius: float) -> tuple[Array, float]:
-    """The worst weights, and the derivative of their expected cost in the radius."""
-    highest = np.where(costs == costs.max(), centre, 0.0)
-    if np.ptp(costs) == 0 or highest.sum() * (1 + radius) >= 1:
-        return highest / highest.sum(), 0.0
-    order = np.argsort(-costs)
-    shares, scaled = centre[order], (costs[order] - costs.max()) / np.ptp(costs)
+def _worst_weights(costs: Array, centres: Array, radii: Array) -> tuple[Array, Array]:
+    """For each row, the worst weights, and the derivative of their expected cost in the radius."""
+    highest, unit = costs.max(axis=1, keepdims=True), np.ptp(costs, axis=1, keepdims=True)
+    # All the mass on the highest costs, which is the answer unless it lies beyond the radius.
+    weights, multipliers = np.where(costs == highest, centres, 0.0), np.zeros(len(costs))
+    rows = np.flatnonzero((unit[:, 0] > 0) & (weights.sum(axis=1) * (1 + radii) < 1))
+    order = np.argsort(-costs[rows], axis=1, kind="stable")
+    shares = np.take_along_axis(centres[rows], order, axis=1)
+    scaled = (np.take_along_axis(costs[rows], order, axis=1) - highest[rows]) / unit[rows]
     # Entry k describes the k + 1 costliest scenarios.
-    mass = np.cumsum(shares)
-    mean = np.cumsum(shares * scaled) / mass
-    variance = np.cumsum(shares * scaled**2) / mass - mean**2
-    spare = mass * radius - (mass[-1] - mass)  # s^2 v
+    mass = np.cumsum(shares, axis=1)
+    mean = np.cumsum(shares * scaled, axis=1) / mass
+    variance = np.cumsum(shares * scaled**2, axis=1) / mass - mean**2
+    spare = mass * radii[rows, None] - (mass[:, -1:] - mass)  # s^2 v
     # The answer keeps as many as it can before the cheapest one's weight turns negative.
-    last = np.flatnonzero(spare * (mean - scaled) ** 2 <= variance)[-1]
-    if spare[last] <= 0 or variance[last] <= 0:
-        slope, multiplier = 0.0, 0.0
-    else:
-        slope = np.sqrt(spare[last] / variance[last])
-        multiplier = float(np.ptp(costs) * mass[last] / (2 * slope))
-    kept, weights = slice(last + 1), np.zeros(len(costs))
-    weights[order[kept]] = shares[kept] * np.maximum(1 + slope * (scaled[kept] - mean[last]), 0)
-    return weights / weights.sum(), multiplier
+    places = np.arange(costs.shape[1])
+    last = (places * (spare * (mean - scaled) ** 2 <= variance)).max(axis=1, keepdims=True)
+    mass, mean, variance, spare = (
+        np.take_along_axis(each, last, axis=1) for each in (mass, mean, variance, spare)
+    )
+    tilts = (spare > 0) & (variance > 0)
+    slope = np.sqrt(np.divide(spare, variance, np.zeros_like(spare), where=tilts))
+    multipliers[rows] = np.divide(unit[rows] * mass, 2 * slope, 0 * slope, where=tilts)[:, 0]
+    kept = shares * (places <= last)
+    weights[rows[:, None], order] = kept * np.maximum(1 + slope * (scaled - mean), 0)
+    return weights / weights.sum(axis=1, keepdims=True), multipliers

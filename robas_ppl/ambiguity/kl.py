@@ -1,7 +1,6 @@
 """The three Kullback-Leibler sets: equations 2 to 4 of the RoBAS paper."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from robas_ppl.core.errors import InfeasibleError
 from robas_ppl.core.notes import Kind, Note
 from robas_ppl.core.scenarios import Figures, Needs, Scenarios
 from robas_ppl.costs.base import Loss
-from robas_ppl.solvers import conic, scalar
+from robas_ppl.solvers import conic
 from robas_ppl.solvers.interior_point import solve as interior_point
 from robas_ppl.solvers.interior_point.entropy_ball import EntropyBall
 from robas_ppl.solvers.program import Program
@@ -72,6 +71,11 @@ class _Tilting(Reweighting):
         self.largest = max(float(np.log(self.mass / self.centre.min(axis=1)).max()), 1.0)
         # The temperatures times the root of the radius, which change little from call to call.
         self._scaled_temperatures = np.zeros(groups)
+        self.plain = groups == 1
+
+    @staticmethod
+    def worst_weights(costs: Array, centres: Array, radii: Array) -> Array:
+        return tilt(costs, centres, radii, np.zeros(len(costs))).weights
 
     def worst_case(self, x: Array, radius: float) -> WorstCase:
         points = self.scenarios.points
@@ -88,11 +92,9 @@ class _Tilting(Reweighting):
     def propose(self, radius: float) -> Solution | None:
         if not self.loss.convex:
             return None
-        points = self.scenarios.points
-        worst_case = partial(self.worst_case, radius=radius)
-        if found := scalar.minimise(self.loss, worst_case, points, self._last):
-            self._last = found.x
+        if found := self._on_a_line(radius):
             return found
+        points = self.scenarios.points
         ball = EntropyBall(self.centre, radius - self.floor)
         saddle = interior_point.minimise(self.loss, points, ball, _SOLVER_TOLERANCE)
         if saddle is None:
@@ -100,7 +102,7 @@ class _Tilting(Reweighting):
         else:
             x = saddle.x
             bound = saddle.weights @ self.loss.values(x, points) - saddle.regret
-        return Solution(x, worst_case(x), float(bound))
+        return Solution(x, self.worst_case(x, radius), float(bound))
 
     def _conic(self, radius: float) -> tuple[Array, float]:
         """The exponential-cone dual, with the weights inside the exponent, however small."""

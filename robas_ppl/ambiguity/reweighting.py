@@ -6,13 +6,19 @@ simulation. For a newsvendor under KL, with Gaussian to exponential demand and 3
 simulations, a gain of 0.05 there leaves it 1% to 8% short, and a gain of 0.5 leaves it 13% to 40%.
 """
 
+from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
+from typing import Self
 
 import numpy as np
 
+from robas_ppl.core.data import Array
 from robas_ppl.core.notes import Kind, Note
 from robas_ppl.core.scenarios import Scenarios
 from robas_ppl.costs.base import Loss
+from robas_ppl.solvers import scalar
 from robas_ppl.solvers.program import Program
 from robas_ppl.solvers.solution import Solution
 
@@ -28,13 +34,62 @@ _BEYOND_THE_SCENARIOS = Note(
 
 
 class Reweighting(Program):
-    """A set whose worst case has the scenarios as its first points."""
+    """A set whose worst case has the scenarios as its first points.
+
+    It is `plain` if `worst_weights` describes it: one ball, on the scenarios alone.
+    """
 
     drifts_to_the_edge = True
+    plain = True
 
     def __init__(self, scenarios: Scenarios, loss: Loss) -> None:
         super().__init__(scenarios, loss)
         self.simulated = scenarios.simulated
+        self._prepared: dict[float, tuple[Array, float]] = {}
+
+    @staticmethod
+    @abstractmethod
+    def worst_weights(costs: Array, centres: Array, radii: Array) -> Array:
+        """For each row of `costs`, within its radius of its row of `centres`."""
+
+    @classmethod
+    def prepare(cls, programs: Sequence[Self], radii: Sequence[float]) -> None:
+        """The decisions that are one number are found in one search."""
+        chosen = [
+            (program, radius, line)
+            for program, radius in zip(programs, radii, strict=True)
+            if program.plain and radius > program.floor and (line := program._line())
+        ]
+        if len(chosen) < 2:
+            return
+        slopes, intercepts, centres = _stacked([program for program, _, _ in chosen])
+        offsets = np.array([radius - program.floor for program, radius, _ in chosen])
+
+        def tangents(rows: Array, x: Array) -> tuple[Array, Array]:
+            levels = slopes[rows] * x[:, None, None] + intercepts[rows]
+            active, costs = levels.argmax(axis=1, keepdims=True), levels.max(axis=1)
+            weights = cls.worst_weights(costs, centres[rows], offsets[rows])
+            slope = np.take_along_axis(slopes[rows], active, axis=1)[:, 0]
+            return np.vecdot(weights, costs), np.vecdot(weights, slope)
+
+        found = scalar.minimise_each(tangents, [line for _, _, line in chosen])
+        for (program, radius, _), x, bound in zip(chosen, *found, strict=True):
+            program._prepared = {} if np.isnan(x) else {radius: (np.array([x]), bound)}
+
+    def _line(self) -> scalar.Line | None:
+        return scalar.line_of(self.loss, self.scenarios.points, self._last)
+
+    def _on_a_line(self, radius: float) -> Solution | None:
+        """The optimum, if the decision is one number and a search brackets it."""
+        worst_case, found = partial(self.worst_case, radius=radius), None
+        if radius in self._prepared:
+            x, bound = self._prepared.pop(radius)
+            found = Solution(x, worst_case(x), bound)
+        elif line := self._line():
+            found = scalar.minimise(self.loss, worst_case, line)
+        if found:
+            self._last = found.x
+        return found
 
     def solve(self, radius: float) -> Solution:
         solution = super().solve(radius)
@@ -44,6 +99,27 @@ class Reweighting(Program):
         """A searched radius was chosen for the worst case as found, so it needs no warning."""
         notes = tuple(note for note in solution.notes if note != _BEYOND_THE_SCENARIOS)
         return replace(solution, notes=notes)
+
+
+def _stacked(programs: Sequence[Program]) -> tuple[Array, Array, Array]:
+    """The pieces' slopes and intercepts, `(program, piece, point)`, and the points' weights.
+
+    A program with fewer pieces or points repeats its own, and those points have no weight.
+    """
+    lines = [np.array(_in_x(program)) for program in programs]
+    _, pieces, points = np.max([each.shape for each in lines], axis=0)
+    stacked, centres = np.empty((2, len(lines), pieces, points)), np.zeros((len(lines), points))
+    for row, (own, program) in enumerate(zip(lines, programs, strict=True)):
+        own = own.take(np.arange(pieces), axis=1, mode="wrap")
+        stacked[:, row] = own.take(np.arange(points), axis=2, mode="wrap")
+        centres[row, : own.shape[2]] = program.scenarios.weights
+    return stacked[0], stacked[1], centres
+
+
+def _in_x(program: Program) -> tuple[Array, Array]:
+    assert program.loss.pieces is not None
+    slopes, intercepts = program.loss.pieces.in_x(program.scenarios.points)
+    return slopes[:, 0, 0], intercepts[:, 0]
 
 
 def qualified(solution: Solution, simulated: Scenarios, *, warn: bool = True) -> Solution:

@@ -37,12 +37,12 @@ class Tilted(NamedTuple):
     temperatures: Array
 
 
-def tilt(costs: Array, shares: Array, radius: float, hint: Array) -> Tilted:
-    """The worst case of each row of `costs`, within `radius` of that row of `shares`.
+def tilt(costs: Array, shares: Array, radius: Array | float, hint: Array) -> Tilted:
+    """The worst case of each row of `costs`, within its `radius` of that row of `shares`.
 
     The search starts from the temperatures in `hint`, if they are positive.
     """
-    highest = costs.max(axis=1)
+    highest, radius = costs.max(axis=1), np.broadcast_to(radius, len(costs))
     unit = np.ptp(costs, axis=1)
     unit[unit == 0] = 1.0
     # From -1 to 0, so that no exponential overflows.
@@ -56,7 +56,7 @@ def tilt(costs: Array, shares: Array, radius: float, hint: Array) -> Tilted:
     if len(rows) == 0:
         return Tilted(weights, values, temperatures)
 
-    scaled, shares = scaled[rows], shares[rows]
+    scaled, shares, radius = scaled[rows], shares[rows], radius[rows]
     if hint[rows].all():
         log_rate = np.clip(np.log(unit[rows] / hint[rows]), -_HINT_LIMIT, _HINT_LIMIT)
     else:
@@ -70,7 +70,7 @@ def tilt(costs: Array, shares: Array, radius: float, hint: Array) -> Tilted:
 
 
 def _meet_radius(
-    costs: Array, shares: Array, radius: float, log_rate: Array
+    costs: Array, shares: Array, radius: Array, log_rate: Array
 ) -> tuple[Array, Array, Array]:
     """The tilted weights at the radius, their rate, and what they were divided by to sum to one."""
     low, high = np.full(len(costs), -_LOG_RATE_LIMIT), np.full(len(costs), _LOG_RATE_LIMIT)

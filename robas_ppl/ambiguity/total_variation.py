@@ -7,7 +7,6 @@ point of the support. It is therefore `radius * max + (1 - radius) * CVaR`, at t
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -21,7 +20,7 @@ from robas_ppl.core.scenarios import Scenarios
 from robas_ppl.core.support import Box, limits_around
 from robas_ppl.costs.base import Loss
 from robas_ppl.costs.pieces import sum_of_maxima
-from robas_ppl.solvers import conic, scalar
+from robas_ppl.solvers import conic
 from robas_ppl.solvers.program import Program
 from robas_ppl.solvers.solution import Solution, WorstCase
 
@@ -75,6 +74,14 @@ def finite_limits(box: Box, scenarios: Scenarios) -> tuple[Array, Array]:
     return lower, upper
 
 
+def _without_the_cheapest(costs: Array, weights: Array, mass: Array | float) -> Array:
+    """What is left of `weights`, along the last axis, once that much of the cheapest has gone."""
+    order, left = np.argsort(costs, axis=-1), np.empty_like(weights)
+    ordered = np.take_along_axis(weights, order, axis=-1)
+    np.put_along_axis(left, order, np.clip(ordered.cumsum(axis=-1) - mass, 0.0, ordered), axis=-1)
+    return left
+
+
 class _OnPoints(Reweighting):
     """The ball on a finite `support`, which begins with the scenarios."""
 
@@ -82,7 +89,14 @@ class _OnPoints(Reweighting):
 
     def __init__(self, scenarios: Scenarios, loss: Loss, support: Array) -> None:
         super().__init__(scenarios, loss)
-        self.support = support
+        self.support, self.plain = support, len(support) == len(scenarios.points)
+
+    @staticmethod
+    def worst_weights(costs: Array, centres: Array, radii: Array) -> Array:
+        moved = np.minimum(radii, 1.0)
+        weights = _without_the_cheapest(costs, centres, moved[:, None])
+        weights[np.arange(len(costs)), costs.argmax(axis=1)] += moved
+        return weights
 
     def _candidates(self, x: Array) -> Array:
         """The scenarios, then other points, among which is the costliest of the support."""
@@ -98,25 +112,21 @@ class _OnPoints(Reweighting):
     def worst_case(self, x: Array, radius: float) -> WorstCase:
         points, centre, moved = self._candidates(x), self.scenarios.weights, min(radius, 1.0)
         costs = self.loss.values(x, points)
-        order, top = np.argsort(costs[: len(centre)]), int(costs.argmax())
-        left = np.clip(np.cumsum(centre[order]) - moved, 0.0, centre[order])
-        weights = np.zeros(len(points))
-        weights[order] = left
+        own, top = costs[: len(centre)], int(costs.argmax())
+        left = _without_the_cheapest(own, centre, moved)
+        weights = np.r_[left, np.zeros(len(points) - len(left))]
         weights[top] += moved
         # More radius moves mass from the cheapest scenario that still has some.
-        givers = order[left > 0]
-        multiplier = float(costs[top] - costs[givers[0]]) if len(givers) and moved < 1 else 0.0
+        multiplier = float(costs[top] - own[left > 0].min()) if left.any() and moved < 1 else 0.0
         value = float(weights @ costs)
         return WorstCase(points, weights, value, value, multiplier)
 
     def propose(self, radius: float) -> Solution | None:
         if not self.loss.convex:
             return None
-        points, moved = self.scenarios.points, min(radius, 1.0)
-        worst_case = partial(self.worst_case, radius=radius)
-        if found := scalar.minimise(self.loss, worst_case, points, self._last):
-            self._last = found.x
+        if found := self._on_a_line(radius):
             return found
+        points, moved = self.scenarios.points, min(radius, 1.0)
         import cvxpy as cp
 
         # The dual: costs below a threshold count as that threshold, at which the mass is taken.
@@ -127,7 +137,7 @@ class _OnPoints(Reweighting):
             self.scenarios.weights @ raised + moved * gain,
             [problem.cost(points) <= raised, threshold <= raised],
         )
-        return Solution(x, worst_case(x), bound)
+        return Solution(x, self.worst_case(x, radius), bound)
 
 
 class _OnBox(_OnPoints):
@@ -142,7 +152,7 @@ class _OnBox(_OnPoints):
                 "as points (M, D), such as the corners or a grid."
             )
         lower, upper = finite_limits(box, scenarios)
-        self.pieces = loss.pieces
+        self.pieces, self.plain = loss.pieces, False
         self.lower, self.upper = (side.reshape(self.pieces.groups, -1) for side in (lower, upper))
 
     def _candidates(self, x: Array) -> Array:

@@ -37,27 +37,49 @@ class Answer(NamedTuple):
     fitted: Fitted
 
 
+class Question(NamedTuple):
+    """A request as a problem. `unsaid` are the warnings of a fit that its set asked for."""
+
+    fitted: Fitted
+    settings: Settings
+    request: Request
+    problem: FitProblem | InputProblem
+    unsaid: tuple[Note, ...]
+
+
 def answer(fitted: Fitted, request: Request) -> Answer:
     """Call it inside `runtime.modelling()`."""
+    settings = request.applied_to(fitted.settings)
+    fitted.for_decision(settings.ambiguity)  # the time limit is not for a fit
+    with clock.running(request.time_limit, settings.progress):
+        return answered(posed(fitted, request))
+
+
+def posed(fitted: Fitted, request: Request) -> Question:
     settings, model, before = request.applied_to(fitted.settings), fitted.model, fitted.notes
     fitted = fitted.for_decision(settings.ambiguity)
     request = with_outcome(request, model, settings)
     problem: FitProblem | InputProblem
-    with clock.running(request.time_limit, settings.progress):
-        if isinstance(settings.cost, Intervention):
-            problem = InputProblem(fitted, settings, request)
-            decided = decide(problem, request.x)
-            groups = problem.groups(decided)
-        else:
-            problem = problem_of(fitted, settings, predicted(fitted, request), request.scenarios)
-            decided = decide(problem, request.x)
-            groups = decision_groups(decided.report)
-        notes = clock.noted(decided.notes)
+    if isinstance(settings.cost, Intervention):
+        problem = InputProblem(fitted, settings, request)
+    else:
+        problem = problem_of(fitted, settings, predicted(fitted, request), request.scenarios)
+    unsaid = tuple(note for note in fitted.notes if note not in before)
+    return Question(fitted, settings, request, problem, unsaid)
+
+
+def answered(question: Question) -> Answer:
+    fitted, settings, request, problem, unsaid = question
+    decided = decide(problem, request.x)
+    if isinstance(problem, InputProblem):
+        groups = problem.groups(decided)
+    else:
+        groups = decision_groups(decided.report)
+    notes = clock.noted(decided.notes)
     attributes = groups["decision"].attrs
-    attributes["outcome"] = request.outcome or model.graph.outcome
+    attributes["outcome"] = request.outcome or fitted.model.graph.outcome
     attributes["outliers_are_real"] |= int(settings.outliers == "real")
     attributes["warnings"] = as_text(fitted.notes + notes)
-    unsaid = tuple(note for note in fitted.notes if note not in before)
     return Answer(groups, unsaid + notes, problem.rows.discounted, fitted)
 
 

@@ -15,7 +15,8 @@ from robas_ppl.costs.base import Cost
 from robas_ppl.costs.limits import AnyLimit
 from robas_ppl.decision import bound, own_decision
 from robas_ppl.decision.bound import BoundRows
-from robas_ppl.radius.base import Choice, Evidence
+from robas_ppl.radius.base import Choice, Evidence, SeparateRule
+from robas_ppl.radius.search import Search, in_step
 from robas_ppl.results.decision import Report
 from robas_ppl.solvers.program import Program
 
@@ -70,6 +71,8 @@ class Problem(Evidence):
         None if there is one decision, and so no such dimension.
     has_doubted_rows
         Whether rows were discounted that may be real.
+    chosen
+        What `choose` gives, if that was found beside other problems.
     """
 
     cost: Cost
@@ -79,6 +82,7 @@ class Problem(Evidence):
     cases: Axis | None = None
     has_doubted_rows = False
     tuning = TUNING
+    chosen: list[list[Choice]] | None = None
 
     @property
     def case_count(self) -> int:
@@ -90,7 +94,7 @@ class Problem(Evidence):
 
     def choose(self) -> list[list[Choice]]:
         """For each program, the solution at each radius that the set's rule chooses."""
-        return self.ambiguity._rule._choose(self)
+        return self.chosen or self.ambiguity._rule._choose(self)
 
     @abstractmethod
     def bound_rows(self, case: int) -> BoundRows: ...
@@ -121,3 +125,21 @@ class Problem(Evidence):
     def check(self, solved: list[Solved], report: Report) -> tuple[Note, ...]:
         """The warnings that need the data or the model, as well as the solution."""
         return ()
+
+
+def choose_together(problems: Sequence[Problem]) -> None:
+    """Set `chosen` where the rule allows. A problem that fails is left to fail again alone."""
+
+    def or_nothing(search: Search[list[Choice]]) -> Search[list[Choice]]:
+        try:
+            return (yield from search)
+        except Exception:
+            return []
+
+    rules = {p: rule for p in problems if isinstance(rule := p.ambiguity._rule, SeparateRule)}
+    places = [(problem, case) for problem in rules for case in range(len(problem.programs))]
+    searches = [or_nothing(rules[problem]._search(problem, case)) for problem, case in places]
+    found = iter(in_step(searches, [problem.programs[case] for problem, case in places]))
+    for problem in rules:
+        own = [next(found) for _ in problem.programs]
+        problem.chosen = own if all(own) else None

@@ -11,6 +11,7 @@ from robas_ppl.core.notes import Note
 from robas_ppl.core.scenarios import Needs, Source
 from robas_ppl.core.splits import Splitting
 from robas_ppl.costs.base import Loss
+from robas_ppl.radius.search import Search, in_step
 from robas_ppl.solvers.program import Program
 from robas_ppl.solvers.solution import Solution
 
@@ -112,3 +113,14 @@ class Rule(ABC):
     @abstractmethod
     def _choose(self, evidence: Evidence) -> list[list[Choice]]:
         """For each program, one choice; or one for each radius of a sweep."""
+
+
+class SeparateRule(Rule):
+    """A rule that chooses for each program alone, so that many can be solved in step."""
+
+    @abstractmethod
+    def _search(self, evidence: Evidence, case: int) -> Search[list[Choice]]: ...
+
+    def _choose(self, evidence: Evidence) -> list[list[Choice]]:
+        searches = [self._search(evidence, case) for case in range(len(evidence.programs))]
+        return in_step(searches, evidence.programs)

@@ -13,8 +13,8 @@ from robas_ppl.core.errors import SettingError, UnboundedError
 from robas_ppl.core.notes import Kind, Note
 from robas_ppl.core.scenarios import Needs, Scenarios
 from robas_ppl.costs.base import Loss
-from robas_ppl.radius.base import Choice, Evidence, Rule, Sample
-from robas_ppl.radius.search import Search, Trial, in_step, smallest_reaching
+from robas_ppl.radius.base import Choice, Evidence, Sample, SeparateRule
+from robas_ppl.radius.search import Search, Trial, smallest_reaching
 from robas_ppl.solvers.program import Program
 
 # The price of robustness is about quadratic in the radius, which gives each step towards an
@@ -27,7 +27,7 @@ _SLOW_DRAWS, _SLOW_OUTCOMES = 40, 25
 
 
 @dataclass(frozen=True)
-class Credible(Rule):
+class Credible(SeparateRule):
     """The smallest radius whose worst-case cost, at its own decision, reaches two quantiles.
 
     One is the `level` quantile, over posterior draws, of the decision's expected cost. The
@@ -76,11 +76,7 @@ class Credible(Rule):
             return Needs.BY_DRAW | Needs.COVER | Needs.LIMITS
         return Needs.BY_DRAW
 
-    def _choose(self, evidence: Evidence) -> list[list[Choice]]:
-        searches = [self._choice(evidence, case) for case in range(len(evidence.programs))]
-        return [[choice] for choice in in_step(searches, evidence.programs)]
-
-    def _choice(self, evidence: Evidence, case: int) -> Search[Choice]:
+    def _search(self, evidence: Evidence, case: int) -> Search[list[Choice]]:
         program, sample = evidence.programs[case], evidence.sample(case)
         if sample is None and program.scenarios.by_draw is None:
             raise SettingError(
@@ -106,7 +102,8 @@ class Credible(Rule):
             found = attempt(offset)
             notes = ()
         radius = program.floor + found.offset
-        return Choice(radius, program.conclude(radius, found.solution).timed_since(before), notes)
+        solution = program.conclude(radius, found.solution).timed_since(before)
+        return [Choice(radius, solution, notes)]
 
     def _premium_used(
         self, attempt: Callable[[float], Trial], program: Program, rows: Sample | None

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from robas_ppl.radius.base import Choice, Evidence, Rule
-from robas_ppl.solvers.program import Program
+from robas_ppl.radius.base import Choice, Evidence, SeparateRule
+from robas_ppl.radius.search import Search
 
 
 @dataclass(frozen=True)
-class Fixed(Rule):
+class Fixed(SeparateRule):
     """One radius, or a tuple of them."""
 
     radius: float | tuple[float, ...]
@@ -20,11 +20,11 @@ class Fixed(Rule):
     def _description(self) -> str:
         return "as given"
 
-    def _choose(self, evidence: Evidence) -> list[list[Choice]]:
-        return [self._solve(program) for program in evidence.programs]
-
-    def _solve(self, program: Program) -> list[Choice]:
+    def _search(self, evidence: Evidence, case: int) -> Search[list[Choice]]:
         """In rising order: a program only ever adds support points, so the values cannot fall."""
         radii = self.radius if isinstance(self.radius, tuple) else (self.radius,)
-        solved = {r: Choice(float(r), program.solve(float(r))) for r in sorted(radii)}
+        program, solved = evidence.programs[case], {}
+        for radius in sorted(map(float, radii)):
+            yield radius - program.floor
+            solved[radius] = Choice(radius, program.solve(radius))
         return [solved[radius] for radius in radii]

@@ -40,7 +40,7 @@ _SECANT_SPAN = 1.0
 # solver's noise spoils the estimate.
 _LEAST_POWER, _MOST_POWER, _LONGEST_STEP = 0.1, 4.0, 3.5
 # More programs than this in one round would gain no speed, and take more memory.
-_MOST_TOGETHER = 64
+MOST_TOGETHER = 64
 
 _Found = TypeVar("_Found")
 # It yields each offset before it solves there, and returns what it found.
@@ -78,8 +78,8 @@ class Trial:
 def in_step(searches: Sequence[Search[_Found]], programs: Sequence[Program]) -> list[_Found]:
     """Run the searches side by side, so that each round's solves are prepared together."""
     found: dict[int, _Found] = {}
-    for first in range(0, len(searches), _MOST_TOGETHER):
-        running = list(range(len(searches))[first : first + _MOST_TOGETHER])
+    for first in range(0, len(searches), MOST_TOGETHER):
+        running = list(range(len(searches))[first : first + MOST_TOGETHER])
         while running:
             radii = {}
             for case in running:
@@ -88,7 +88,9 @@ def in_step(searches: Sequence[Search[_Found]], programs: Sequence[Program]) -> 
                 except StopIteration as end:
                     found[case] = end.value
             running = list(radii)
-            programs[0].prepare([programs[case] for case in running], list(radii.values()))
+            for kind in {type(programs[case]) for case in running}:
+                alike = [case for case in running if type(programs[case]) is kind]
+                kind.prepare([programs[case] for case in alike], [radii[case] for case in alike])
     return [found[case] for case in range(len(searches))]
 
 

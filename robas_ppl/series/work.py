@@ -15,7 +15,9 @@ from robas_ppl.core.data import Array
 from robas_ppl.core.draws import Draws
 from robas_ppl.core.errors import RobasError
 from robas_ppl.core.fingerprint import Fingerprint
-from robas_ppl.decision.answer import answer, refuse_early
+from robas_ppl.decision.answer import Answer, Question, answer, answered, posed, refuse_early
+from robas_ppl.decision.from_fit import FitProblem
+from robas_ppl.decision.problem import choose_together
 from robas_ppl.decision.request import Request
 from robas_ppl.fitting import fitted as fitting
 from robas_ppl.fitting import updating
@@ -27,6 +29,7 @@ from robas_ppl.models.fingerprint import fingerprint
 from robas_ppl.models.model import Model
 from robas_ppl.models.simulation.peers import Peers
 from robas_ppl.models.simulation.simulator import model_changed
+from robas_ppl.radius.search import MOST_TOGETHER
 from robas_ppl.results.frame import to_frame
 from robas_ppl.series.long_frame import Columns
 
@@ -151,18 +154,43 @@ def pooled(fits: Sequence[FittedSeries]) -> Pooled:
 def decide(
     user_model: Any, batch: Sequence[tuple[FittedSeries, Request]]
 ) -> Iterator[pd.DataFrame | Exception]:
-    """Each series' rows of the table, or its error."""
+    """Each series' rows of the table, or its error. One with a time limit is decided alone."""
     peers = Peers()
-    for stored, request in batch:
-        yield _attempt(_decided, user_model, stored, request, peers)
+    waiting: list[Question | Exception] = []
+    for number, (stored, request) in enumerate(batch, 1):
+        if request.time_limit is not None:
+            yield _attempt(_decided_alone, user_model, stored, request, peers)
+            continue
+        waiting.append(_attempt(_posed, user_model, stored, request, peers))
+        problems = [each.problem for each in waiting if isinstance(each, Question)]
+        if number < len(batch) and sum(each.case_count for each in problems) < MOST_TOGETHER:
+            continue
+        _attempt(choose_together, [each for each in problems if isinstance(each, FitProblem)])
+        for each in waiting:
+            yield _attempt(_decided, each) if isinstance(each, Question) else each
+        waiting = []
 
 
-def _decided(user_model: Any, stored: FittedSeries, request: Request, peers: Peers) -> pd.DataFrame:
+def _posed(user_model: Any, stored: FittedSeries, request: Request, peers: Peers) -> Question:
     fitted = restored(user_model, stored, peers)
-    found = answer(fitted, _without_spare_columns(fitted, request))
+    return posed(fitted, _without_spare_columns(fitted, request))
+
+
+def _decided(question: Question) -> pd.DataFrame:
+    return _table(answered(question))
+
+
+def _decided_alone(
+    user_model: Any, stored: FittedSeries, request: Request, peers: Peers
+) -> pd.DataFrame:
+    fitted = restored(user_model, stored, peers)
+    return _table(answer(fitted, _without_spare_columns(fitted, request)))
+
+
+def _table(found: Answer) -> pd.DataFrame:
     return to_frame(found.groups).assign(
         posterior=found.fitted.estimate.method.name,
-        rows=fitted.rows.size,
+        rows=found.fitted.rows.size,
         rows_discounted=int(found.discounted.sum()),
         warning=found.groups["decision"].attrs["warnings"],
     )

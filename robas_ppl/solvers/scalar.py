@@ -1,7 +1,7 @@
-"""A convex function of one variable, minimised with a certificate from two tangents."""
+"""Convex functions of one variable, each minimised with a certificate from two tangents."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -10,59 +10,87 @@ from robas_ppl.costs.base import Loss
 from robas_ppl.solvers.solution import Solution, WorstCase
 
 # Strides that look for a bracket, in scales of the decision. A hint is likely to be near.
-_STRIDES = 4.0 ** np.arange(0.5, 7)
+_STRIDES = 4.0 ** np.arange(0.5, 9)
 _STRIDES_FROM_HINT = 4.0 ** np.arange(-2, 7)
 # Secants are quick while the kinks look like a curve; the tangents meet on the last kink.
 _SECANT_STEPS = 4
 # If the relative gap is not within the tolerance by then, the general solver takes over.
 _MOST_STEPS, _TOLERANCE = 60, 1e-10
 
-
-class _Tangent(NamedTuple):
-    x: float
-    value: float
-    slope: float
-    worst: WorstCase
+# From the numbers of some functions and a point for each, to their values and slopes there.
+Tangents: TypeAlias = Callable[[Array, Array], tuple[Array, Array]]
 
 
-def minimise(
-    loss: Loss, worst_case: Callable[[Array], WorstCase], points: Array, hint: Array | None
-) -> Solution | None:
-    """None if the loss has more variables or constraints, or if no minimum was bracketed.
+class Line(NamedTuple):
+    """Where one function's search starts, its bounds, and the strides that it takes from there."""
 
-    `hint` is the solution of a similar problem.
-    """
+    start: float
+    lower: float
+    upper: float
+    strides: Array
+
+
+def line_of(loss: Loss, points: Array, hint: Array | None) -> Line | None:
+    """None if the loss has more variables or constraints. `hint` solves a similar problem."""
     feasible = loss.feasible
     if loss.size > 1 or loss.pieces is None or len(feasible.rows) or feasible.other:
         return None
-
-    def at(x: float) -> _Tangent:
-        inside = feasible.clean(np.array([x]))
-        worst = worst_case(inside)
-        slope = loss.gradient(inside, worst.points, worst.weights)[0]
-        return _Tangent(inside[0], worst.attained, slope, worst)
-
     start, scale = loss.start(points)
-    near = far = at((start if hint is None else hint)[0])
-    for stride in scale[0] * (_STRIDES if hint is None else _STRIDES_FROM_HINT):
-        near, far = far, at(far.x - np.sign(near.slope) * stride)
-        if near.x == far.x or near.slope * far.slope <= 0:
+    strides = scale[0] * (_STRIDES if hint is None else _STRIDES_FROM_HINT)
+    return Line((start if hint is None else hint)[0], feasible.lower[0], feasible.upper[0], strides)
+
+
+def minimise(loss: Loss, worst_case: Callable[[Array], WorstCase], line: Line) -> Solution | None:
+    """None if no minimum was bracketed."""
+    seen: dict[float, WorstCase] = {}
+
+    def tangents(_: Array, x: Array) -> tuple[Array, Array]:
+        seen[x[0]] = worst = worst_case(x)
+        return np.array([worst.attained]), loss.gradient(x, worst.points, worst.weights)
+
+    x, bound = minimise_each(tangents, [line])
+    return None if np.isnan(x[0]) else Solution(x, seen[x[0]], bound[0])
+
+
+def minimise_each(tangents: Tangents, lines: list[Line]) -> tuple[Array, Array]:
+    """Each function's minimiser and a lower bound on its value; NaN where none was bracketed.
+
+    Arrays of tangents are `(3, function)`: the point, the value and the slope.
+    """
+    start, lower, upper, strides = map(np.array, zip(*lines, strict=True))
+
+    def at(chosen: Array, x: Array) -> Array:
+        inside = np.clip(x, lower[chosen], upper[chosen]) + 0.0  # no negative zero
+        return np.array([inside, *tangents(chosen, inside)])
+
+    running = np.arange(len(lines))
+    far = at(running, start)
+    near = far.copy()
+    for stride in strides.T:
+        near[:, running] = far[:, running]
+        x, _, slope = near[:, running]
+        far[:, running] = at(running, x - np.sign(slope) * stride[running])
+        if not len(running := np.flatnonzero((near[0] != far[0]) & (near[2] * far[2] > 0))):
             break
-    if near.x == far.x or far.slope == 0:
-        # A flat tangent, or a slope that points out of the bounds.
-        return Solution(np.array([far.x]), far.worst, far.value)
-    if not near.slope * far.slope < 0:
-        return None
-    low, high = sorted([near, far], key=lambda tangent: tangent.x)
+    # A flat tangent, or a slope that points out of the bounds.
+    ends = (near[0] == far[0]) | (far[2] == 0)
+    found, bounds = np.where(ends, far[:2], np.nan)
+
+    running = np.flatnonzero(~ends & (near[2] * far[2] < 0))
+    low, high = np.where(near[0] < far[0], (near, far), (far, near))[..., running]
     for step in range(_MOST_STEPS):
-        best, width = min(low, high, key=lambda tangent: tangent.value), high.x - low.x
+        best, width = np.where(low[1] <= high[1], low, high), high[0] - low[0]
         # The function lies above both tangents, so nowhere below their meeting point. There,
         # `low.value + low.slope * meet = high.value + high.slope * (meet - width)`.
-        meet = (low.value - high.value + high.slope * width) / (high.slope - low.slope)
-        bound = low.value + low.slope * meet
-        if best.value - bound <= _TOLERANCE * abs(best.value):
-            return Solution(np.array([best.x]), best.worst, bound)
-        secant = width * low.slope / (low.slope - high.slope)
-        trial = at(low.x + (secant if step < _SECANT_STEPS else meet))
-        low, high = (trial, high) if trial.slope < 0 else (low, trial)
-    return None
+        meet = (low[1] - high[1] + high[2] * width) / (high[2] - low[2])
+        bound = low[1] + low[2] * meet
+        done = best[1] - bound <= _TOLERANCE * np.abs(best[1])
+        found[running[done]], bounds[running[done]] = best[0, done], bound[done]
+        if done.all():
+            break
+        secant = width * low[2] / (low[2] - high[2])
+        following = low[0] + (secant if step < _SECANT_STEPS else meet)
+        running, low, high = running[~done], low[:, ~done], high[:, ~done]
+        trial = at(running, following[~done])
+        low, high = np.where(trial[2] < 0, (trial, high), (low, trial))
+    return found, bounds

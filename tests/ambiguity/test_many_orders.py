@@ -7,6 +7,7 @@ import robas_ppl as rp
 from robas_ppl.ambiguity.mmd.dual import Dual
 from robas_ppl.core.data import Axis
 from robas_ppl.core.scenarios import Scenarios, uniform
+from robas_ppl.solvers import scalar
 
 COLUMNS = Axis("column", 1)
 
@@ -44,3 +45,17 @@ def test_a_proposal_that_is_wrong_is_not_taken():
     radius, optimum = program._prepared
     program._prepared = radius, optimum._replace(x=optimum.x + 2)
     assert program.solve(0.05).x - 1e6 == pytest.approx(alone.solve(0.05).x - 1e6, abs=0.05)
+
+
+@pytest.mark.parametrize("kind", [rp.KL, rp.ChiSquared, rp.TotalVariation])
+@pytest.mark.parametrize("radii", [(0.003, 0.03, 0.1, 0.01), (0.9, 1e-6, 8.0, 0.3)])
+def test_reweighted_orders_together_are_the_best_on_a_grid(kind, radii, monkeypatch):
+    together = list(programs(kind(0.1)))
+    together[0].prepare(together, radii)
+    monkeypatch.setattr(scalar, "minimise", lambda *_: pytest.fail("It was solved alone."))
+    for program, radius in zip(together, radii, strict=True):
+        found, points = program.solve(radius), program.scenarios.points
+        grid = np.linspace(points.min(), points.max(), 200)[:, None]
+        least = min(program.worst_case(x, radius).value for x in grid)
+        assert found.worst.value <= least * (1 + 1e-8)
+        assert found.bound == pytest.approx(found.worst.value, rel=1e-7)
