@@ -32,6 +32,7 @@ from robas_ppl.costs.learning import Hinge, KMeans, LeastSquares, Logistic
 from robas_ppl.costs.limits import FillRate, Limit, ServiceLevel
 from robas_ppl.costs.newsvendor import Newsvendor
 from robas_ppl.costs.portfolio import Portfolio
+from robas_ppl.costs.stock.cost import Replenishment
 from robas_ppl.costs.total import Total
 from robas_ppl.costs.two_stage.cost import TwoStage
 from robas_ppl.fitting.time_setting import Time
@@ -84,6 +85,7 @@ __all__ = [
     "Newsvendor",
     "Nominal",
     "Portfolio",
+    "Replenishment",
     "RobasError",
     "RobasWarning",
     "RobustModel",

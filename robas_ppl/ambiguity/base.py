@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from robas_ppl.core import checks
 from robas_ppl.core.errors import SettingError
 from robas_ppl.core.scenarios import Needs, Scenarios, Source
-from robas_ppl.costs.base import Loss
+from robas_ppl.costs.base import Cost, Loss
 from robas_ppl.radius.base import Rule
 from robas_ppl.radius.credible import DEFAULT_RADIUS
 from robas_ppl.radius.fixed import Fixed
@@ -25,6 +25,8 @@ class Ambiguity(ABC):
 
     radius: Radius
     _scenario_needs: ClassVar[Needs] = Needs.NOTHING
+    # Whether the worst case may hold outcomes that are not among the scenarios.
+    _moves_outcomes: ClassVar[bool] = True
 
     @property
     def _rule(self) -> Rule:
@@ -51,6 +53,14 @@ class Ambiguity(ABC):
                 "Sinkhorn or Nominal."
             )
         self._rule._check(source, self._kernel_name)
+
+    def _check_cost(self, cost: Cost) -> None:
+        if cost._over_periods and self._moves_outcomes:
+            raise SettingError(
+                f"{type(self).__name__} invents paths of demand, and the later orders of a "
+                "Replenishment are worked out only for those that were forecast. Use Nominal, or a "
+                "set that reweights them: KL, ChiSquared, or TotalVariation without a support."
+            )
 
     @abstractmethod
     def _program(self, scenarios: Scenarios, loss: Loss) -> Program: ...

@@ -29,6 +29,8 @@ class ChiSquared(Ball):
     Until a weight reaches zero, the worst case is `mean + sqrt(radius * variance)` of the cost.
     """
 
+    _moves_outcomes = False
+
     def _program(self, scenarios: Scenarios, loss: Loss) -> Program:
         return _Pearson(scenarios.merged(), loss)
 

@@ -29,6 +29,8 @@ _FEW_SCENARIOS, _FEW_SHARE = 30, 0.2
 class KL(Ball):
     """Every reweighting of the scenarios within a KL divergence of `radius` (BAS_PP)."""
 
+    _moves_outcomes = False
+
     def _program(self, scenarios: Scenarios, loss: Loss) -> Program:
         return _Tilting(scenarios.merged(), loss, groups=1)
 
@@ -41,6 +43,7 @@ class BayesianKL(Ball):
     """
 
     _scenario_needs = Needs.DRAW_GROUPS
+    _moves_outcomes = False
 
     def _program(self, scenarios: Scenarios, loss: Loss) -> Program:
         assert scenarios.draw_groups is not None
@@ -55,6 +58,7 @@ class ExpectedKL(Ball):
     """
 
     _scenario_needs = Needs.LOG_RATIO
+    _moves_outcomes = False
 
     def _program(self, scenarios: Scenarios, loss: Loss) -> Program:
         return _Expected(scenarios, loss)

@@ -15,6 +15,7 @@ class Nominal(Ambiguity):
     """Trust the scenarios: minimise the expected cost under them."""
 
     radius = 0.0
+    _moves_outcomes = False
 
     def _program(self, scenarios: Scenarios, loss: Loss) -> Program:
         return _Centre(scenarios.merged(), loss)

@@ -7,17 +7,19 @@ simulations, a gain of 0.05 there leaves it 1% to 8% short, and a gain of 0.5 le
 """
 
 from abc import abstractmethod
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
 
 from robas_ppl.core.data import Array
 from robas_ppl.core.notes import Kind, Note
+from robas_ppl.core.padding import padded_rows, with_zeros
 from robas_ppl.core.scenarios import Scenarios
-from robas_ppl.costs.base import Loss
+from robas_ppl.costs.base import Enumerable, Loss
 from robas_ppl.solvers import scalar
 from robas_ppl.solvers.program import Program
 from robas_ppl.solvers.solution import Solution
@@ -54,15 +56,22 @@ class Reweighting(Program):
 
     @classmethod
     def prepare(cls, programs: Sequence[Self], radii: Sequence[float]) -> None:
-        """The decisions that are one number are found in one search."""
-        chosen = [
-            (program, radius, line)
-            for program, radius in zip(programs, radii, strict=True)
-            if program.plain and radius > program.floor and (line := program._line())
-        ]
-        if len(chosen) < 2:
-            return
-        slopes, intercepts, centres = _stacked([program for program, _, _ in chosen])
+        """The decisions that are one number are found in one search.
+
+        Each is padded to a size of its own, so that its digits do not depend on the others.
+        """
+        alike = defaultdict(list)
+        for program, radius in zip(programs, radii, strict=True):
+            if program.plain and radius > program.floor and (line := program._line()):
+                alike[program._lines[0].shape].append((program, radius, line))
+        for chosen in alike.values():
+            cls._prepare_alike(chosen)
+
+    @classmethod
+    def _prepare_alike(cls, chosen: Sequence[tuple[Self, float, scalar.Line]]) -> None:
+        slopes, intercepts, centres = map(
+            np.array, zip(*(each[0]._lines for each in chosen), strict=True)
+        )
         offsets = np.array([radius - program.floor for program, radius, _ in chosen])
 
         def tangents(rows: Array, x: Array) -> tuple[Array, Array]:
@@ -75,6 +84,23 @@ class Reweighting(Program):
         found = scalar.minimise_each(tangents, [line for _, _, line in chosen])
         for (program, radius, _), x, bound in zip(chosen, *found, strict=True):
             program._prepared = {} if np.isnan(x) else {radius: (np.array([x]), bound)}
+
+    def worst_values(self, amounts: Array, radius: float | None) -> Array:
+        if radius is None or radius <= self.floor or not self.plain:
+            return super().worst_values(amounts, radius)
+        assert isinstance(self.loss, Enumerable)
+        costs = self.loss.table(amounts, self.scenarios.points)
+        centres = np.broadcast_to(self.scenarios.weights, costs.shape)
+        radii = np.full(len(costs), radius - self.floor)
+        return np.vecdot(self.worst_weights(costs, centres, radii), costs)
+
+    @cached_property
+    def _lines(self) -> tuple[Array, Array, Array]:
+        """The slopes and intercepts in a decision of one number, `(piece, point)`, and weights."""
+        assert self.loss.pieces is not None
+        rows = padded_rows(len(self.scenarios.points))
+        slopes, intercepts = self.loss.pieces.in_x(self.scenarios.points[rows])
+        return slopes[:, 0, 0], intercepts[:, 0], with_zeros(self.scenarios.weights, len(rows))
 
     def _line(self) -> scalar.Line | None:
         return scalar.line_of(self.loss, self.scenarios.points, self._last)
@@ -99,27 +125,6 @@ class Reweighting(Program):
         """A searched radius was chosen for the worst case as found, so it needs no warning."""
         notes = tuple(note for note in solution.notes if note != _BEYOND_THE_SCENARIOS)
         return replace(solution, notes=notes)
-
-
-def _stacked(programs: Sequence[Program]) -> tuple[Array, Array, Array]:
-    """The pieces' slopes and intercepts, `(program, piece, point)`, and the points' weights.
-
-    A program with fewer pieces or points repeats its own, and those points have no weight.
-    """
-    lines = [np.array(_in_x(program)) for program in programs]
-    _, pieces, points = np.max([each.shape for each in lines], axis=0)
-    stacked, centres = np.empty((2, len(lines), pieces, points)), np.zeros((len(lines), points))
-    for row, (own, program) in enumerate(zip(lines, programs, strict=True)):
-        own = own.take(np.arange(pieces), axis=1, mode="wrap")
-        stacked[:, row] = own.take(np.arange(points), axis=2, mode="wrap")
-        centres[row, : own.shape[2]] = program.scenarios.weights
-    return stacked[0], stacked[1], centres
-
-
-def _in_x(program: Program) -> tuple[Array, Array]:
-    assert program.loss.pieces is not None
-    slopes, intercepts = program.loss.pieces.in_x(program.scenarios.points)
-    return slopes[:, 0, 0], intercepts[:, 0]
 
 
 def qualified(solution: Solution, simulated: Scenarios, *, warn: bool = True) -> Solution:

@@ -50,6 +50,10 @@ class TotalVariation(Ball):
                 raise SettingError("support must be a Box(lower, upper) or an array of points.")
             read_points("support", self.support)
 
+    @property
+    def _moves_outcomes(self) -> bool:  # type: ignore[override]
+        return self.support is not None
+
     def _program(self, scenarios: Scenarios, loss: Loss) -> Program:
         merged, columns = scenarios.merged(), scenarios.columns
         if isinstance(self.support, Box):

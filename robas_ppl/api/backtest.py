@@ -18,6 +18,7 @@ from robas_ppl.backtests.walk import Plan, Walk
 from robas_ppl.core import checks
 from robas_ppl.core.errors import DataError, SettingError
 from robas_ppl.core.notes import Kind, Note, warn
+from robas_ppl.costs.base import Cost
 from robas_ppl.fitting.binding import Specification
 from robas_ppl.models.arguments import snapshot
 from robas_ppl.models.bambi import adapted
@@ -50,6 +51,7 @@ def backtest(
     columns: Mapping[str, str | Sequence[str]] | None = None,
     constants: Mapping[str, Any] | None = None,
     executor: Any = None,
+    in_stock: str | None = None,
 ) -> Result:
     """Walk forward over the last periods as a nightly job would: decide, see the outcome, update.
 
@@ -67,7 +69,8 @@ def backtest(
     methods
         As for `compare`. A named method other than `default` has no `time`. A plain function gets
         the earlier rows of any argument or column that it names; as `given`, a dict of the
-        covariates and dates of the rows to decide; and as `state`, a `Portfolio`'s holdings.
+        covariates and dates of the rows to decide; and as `state`, a `Portfolio`'s holdings, or
+        a `Replenishment`'s `on_hand`, `on_order` and their sum, `position`.
     periods
         Each decision covers this many periods, as the columns of one outcome.
     joint
@@ -80,6 +83,9 @@ def backtest(
         As in `fit_each`. The series are pooled once, before the first decision.
     columns, constants, executor
         As in `fit_each`.
+    in_stock
+        A column that is false, or 0, where a period ended out of stock. Those rows are left out of
+        the fits; or, if the model takes that column, left for it to censor. All are scored.
 
     Returns
     -------
@@ -96,11 +102,13 @@ def backtest(
     configured, own = configure(model, methods), model._specification
     models = {label: m for label, m in configured.items() if isinstance(m, Specification)}
     _require_walkable(models)
+    costs = {label: models.get(label, own).settings.cost for label in configured}
+    joint = joint or _carries_stock(list(costs.values()), periods)
     times = [each.settings.time for each in (own, *models.values()) if each.settings.time]
     frame, dates = with_dates(read_frame("data", data), times[0].dates if times else None)
     schedule = Schedule.of(frame, by, dates, times[0].by if times else None, last, periods)
     plan, fixed = Plan(periods, joint, forecast_of(given, outcome)), snapshot(dict(constants or {}))
-    make = partial(_walks, schedule, plan, columns or {}, fixed, actual)
+    make = partial(_walks, schedule, plan, columns or {}, fixed, actual, in_stock)
 
     # Rivals go first, so that a mistake in one shows before the fits have taken their time.
     walks = [w for m in configured.values() if isinstance(m, Rival) for w in make(own, m)]
@@ -112,7 +120,6 @@ def backtest(
 
     first = walks[: len(schedule.keys)]
     scored = [np.concatenate([each.scored_rows(now) for now in each.decided]) for each in first]
-    costs = {label: models.get(label, own).settings.cost for label in configured}
     groups = backtest_groups(
         {label: objective_of(cost) for label, cost in costs.items()},
         scores,
@@ -123,6 +130,19 @@ def backtest(
         periods,
     )
     return schema.container(groups)
+
+
+def _carries_stock(costs: Sequence[Cost], periods: int) -> bool:
+    if not any(cost._over_periods for cost in costs):
+        return False
+    if not all(cost._over_periods for cost in costs):
+        raise SettingError("Only some methods have a Replenishment as their cost. Give all one.")
+    if periods > 1:
+        raise SettingError(
+            "A Replenishment is scored period by period, and looks as far ahead as it needs. Leave "
+            "periods out; its own every sets the periods between orders."
+        )
+    return True
 
 
 def _require_walkable(models: Mapping[str, Specification]) -> None:
@@ -145,6 +165,7 @@ def _walks(
     columns: Mapping[str, str | Sequence[str]],
     constants: Mapping[str, Any],
     actual: str | Sequence[str] | None,
+    in_stock: str | None,
     model: Specification,
     methods: Mapping[str, Specification] | Rival,
 ) -> list[Walk]:
@@ -166,6 +187,8 @@ def _walks(
     fitted_with, walks = of_each_series(model), []
     each = {} if isinstance(methods, Rival) else {k: of_each_series(m) for k, m in methods.items()}
     named = [name for name in frame.columns if isinstance(methods, Rival) and methods.takes(name)]
+    flag = next((name for name, column in layout.sources.items() if column == in_stock), None)
+    leaves_out = in_stock if flag is None and isinstance(methods, Mapping) else None
     for number, (key, arguments) in enumerate(layout.arguments(frame, schedule.rows).items()):
         walks.append(
             Walk(
@@ -179,6 +202,8 @@ def _walks(
                 plan,
                 schedule.columns(key, named),
                 None if actual is None else schedule.numbers(key, actual),
+                learnt=None if leaves_out is None else schedule.flags(key, leaves_out),
+                flag=flag,
             )
         )
     return walks
@@ -221,8 +246,11 @@ def _failures(scores: list[Score], keys: Sequence[Hashable]) -> list[Note]:
     where = f"{first.method} on {keys[first.split]!r}" if len(keys) > 1 else first.method
     if all(np.isnan(score.costs).all() for score in scores):
         raise DataError(f"No period could be decided. The first error, of {where}: {first.error}")
+    outcome = "which are left out of those methods' figures"
+    if first.stock_costs is not None and not np.isnan(first.costs).all():
+        outcome = "in which they ordered nothing"
     text = (
-        f"{len(failed)} of {len(scores)} runs failed in some periods, which are left out of those "
-        f"methods' figures. The first was {where}: {first.error}"
+        f"{len(failed)} of {len(scores)} runs failed in some periods, {outcome}. The first was "
+        f"{where}: {first.error}"
     )
     return [Note(Kind.FAILED_SPLITS, text)]

@@ -79,6 +79,8 @@ def compare(
         )
     rivals = [m for m in configured.values() if isinstance(m, Rival)]
     costs = {label: models.get(label, own).settings.cost for label in configured}
+    if any(cost._over_periods for cost in costs.values()):
+        raise SettingError("A Replenishment carries its stock through time. Use rp.backtest.")
     with runtime.modelling():
         holdout = Holdout(own.with_data((), dict(data)), forecast)
         cost, full = next(iter(costs.values())), holdout.model

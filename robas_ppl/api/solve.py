@@ -47,7 +47,7 @@ def solve(
         variable. `chain`, `draw` and `sample` count the samples; all other dimensions are columns.
     ambiguity
         The set of distributions around the samples to guard against. None takes `KL()` for ArviZ
-        samples or with `subject_to`, and `MMD()` otherwise.
+        samples, with `subject_to` or for a `Replenishment`, and `MMD()` otherwise.
     weights
         Non-negative, shape `(N,)`. They need not sum to one.
     var
@@ -73,9 +73,10 @@ def solve(
     subject_to = read_limits(subject_to, cost)
     found = samples_.read(samples, var, rows)
     if ambiguity is None:
-        ambiguity = KL() if found.from_arviz or subject_to else MMD()
+        ambiguity = KL() if found.from_arviz or subject_to or cost._over_periods else MMD()
     checks.instance("ambiguity", ambiguity, Ambiguity, "MMD()")
     ambiguity._check(Source("rp.solve"))
+    ambiguity._check_cost(cost)
     table = found.table
     require_size("samples", *table.values.shape)
     columns = Axis("column", table.values.shape[1], table.columns)

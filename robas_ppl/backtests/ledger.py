@@ -31,8 +31,26 @@ class Ledger:
         self.fit_seconds = self.decide_seconds = 0.0
         self.error = self.warnings = ""
 
+    def open(self, periods: Array, rows: int) -> None:
+        """Before the first of these periods, which have so many rows."""
+
     def fail(self, error: BaseException) -> None:
         self.error = self.error or f"{type(error).__name__}: {error}"
+
+    def is_due(self, at: int) -> bool:
+        """Whether this period has a decision."""
+        return True
+
+    def cost_at(self, at: int) -> Cost:
+        return self.cost
+
+    @property
+    def state(self) -> object:
+        """What a rival is told of its earlier decisions."""
+        return self.cost._state
+
+    def close(self, at: int, truth: Array) -> None:
+        """End a period, with or without a decision."""
 
     def note(self, decisions: Sequence[Decision]) -> None:
         """What the method said beforehand."""

@@ -83,6 +83,16 @@ class Schedule:
         require_numbers("actual", table)
         return table.values.astype(float)
 
+    def flags(self, key: Hashable, name: str) -> Array:
+        require_columns("data", self.frame, [name])
+        table = read_with_gaps("in_stock", take(self.frame[name], self.rows[key]))
+        if not (table.numeric and np.isin(table.values, (0, 1)).all()):
+            raise DataError(
+                f"in_stock names {name!r}, which must be true or false (1 or 0) in every row. It "
+                f"is not for {key!r}."
+            )
+        return table.values.astype(bool)
+
 
 def _from_the_end(frame: Frame, series: list[Array], groups: str | None) -> Array:
     period, group = np.zeros(len(frame), int), np.zeros(len(frame), int)

@@ -16,11 +16,14 @@ from robas_ppl.backtests.folds import from_past_windows
 from robas_ppl.backtests.holdout import Forecast, by_position, without_column
 from robas_ppl.backtests.ledger import Ledger
 from robas_ppl.backtests.rival import Rival, RivalError, held_out_rows
+from robas_ppl.backtests.stock import StockLedger
 from robas_ppl.calibration.time.history import ALONE, Pooled
 from robas_ppl.core import runtime
 from robas_ppl.core.data import Array, Axis
 from robas_ppl.core.errors import ModelError, SettingError
 from robas_ppl.core.notes import as_text
+from robas_ppl.costs.base import Cost
+from robas_ppl.costs.stock.cost import Replenishment
 from robas_ppl.decision.answer import predicted, problem_of, with_outcome
 from robas_ppl.decision.pipeline import decide
 from robas_ppl.decision.problem import Problem
@@ -69,6 +72,10 @@ class Walk:
         The outcomes to score on, if they are not the model's.
     start
         The fit to the rows before the first decision, if that was made beforehand.
+    learnt
+        Whether a model learns from each row; None if it does from all.
+    flag
+        The argument that tells the model which rows were in stock, if it takes one.
     """
 
     number: int
@@ -83,9 +90,16 @@ class Walk:
     actual: Array | None = None
     start: FittedSeries | None = None
     pooled: Pooled = ALONE
+    learnt: Array | None = None
+    flag: str | None = None
 
-    def rows_of(self, now: int) -> Array:
-        return np.flatnonzero((now <= self.period) & (self.period < now + self.plan.periods))
+    def rows_of(self, now: int, periods: int | None = None) -> Array:
+        end = now + (periods or self.plan.periods)
+        return np.flatnonzero((now <= self.period) & (self.period < end))
+
+    def foreseen(self, now: int, cost: Cost) -> Array:
+        """The rows that a decision is made for. A replenishment looks further than it is scored."""
+        return self.rows_of(now, cost._horizon if isinstance(cost, Replenishment) else None)
 
     def scored_rows(self, now: int) -> Array:
         """One decision for several rows has one cost, which stands at the first."""
@@ -95,7 +109,7 @@ class Walk:
         return {name: take(values, rows) for name, values in self.columns.items()}
 
     def before(self, now: int) -> Array:
-        return np.flatnonzero(self.period < now)
+        return np.flatnonzero((self.period < now) & (True if self.learnt is None else self.learnt))
 
     def series(self, now: int) -> Series:
         """The rows before this period, to be fitted."""
@@ -107,7 +121,9 @@ class Walk:
         if isinstance(methods, Rival):
             methods = {methods.label: self.model.settings}
         return {
-            label: Ledger(label, self.number, own.cost, sizes, joint=self.plan.is_one_decision)
+            label: StockLedger(label, self.number, own.cost, len(sizes))
+            if isinstance(own.cost, Replenishment)
+            else Ledger(label, self.number, own.cost, sizes, joint=self.plan.is_one_decision)
             for label, own in methods.items()
         }
 
@@ -128,8 +144,13 @@ def run(walks: Sequence[Walk], tick: Callable[[], object] = lambda: None) -> Ite
         else:
             is_rival = isinstance(walk.methods, Rival)
             step = _RivalSteps(record) if is_rival else _ModelSteps(record, peers)
+            for ledger in ledgers.values():
+                ledger.open(walk.decided, int((walk.period >= walk.decided[0]).sum()))
             for at, now in enumerate(walk.decided):
-                step.decide(at, now, ledgers)
+                if due := {label: each for label, each in ledgers.items() if each.is_due(at)}:
+                    step.decide(at, now, due)
+                for ledger in ledgers.values():
+                    ledger.close(at, record.truth(now))
                 tick()
         yield [ledger.score() for ledger in ledgers.values()]
 
@@ -167,10 +188,15 @@ class _Record:
         truth = self.outcomes[self.walk.rows_of(now)]
         return truth.reshape(1, -1) if self.walk.plan.is_one_decision else truth
 
-    def known(self, now: int) -> dict[str, Any]:
-        """Of the rows to be decided: every argument but those that are observed."""
-        model, origin = self.model, self.model.origin
-        rows = self.walk.arguments(self.walk.rows_of(now))
+    def known(self, decided: Array) -> dict[str, Any]:
+        """Of the rows to be decided: every argument but those that are observed.
+
+        Whether a row will run out of stock is not known, so each is taken to be in stock.
+        """
+        model, origin, flag = self.model, self.model.origin, self.walk.flag
+        rows = self.walk.arguments(decided)
+        if flag is not None:
+            rows[flag] = rows[flag] | True if _is_boolean(rows[flag]) else rows[flag] * 0 + 1
         observed = {*model.sources, *model.graph.other_observed}
         known = {name: values for name, values in rows.items() if name not in observed}
         if origin is not None and origin.column is not None:
@@ -184,7 +210,7 @@ class _ModelSteps:
         self.record, self.walk, self.peers = record, record.walk, peers
         self.fitted: Fitted | None = None
         self.seen = 0
-        self.predictions: dict[tuple[int, Fitted], Prediction] = {}  # the methods share the latest
+        self.predictions: dict[tuple[int, int, Fitted], Prediction] = {}  # methods share the latest
 
     def decide(self, at: int, now: int, ledgers: Mapping[str, Ledger]) -> None:
         assert not isinstance(self.walk.methods, Rival)
@@ -197,12 +223,12 @@ class _ModelSteps:
                     ledger.fail(error)
                 return
             seconds = time.perf_counter() - started
-            for label, settings in self.walk.methods.items():
-                ledgers[label].fit_seconds += seconds
+            for label, ledger in ledgers.items():
+                ledger.fit_seconds += seconds
                 try:
-                    self._enter(at, now, fitted, settings, ledgers[label])
+                    self._enter(at, now, fitted, self.walk.methods[label], ledger)
                 except Exception as error:
-                    ledgers[label].fail(error)
+                    ledger.fail(error)
 
     def _fitted_before(self, now: int) -> Fitted:
         walk, past = self.walk, self.walk.before(now)
@@ -220,7 +246,7 @@ class _ModelSteps:
         else:
             model, stamps = walk.model.with_stamps((), walk.arguments(past) | dict(walk.constants))
             fitted = fit(model.with_covariates_found(), walk.model.settings, stamps=stamps)
-        if walk.actual is None and not _starts_with(self.record.model, fitted.model):
+        if walk.actual is None and not _starts_with(self.record.model, fitted.model, past):
             raise ModelError(
                 "The model's outcome changes as rows are added, as when it scales them by their "
                 "mean. Prepare the outcome outside the model."
@@ -230,8 +256,10 @@ class _ModelSteps:
     def _enter(self, at: int, now: int, fitted: Fitted, settings: Settings, ledger: Ledger) -> None:
         started, truth = time.perf_counter(), self.record.truth(now)
         fitted = fitted.for_decision(settings.ambiguity)
-        decided = decide(self._problem(now, fitted, replace(settings, cost=ledger.cost), truth))
-        if (width := decided.report.columns.size) != truth.shape[1]:
+        settings = replace(settings, cost=ledger.cost_at(at))
+        decided = decide(self._problem(now, fitted, settings, truth))
+        width = decided.report.columns.size
+        if width != truth.shape[1] and not settings.cost._over_periods:
             raise SettingError(
                 f"The decision is for {width} values, but its periods have {truth.shape[1]}. Set "
                 "periods to the length of the forecast."
@@ -243,11 +271,12 @@ class _ModelSteps:
         ledger.enter(at, losses, [each.choices[0].solution.x for each in decided.solved], truth)
 
     def _problem(self, now: int, fitted: Fitted, settings: Settings, truth: Array) -> Problem:
-        plan, model, rows = self.walk.plan, fitted.model, self.walk.rows_of(now)
+        plan, model, rows = self.walk.plan, fitted.model, self.walk.foreseen(now, settings.cost)
         if fitted.draws is None and plan.is_one_decision:
-            return from_past_windows(model, truth.shape[1], settings)
+            width = len(rows) if settings.cost._over_periods else truth.shape[1]
+            return from_past_windows(model, width, settings)
         wanted = {*query.row_arguments(model), *(settings.time._names if settings.time else ())}
-        given = {name: v for name, v in self.record.known(now).items() if name in wanted}
+        given = {name: v for name, v in self.record.known(rows).items() if name in wanted}
         outcome, periods = None, None
         if plan.forecast is not None:
             outcome, own = plan.forecast.outcome, plan.forecast.given
@@ -255,19 +284,24 @@ class _ModelSteps:
         elif plan.is_one_decision and not (given and model.independent) and not model.covariates:
             given, periods = {}, len(rows)
         joint = plan.is_one_decision and outcome is None
+        uncensored = self.walk.flag is not None and any(model.graph.censored)
         request = Request(
-            None, None, given or None, SCENARIOS, outcome, joint, False, None, periods=periods
+            None, None, given or None, SCENARIOS, outcome, joint, uncensored, None, periods=periods
         )
-        if (now, fitted) not in self.predictions:
-            self.predictions = {
-                (now, fitted): predicted(fitted, with_outcome(request, model, settings))
-            }
-        return problem_of(fitted, settings, self.predictions[now, fitted], SCENARIOS)
+        if (key := (now, len(rows), fitted)) not in self.predictions:
+            self.predictions = {key: predicted(fitted, with_outcome(request, model, settings))}
+        return problem_of(fitted, settings, self.predictions[key], SCENARIOS)
 
 
-def _starts_with(whole: Model, start: Model) -> bool:
-    observed = whole.graph.observed[: len(start)]
-    return np.allclose(observed, start.graph.observed, atol=0, equal_nan=True)
+def _is_boolean(column: Any) -> bool:
+    return np.asarray(column).dtype.kind == "b"
+
+
+def _starts_with(whole: Model, start: Model, rows: Array) -> bool:
+    observed = whole.graph.observed[rows]
+    return observed.shape == start.graph.observed.shape and np.allclose(
+        observed, start.graph.observed, atol=0, equal_nan=True
+    )
 
 
 class _RivalSteps:
@@ -286,11 +320,12 @@ class _RivalSteps:
     def _enter(self, at: int, now: int, ledger: Ledger) -> None:
         walk, rival, model = self.walk, self.walk.methods, self.record.model
         assert isinstance(rival, Rival)
-        past, given, truth = walk.before(now), self.record.known(now), self.record.truth(now)
+        past, rows = walk.before(now), walk.foreseen(now, ledger.cost)
+        given, truth = self.record.known(rows), self.record.truth(now)
         data = {name: take(values, past) for name, values in walk.others.items()}
         data |= walk.arguments(past) | dict(walk.constants)
         if rival.takes("state"):
-            data["state"] = ledger.cost._state
+            data["state"] = ledger.state
         started = time.perf_counter()
         returned = rival.call(data, given, model.sources[0] if len(model.sources) == 1 else "")
         ledger.decide_seconds += time.perf_counter() - started
@@ -299,6 +334,7 @@ class _RivalSteps:
             columns = Axis("column", truth.shape[1])
             typical = np.tile(typical, truth.shape[1] // typical.shape[1])
         with runtime.modelling():
-            loss = ledger.cost._bind(columns, typical)
-            rows = None if walk.plan.is_one_decision else held_out_rows(given, len(truth))
-            ledger.enter(at, [loss], rival.read(returned, loss, rows), truth)
+            is_stock = isinstance(ledger, StockLedger)
+            loss = ledger.loss if is_stock and ledger.loss else ledger.cost._bind(columns, typical)
+            labels = None if walk.plan.is_one_decision else held_out_rows(given, len(truth))
+            ledger.enter(at, [loss], rival.read(returned, loss, labels), truth)

@@ -43,14 +43,27 @@ def _halved(pool: Array) -> Array:
     greedy form of the walk in Dwivedi and Mackey (2024), "Kernel thinning". That difference then
     stays about as long as one step, where a random choice lets it grow as the root of their number.
     The rule is symmetric in a pair, so it favours no outcome.
+
+    To take few steps in Python, short walks are made side by side. Any of them may be reversed as a
+    whole, so one more walk, over their ends, cancels what they leave.
     """
     features = _features(pool)
     steps = np.moveaxis(features[..., ::2, :] - features[..., 1::2, :], -2, 0)
+    count, length = len(steps), int(np.sqrt(len(steps))) + 1
+    padded = np.zeros((length**2, *steps.shape[1:]))
+    padded[:count] = steps
+    within, ends = _walked(padded.reshape(length, length, *steps.shape[1:]))
+    signs = (within * _walked(ends)[0]).reshape(length**2, *within.shape[2:])[:count]
+    return np.where(np.moveaxis(signs, 0, -2) > 0, pool[..., ::2, :], pool[..., 1::2, :])
+
+
+def _walked(steps: Array) -> tuple[Array, Array]:
+    """The sign of each step along the first axis, and where the walk ends."""
     difference, signs = np.zeros_like(steps[0]), np.empty((*steps.shape[:-1], 1))
     for step, sign in zip(steps, signs, strict=True):
-        sign[...] = np.copysign(1, -(difference * step).sum(axis=-1, keepdims=True))
+        sign[..., 0] = np.copysign(1, -np.vecdot(difference, step))
         difference += sign * step
-    return np.where(np.moveaxis(signs, 0, -2) > 0, pool[..., ::2, :], pool[..., 1::2, :])
+    return signs, difference
 
 
 def _features(pool: Array) -> Array:

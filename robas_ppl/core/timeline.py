@@ -1,6 +1,7 @@
 """When each row happened, and to which group."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -58,18 +59,23 @@ class Timeline:
     def __len__(self) -> int:
         return len(self.period)
 
-    @property
+    @cached_property
     def has_repeats(self) -> bool:
         """Whether some group has several rows in one period."""
         return bool(places_within(self.group, self.period).any())
 
-    @property
+    @cached_property
     def last(self) -> Array:
         """Each group's last period; and then the last of all, for a group that is new."""
-        last = pd.Series(self.period).groupby(self.group).max().to_numpy()
+        last = np.full(self.group.max() + 1, self.period.min())
+        np.maximum.at(last, self.group, self.period)
         return np.r_[last, last.max()]
 
 
 def places_within(*keys: Array) -> Array:
     """For each row, the number of earlier rows with the same keys."""
-    return pd.Series(keys[0]).groupby([*keys]).cumcount().to_numpy()
+    order, places = np.lexsort(keys), np.arange(len(keys[0]))
+    starts = np.ones(len(order), bool)
+    starts[1:] = np.any([key[order][1:] != key[order][:-1] for key in keys], axis=0)
+    places[order] = places - np.maximum.accumulate(places * starts)
+    return places

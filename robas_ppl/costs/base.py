@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, ClassVar
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from robas_ppl.core.data import Array, Axis
 from robas_ppl.core.errors import SettingError
 from robas_ppl.core.kernels import spread
+from robas_ppl.core.projection import Projection
+from robas_ppl.core.scenarios import Scenarios
 from robas_ppl.costs.feasible import Feasible
+from robas_ppl.costs.options import Options
 from robas_ppl.costs.pieces import Pieces
 
 if TYPE_CHECKING:
@@ -34,6 +38,8 @@ class Cost(ABC):
     # Whether the cost has a cvxpy form, and whether it is a risk measure in place of a mean.
     _convex: ClassVar[bool] = True
     _risk_measure: ClassVar[bool] = False
+    # Whether the outcome's columns are the coming periods, from each of which stock is carried on.
+    _over_periods: ClassVar[bool] = False
 
     @property
     def _constrained(self) -> bool:
@@ -123,6 +129,14 @@ class Loss(ABC):
     def start(self, points: Array) -> tuple[Array, Array]:
         """A plausible `x` for these points, and the scale on which each entry matters."""
 
+    def around(self, centre: Scenarios, limits: Sequence[Any] = ()) -> Loss:
+        """The loss for these scenarios, where later decisions are worked out on them."""
+        return self
+
+    def projection(self, x: Array) -> Projection | None:
+        """What is expected of the stock after this decision, if it is carried on."""
+        return None
+
     def closed_form(self, points: Array, weights: Array) -> Array | None:
         """The continuous `x` of least expected cost, where a formula gives it."""
         return None
@@ -198,6 +212,24 @@ class Loss(ABC):
     def objective(self, realised: Array, weights: Array) -> float:
         """The figure to minimise, from realised costs: their mean, unless a risk measure."""
         return float(weights @ realised)
+
+
+class Enumerable(Loss):
+    """A loss whose decision is one of its `options`, and which prices many of them at once."""
+
+    options: Options
+    convex = False
+
+    @abstractmethod
+    def table(self, amounts: Array, points: Array) -> Array:
+        """The cost of each amount at each point, `(amount, point)`."""
+
+    @abstractmethod
+    def enough(self, points: Array) -> float:
+        """An amount beyond which none is better, at any of these points."""
+
+    def values(self, x: Array, points: Array) -> Array:
+        return self.table(x, points)[0]
 
 
 def _vary(points: Array) -> bool:

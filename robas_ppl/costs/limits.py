@@ -86,7 +86,9 @@ def read_limits(subject_to: AnyLimit | Sequence[AnyLimit], cost: Cost) -> tuple[
             f"[FillRate(0.95)], but it is {subject_to!r}. A constraint that does not depend on "
             "the outcome goes in the cost's constraints=."
         )
-    if checked and not cost._convex:
+    if cost._over_periods and any(isinstance(limit, Limit) for limit in checked):
+        raise SettingError("Replenishment takes ServiceLevel and FillRate, but no Limit.")
+    if checked and not (cost._convex or cost._over_periods):
         raise SettingError(
             f"subject_to needs a convex cost to minimise, which this {type(cost).__name__} is "
             "not. Use a Newsvendor, a Portfolio or a ConvexCost."

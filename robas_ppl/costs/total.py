@@ -40,6 +40,8 @@ class Total(Cost):
 
     def __post_init__(self) -> None:
         checks.instance("cost", self.cost, Cost, "Newsvendor(holding=3, backorder=8)")
+        if self.cost._over_periods:
+            raise SettingError("Replenishment follows the periods itself. Leave Total out.")
         if isinstance(_within_cvar(self.cost), Portfolio):
             raise SettingError(
                 "Total leaves one column, so a Portfolio would have nothing to choose. Sum each "

@@ -8,6 +8,8 @@ from robas_ppl.core.data import Array
 from robas_ppl.core.notes import Note, as_text
 from robas_ppl.core.scenarios import Needs
 from robas_ppl.costs.intervention import Intervention
+from robas_ppl.costs.stock.cost import Replenishment
+from robas_ppl.decision import periods
 from robas_ppl.decision.from_fit import FitProblem
 from robas_ppl.decision.in_time import TimeProblem
 from robas_ppl.decision.inputs.problem import InputProblem, require_suitable
@@ -86,6 +88,8 @@ def answered(question: Question) -> Answer:
 def with_outcome(request: Request, model: Model, settings: Settings) -> Request:
     """With the variable that is decided for, unless that is the observed one, row by row."""
     outcome = request.outcome or decided_variable(model, settings)
+    if isinstance(settings.cost, Replenishment):
+        return periods.as_path(replace(request, outcome=outcome), model, settings, settings.cost)
     return replace(request, outcome=outcome or (model.graph.outcome if request.joint else None))
 
 
@@ -95,6 +99,8 @@ def predicted(fitted: Fitted, request: Request) -> Prediction:
 
 
 def problem_of(fitted: Fitted, settings: Settings, prediction: Prediction, size: int) -> FitProblem:
+    if isinstance(settings.cost, Replenishment):
+        periods.require_one_path(prediction, settings.cost)
     kind = FitProblem if fitted.calibration.history is None else TimeProblem
     return kind(fitted, settings, prediction, size)
 
@@ -105,6 +111,8 @@ def refuse_early(model: Model, settings: Settings) -> None:
     if isinstance(cost, Intervention):
         require_suitable(cost, model, ambiguity)
         return
+    if cost._over_periods:
+        return  # a product whose stock is wrong today still needs its fit tomorrow
     # With dependent rows, the cost may be meant for a forecast of another shape.
     needs_independent_rows = posterior is not None and not posterior._takes_any_model
     # With covariates, the unit costs of one column may be those of the new rows.

@@ -57,6 +57,7 @@ class FitProblem(Problem):
             centres *= len(losses) // len(centres)  # without a model, the cases share scenarios
         else:
             losses = [self.cost._bind(columns, typical)] * len(centres)
+        losses = [loss.around(c, self.limits) for loss, c in zip(losses, centres, strict=True)]
         self.loss, self.centres = losses[0], centres
         self.programs = [ambiguity._program(*each) for each in zip(centres, losses, strict=True)]
 

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from robas_ppl.ambiguity.limits.problem import Limited
+from robas_ppl.ambiguity.limits.stock import under_limits
 from robas_ppl.ambiguity.nominal import Nominal
 from robas_ppl.core import clock
 from robas_ppl.core.data import Array
@@ -31,7 +31,9 @@ def readings(problem: Problem, case: int, solved: Solved) -> list[IfReal]:
     limited = None
     if solved.limits:
         on_total = is_on_total(problem.cost)
-        limited = Limited(solved.limits.own, Nominal(), program.scenarios, loss, on_total=on_total)
+        limited = under_limits(
+            solved.limits.own, Nominal(), program.scenarios, loss, on_total=on_total
+        )
     with suppress(InfeasibleError, SolverError, UnboundedError):
         if not clock.cuts_short():
             x = limited.solve(0.0).solution.x if limited else program.nominal.x

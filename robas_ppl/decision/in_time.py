@@ -24,7 +24,8 @@ class TimeProblem(FitProblem):
     def sample(self, case: int) -> Sample | None:
         if (replay := self._replay) is None:
             return None
-        overlap = replay.joint_overlap if is_on_total(self.cost) else replay.own_overlap
+        is_summed = is_on_total(self.cost) or self.cost._over_periods
+        overlap = replay.joint_overlap if is_summed else replay.own_overlap
         return self._replayed(case, ~replay.is_doubted, 1 / overlap[case])
 
     def bound_rows(self, case: int) -> BoundRows:

@@ -12,6 +12,7 @@ from robas_ppl.ambiguity.limits import radius as limits_radius
 from robas_ppl.ambiguity.limits.ceiling import Ceiling
 from robas_ppl.ambiguity.limits.problem import Limited, LimitedSolution
 from robas_ppl.ambiguity.limits.service import Data
+from robas_ppl.ambiguity.limits.stock import StockLimited, under_limits
 from robas_ppl.ambiguity.nominal import Nominal
 from robas_ppl.core import clock
 from robas_ppl.core.data import Array
@@ -58,10 +59,10 @@ def _case(problem: Problem, case: int, own: Sequence[AnyLimit], free: list["_Fre
     rows, on_total, data = problem.bound_rows(case), is_on_total(problem.cost), None
     if isinstance(rule, Credible) and rows.kept and rows.are_data and not centre.simulated:
         data = Data(rows.kept, rule.level)
-    limited = Limited(own, problem.ambiguity, centre, program.loss, data, on_total=on_total)
+    limited = under_limits(own, problem.ambiguity, centre, program.loss, data, on_total=on_total)
     radii = [_radius(limited, problem, case, each) for each in free]
     met = [limited.solve(radius) for radius in radii]
-    if data is not None:  # `Credible` gives one radius
+    if data is not None and isinstance(limited, Limited):  # `Credible` gives one radius
         radii[0], met[0] = _vouched(limited, radii[0], met[0], problem, case, data.level)
     raised = any(radius > each.radius for radius, each in zip(radii, free, strict=True))
     choices = [
@@ -106,7 +107,7 @@ def _without_limits(problem: Problem) -> list[list[_Free]]:
     return free
 
 
-def _radius(limited: Limited, problem: Problem, case: int, free: _Free) -> float:
+def _radius(limited: Limited | StockLimited, problem: Problem, case: int, free: _Free) -> float:
     rule = limited.ambiguity._rule
     if not isinstance(rule, Credible):
         return free.radius
@@ -170,9 +171,9 @@ def _nominal_optimum(limits: Sequence[AnyLimit], program: Program, on_total: boo
 
     NaN if there is no time to find it.
     """
-    limited = Limited(limits, Nominal(), program.scenarios, program.loss, on_total=on_total)
+    limited = under_limits(limits, Nominal(), program.scenarios, program.loss, on_total=on_total)
     try:
-        if limited.ceilings and clock.cuts_short():
+        if isinstance(limited, Limited) and limited.ceilings and clock.cuts_short():
             return np.nan
         return program.nominal_cost(limited.solve(0.0).solution.x)
     except UnboundedError:

@@ -9,7 +9,7 @@ from scipy import optimize
 from robas_ppl.core.data import Array, Axis, Table, align, read_with_gaps
 from robas_ppl.core.errors import DataError
 from robas_ppl.core.notes import Kind, Note
-from robas_ppl.costs.base import Cost, Loss
+from robas_ppl.costs.base import Cost, Enumerable, Loss
 from robas_ppl.radius.base import Choice
 from robas_ppl.solvers.program import Program
 from robas_ppl.solvers.solution import Solution, WorstCase
@@ -68,6 +68,9 @@ def broken(decision: Array, loss: Loss) -> str:
     feasible, slack = loss.feasible, _SLACK * max(np.abs(decision).max(), 1.0)
     if (np.abs(x[: len(decision)] - decision) > slack).any():
         return "is outside the cost's bounds. Clip it to them."
+    if isinstance(loss, Enumerable) and not loss.options.holds(x[0]):
+        pack, smallest = loss.options.pack, loss.options.smallest
+        return f"is not 0 or a whole multiple of {pack} from {smallest} up. Round it."
     if (np.abs(x - np.round(x))[feasible.integer] > _SLACK).any():
         return "is not whole, but the cost has integer=True. Round it."
     excess = feasible.rows @ x - feasible.limits
@@ -108,7 +111,7 @@ def priced(program: Program, decision: Array, best: Choice, cost: Cost) -> Choic
 
 
 def _worst_case(program: Program, x: Array, radius: float) -> WorstCase:
-    if radius == program.floor and program.nominal_at_floor:
+    if program.is_centre(radius):
         return program.at_centre(x)
     return program.worst_case(x, radius)
 

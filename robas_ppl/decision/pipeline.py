@@ -56,6 +56,7 @@ def _case(problem: Problem, case: int, solved: Solved) -> Case:
             figures={"multiplier": worst.multiplier, **worst.details},
             if_real=readings[at],
             limits=solved.limits.statuses[at] if solved.limits else (),
+            stock=program.loss.projection(x),
         )
         decisions.append(decision)
     centre = program.scenarios

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from robas_ppl.ambiguity.base import Ambiguity
 from robas_ppl.ambiguity.limits.problem import Limited
+from robas_ppl.ambiguity.limits.stock import StockLimited
 from robas_ppl.calibration.tuning import TUNING
 from robas_ppl.core.data import Array, Axis
 from robas_ppl.core.limit_status import LimitStatus
@@ -36,7 +37,7 @@ class SolvedLimits:
     """
 
     own: Sequence[AnyLimit]
-    limited: Limited
+    limited: Limited | StockLimited
     statuses: list[list[LimitStatus]]
     nominal_optimum: float
     raised_radius: bool

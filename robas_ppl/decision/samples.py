@@ -141,7 +141,7 @@ class SampleProblem(Problem):
     ) -> None:
         self.cost, self.ambiguity, self.limits = cost, ambiguity, limits
         self.scenarios, self.centres, self.rows = scenarios, [scenarios], rows
-        self.loss = cost._bind(scenarios.columns, scenarios.points)
+        self.loss = cost._bind(scenarios.columns, scenarios.points).around(scenarios, limits)
         self.programs = [ambiguity._program(scenarios, self.loss)]
 
     def sample(self, case: int) -> Sample:

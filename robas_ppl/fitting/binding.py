@@ -163,7 +163,7 @@ def model_again(
     model: Model, settings: Settings, arguments: Arguments, stamps: Stamps, rows: int
 ) -> Model:
     """The same model on other arguments, in which it should observe so many rows."""
-    longer = _bound(model.fn, arguments, settings)
+    longer = _bound(model.fn, arguments, settings, model.peers)
     if len(longer) != rows:
         raise DataError(
             f"With the new rows the model observes {len(longer)}, where {rows} were "

@@ -335,16 +335,15 @@ class Fitted:
     def if_real(self, prediction: Prediction) -> Prediction | None:
         """The same prediction if the doubted rows are real; None if that is not known."""
         if (ahead := prediction.ahead) is not None:
-            plain = prediction.plain
-            if ahead.history.verdict is not None:  # its repairs are undone
-                few = self.draws and self.draws.untrimmed
-                if few is None:
-                    return None
-                plain = predict(self.model, few, prediction.asked, lambda: None).plain
-                prediction = replace(prediction, draws=few, plain=plain)
-            assert plain is not None
             errors = self.estimate.marks.errors
-            return replace(prediction, ahead=Ahead(plain, ahead.history, ahead.places, errors))
+            if ahead.history.verdict is None:
+                return replace(prediction, ahead=ahead.leaving_out(errors))
+            if (few := self.draws and self.draws.untrimmed) is None:
+                return None
+            plain = predict(self.model, few, prediction.asked, lambda: None).plain  # not repaired
+            assert plain is not None
+            ahead = Ahead(plain, ahead.history, ahead.places, errors)
+            return replace(prediction, draws=few, plain=plain, ahead=ahead)
         corrected = replace(prediction, correction=None).corrected_by(self.calibration.if_real)
         if corrected.correction is not None:
             return corrected

@@ -62,6 +62,7 @@ class Settings:
         source = (self.posterior or NPLMMD())._source(self.covariates)
         if self.ambiguity is not None:
             self.ambiguity._check(source)
+            self.ambiguity._check_cost(self.cost)
         given: object = self.time
         object.__setattr__(self, "is_timeless", given is False or (self.is_timeless and not given))
         object.__setattr__(self, "time", read_time(given))
@@ -83,7 +84,8 @@ class Settings:
 
     def chosen_set(self, *, plain_rows: bool) -> Ambiguity:
         """The user's set, or else the default. A service level takes more stock under MMD."""
-        kind = MMD if plain_rows and not (self.subject_to or self.time) else KL
+        reweights = self.subject_to or self.time or self.cost._over_periods
+        kind = MMD if plain_rows and not reweights else KL
         # The default's predictive has been fitted to the rows already, and needs less caution.
         radius = Credible(premium=self.tuning.premium)
         if self.posterior and not self.time:

@@ -23,7 +23,7 @@ class Model(BoundModel):
         peers: Peers | None = None,
     ) -> None:
         super().__init__(fn, arguments, outcome, covariates, peers.kinds if peers else None)
-        self._peers = peers
+        self.peers = peers
         if peers:
             peers.kinds = self.kinds
 
@@ -53,7 +53,7 @@ class Model(BoundModel):
         if self.origin and len(self.tables[self.origin.argument].values) > len(self):
             return ModelError(f"Only some rows of {self.origin.argument} are observed. {base.LAGS}")
         try:
-            return self._peers.simulator(self) if self._peers else Simulator(self)
+            return self.peers.simulator(self) if self.peers else Simulator(self)
         except ModelError as error:
             return error
         except (NotImplementedError, TypeError) as error:
@@ -63,7 +63,7 @@ class Model(BoundModel):
 
     def with_covariates_found(self) -> "Model":
         """With every argument that makes the rows differ among the covariates."""
-        model, peers = self, self._peers
+        model, peers = self, self.peers
         if peers and set(self.covariates) < set(peers.covariates):
             as_the_last = self._with(peers.covariates)
             if peers.twin(as_the_last) and as_the_last.independent:
@@ -73,4 +73,4 @@ class Model(BoundModel):
         return model if model.independent else self
 
     def _with(self, covariates: tuple[str, ...]) -> "Model":
-        return Model(self.fn, self.original, self.graph.outcome, covariates, self._peers)
+        return Model(self.fn, self.original, self.graph.outcome, covariates, self.peers)

@@ -1,5 +1,6 @@
 """The predictive in time: the model's, at the level, with the errors of earlier forecasts."""
 
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -28,6 +29,8 @@ _ORIGINS_FOR_HALF = 30
 # Errors that are small beside the model's own spread are read from the middle of its simulations.
 # So each row needs this many, as far as this many values allow.
 _POOL, _POOL_VALUES = 8000, 1_000_000
+# Whole numbers below this keep enough digits of a fraction to break their ties, which is quicker.
+_ROOM_FOR_JITTER = 1e6
 
 
 @dataclass(frozen=True)
@@ -67,11 +70,16 @@ class Replay:
 
 
 class Ahead(Wrapper):
-    """The errors of the rows that are `left_out` do not come again."""
+    """The errors of the rows that are `left_out` do not come again.
+
+    Its first simulation leaves a pool of the model's outcomes, and a map from errors to outcomes at
+    the level. Later ones only draw errors, and go through that map.
+    """
 
     def __init__(self, plain: Predictor, history: History, places: Places, left_out: Array) -> None:
         super().__init__(plain)
-        self.history, self.places, self.left_out = history, places, left_out
+        self.history, self.places = history, places
+        self._first: tuple[Array, ScoreMap] | None = None
         self.errors, self.width = history.errors, history.record.y.shape[1]
         self.enough_draws = draws_for(_SCENARIO_POOL, plain.per_run, MOST_DRAWS)
         self.most_draws = None if history.method.has_dynamics else self.enough_draws
@@ -79,6 +87,15 @@ class Ahead(Wrapper):
         self.slots = Slots.of(
             places.group, places.period, history.timeline.last if follows else None
         )
+        self._leave_out(left_out)
+
+    def leaving_out(self, left_out: Array) -> "Ahead":
+        other = copy(self)
+        other._leave_out(left_out)
+        return other
+
+    def _leave_out(self, left_out: Array) -> None:
+        self.left_out, history = left_out, self.history
         pooled, tuning = history.pooled.quantiles, history.method.tuning
         self.quantiles, self.model_weight = self.errors.quantiles(left_out, pooled, tuning)
         normal = _normal_scores(len(shape.GRID))
@@ -87,14 +104,14 @@ class Ahead(Wrapper):
     def _outcomes(
         self, parameters: Parameters, replicates: int, rng: np.random.Generator, common: bool
     ) -> Array:
-        made, pool = self._simulated(parameters, replicates, rng, common)
+        made, (_, by_row) = self._simulated(parameters, replicates, rng, common)
         blocks, own = self._mixing(self._by_row(made), rng)
         # Under common noise, what is drawn here must be the same for each draw too.
         repeats = len(made) if common else 1
         if own.shape[0] * own.shape[2] > 1 and self.places.level is None:
             own = self._ranked_as_in_the_past(own, repeats, rng)
-        errors = self._shaped(_as_normal(own, rng))
-        return self._at_errors(pool, blocks, errors, rng).swapaxes(0, 1)
+        errors = self._shaped(_in_order(own.argsort(axis=1)))
+        return self._at_errors(by_row, blocks, errors).swapaxes(0, 1)
 
     def replay(self, parameters: Parameters, rng: np.random.Generator) -> Replay | None:
         """Where the record has no row for a slot, some other row's error stands in."""
@@ -104,11 +121,11 @@ class Ahead(Wrapper):
         past = past[(past[:, : self.slots.rows] >= 0).any(axis=1)]
         if not len(past) or self.places.level is not None:
             return None
-        pool = self._simulated(parameters, 1, rng, common=False)[1]
-        blocks = self._mixing(pool, rng)[0]
+        pool, by_row = self._first or self._simulated(parameters, 1, rng, common=False)[1]
+        blocks = self._mixing(pool, rng)[0] if history.method.has_dynamics else self._level_blocks
         others = rng.choice(np.flatnonzero(counted & ~self.left_out), past.shape)
         rows = np.where(past < 0, others, past).T
-        made = self._at_errors(pool, blocks, errors.scores[rows % len(errors.scores), rows], rng)
+        made = self._at_errors(by_row, blocks, errors.scores[rows % len(errors.scores), rows])
         by_case = np.arange(self.slots.rows).reshape(self.cases.size, -1)
         chances = np.where(self.left_out, 1 - errors.verdict.error_probability, 1.0)
         return Replay(
@@ -122,12 +139,27 @@ class Ahead(Wrapper):
 
     def _simulated(
         self, parameters: Parameters, replicates: int, rng: np.random.Generator, common: bool
-    ) -> tuple[Array, Array]:
-        """The model's outcomes as asked for, and by row a pool that holds them."""
+    ) -> tuple[Array, tuple[Array, ScoreMap]]:
+        """The model's outcomes as asked for; and by row, the pool and its map."""
         wanted = min(_POOL, _POOL_VALUES // (self.slots.rows * self.width))
         enough = max(replicates, ceil_div(wanted, count(parameters)))
         made = self.plain.simulate(parameters, enough, rng, common_noise=common).outcomes
-        return made[:, :replicates], self._by_row(made)
+        own = rng.spawn(1)[0]  # so that later draws are the same, whether or not this is the first
+        if self._first is None:
+            self._first = (pool := self._by_row(made)), self._map(pool, own)
+        return made[:, :replicates], self._first
+
+    def _map(self, pool: Array, rng: np.random.Generator) -> ScoreMap:
+        """The errors go back by a map like the one that scored them."""
+        history, places, family = self.history, self.places, self.history.method.family
+        level = np.zeros((len(pool), self.width)) if places.level is None else places.level
+        mean = family.moments(pool)[0]
+        if history.smoother is not None and places.level is None:
+            weights = history.smoother.weights(history.pooled.log_prior)
+            level = history.smoother.forecast(places.group, places.period, mean, weights)
+        reach = reach_of(min(history.method.simulations, pool.shape[1]))
+        moved = family.moved(pool, level, rng, mean)
+        return ScoreMap(moved, reach, self.discrete, self._limits(pool))
 
     def _by_row(self, outcomes: Array) -> Array:
         return outcomes.reshape(-1, self.slots.rows, self.width).swapaxes(0, 1)
@@ -171,20 +203,9 @@ class Ahead(Wrapper):
         weight = known * len(past) / (len(past) + _ORIGINS_FOR_HALF)
         return np.sqrt(weight) * normal[past[picks].T] + np.sqrt(1 - weight) * own
 
-    def _at_errors(
-        self, pool: Array, blocks: list[Block], errors: Array, rng: np.random.Generator
-    ) -> Array:
+    def _at_errors(self, by_row: ScoreMap, blocks: list[Block], errors: Array) -> Array:
         """The outcomes `(row, k, column)` that have these errors in their slots."""
-        history, places, family = self.history, self.places, self.history.method.family
-        level = np.zeros((len(pool), self.width)) if places.level is None else places.level
-        mean = family.moments(pool)[0]
-        if history.smoother is not None and places.level is None:
-            weights = history.smoother.weights(history.pooled.log_prior)
-            level = history.smoother.forecast(places.group, places.period, mean, weights)
-        # The errors go back by a map like the one that scored them.
-        reach = reach_of(min(history.method.simulations, pool.shape[1]))
-        moved = family.moved(pool, level, rng, mean)
-        by_row = ScoreMap(moved, reach, self.discrete, self._limits(pool))
+        history, places = self.history, self.places
         scale = self.errors.scale_at(by_row.quantile(0.5)[:, 0], places.covariates)
         scale = scale * self._volatility
         centre = np.broadcast_to(self.centre, (len(errors), 1, self.width))
@@ -195,7 +216,7 @@ class Ahead(Wrapper):
             # A far row is felt by the later ones only as far as it would pull the level.
             most = levels.CLIP * np.ptp(self._shaped(np.array([[-1.0], [1.0]])), axis=0) / 2
             felt = np.clip(off_centre, -most, most)
-        mixed = paths.mixed(blocks, felt) + (off_centre - felt)[: len(pool)]
+        mixed = paths.mixed(blocks, felt) + (off_centre - felt)[: self.slots.rows]
         return by_row.outcomes(bias + scale[:, None, None] * mixed)
 
     def _limits(self, pool: Array) -> Array:
@@ -221,8 +242,14 @@ def _normal_scores(size: int) -> Array:
 
 def _as_normal(values: Array, rng: np.random.Generator) -> Array:
     """Evenly spaced normal scores in the order of `values` along axis 1. Ties fall at random."""
+    if (values == np.floor(values)).all() and np.abs(values).max(initial=0) < _ROOM_FOR_JITTER:
+        return _in_order((values + rng.random(values.shape)).argsort(axis=1))
     shuffled = rng.permuted(np.indices(values.shape)[1], axis=1)
     order = np.take_along_axis(values, shuffled, axis=1).argsort(axis=1, kind="stable")
-    made, scores = np.empty(values.shape), _normal_scores(values.shape[1])[:, None]
-    np.put_along_axis(made, np.take_along_axis(shuffled, order, axis=1), scores, axis=1)
+    return _in_order(np.take_along_axis(shuffled, order, axis=1))
+
+
+def _in_order(order: Array) -> Array:
+    made = np.empty(order.shape)
+    np.put_along_axis(made, order, _normal_scores(order.shape[1])[:, None], axis=1)
     return made

@@ -23,6 +23,8 @@ PER_SPLIT = (
 )
 # The share of an order's entries that met their demand, the units short, and the demand.
 SERVICE = ("served", "shortage", "demand")
+# The parts of a period's cost under a `Replenishment`.
+STOCK_COSTS = ("holding_cost", "shortage_cost", "waste_cost", "fixed_cost")
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,8 @@ class Decisions:
 class Score:
     """One method, at one radius of a sweep (NaN outside a sweep), on one split.
 
-    In a backtest, `service` has a row for each cost, and a column for each of `SERVICE`.
+    In a backtest, `service` has a row for each cost, and a column for each of `SERVICE`. Any
+    `stock_costs` have one for each of `STOCK_COSTS`.
     """
 
     method: str
@@ -63,6 +66,7 @@ class Score:
     error: str = ""
     warnings: str = ""
     service: Array | None = None
+    stock_costs: Array | None = None
 
 
 def comparison_groups(
@@ -106,13 +110,19 @@ def backtest_groups(
     """A comparison whose splits are series. `period` is that of each of the data's rows."""
     groups = comparison_groups(methods, scores, tests, row_labels)
     comparison, of_rows = groups["comparison"], ("entry", "held_out")
-    service = np.full((*comparison["cost"].shape, len(SERVICE)), np.nan)
-    for score in scores:
-        if score.service is not None:
-            rows = comparison["row_split"].values == score.split
-            service[list(methods).index(score.method), rows] = score.service
-    for column, name in enumerate(SERVICE):
-        comparison[name] = of_rows, service[..., column]
+    tables: dict[tuple[str, ...], list[Array | None]] = {
+        SERVICE: [score.service for score in scores]
+    }
+    if any(score.stock_costs is not None for score in scores):
+        tables[STOCK_COSTS] = [score.stock_costs for score in scores]
+    for names, of_scores in tables.items():
+        values = np.full((*comparison["cost"].shape, len(names)), np.nan)
+        for score, own in zip(scores, of_scores, strict=True):
+            if own is not None:
+                rows = comparison["row_split"].values == score.split
+                values[list(methods).index(score.method), rows] = own
+        for column, name in enumerate(names):
+            comparison[name] = of_rows, values[..., column]
     comparison["row_period"] = "held_out", period[np.concatenate(tests)]
     comparison["series"] = "split", np.array(series)
     comparison.attrs["periods"] = horizon

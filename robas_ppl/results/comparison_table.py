@@ -6,6 +6,7 @@ import xarray as xr
 
 from robas_ppl.core.data import Array
 from robas_ppl.results import migration
+from robas_ppl.results.comparison import STOCK_COSTS
 from robas_ppl.results.objective import Objective
 
 _ROUNDING = 1e-9
@@ -143,6 +144,9 @@ def method_table(comparison: xr.Dataset) -> pd.DataFrame:
     if "served" in comparison:
         frame["service_level"] = by_split("served").mean()
         frame["fill_rate"] = 1 - by_split("shortage").mean() / by_split("demand").mean()
+    for name in STOCK_COSTS:
+        if name in comparison:
+            frame[name] = by_split(name).mean()
     index = pd.MultiIndex.from_arrays(
         [comparison["method"].values, comparison["radius"].values], names=["method", "radius"]
     )

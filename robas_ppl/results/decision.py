@@ -10,9 +10,11 @@ import xarray as xr
 
 from robas_ppl.core.data import Array, Axis
 from robas_ppl.core.limit_status import LimitStatus
+from robas_ppl.core.projection import Projection
 from robas_ppl.core.scenarios import Figures
 from robas_ppl.results.limits import limits_group
 from robas_ppl.results.schema import Groups, Variable, dataset, labels_of
+from robas_ppl.results.stock import stock_group
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,7 @@ class Decision:
     figures: Mapping[str, float]
     if_real: IfReal
     limits: Sequence[LimitStatus] = ()
+    stock: Projection | None = None
 
 
 @dataclass(frozen=True)
@@ -86,7 +89,7 @@ class Report:
 
 
 def decision_groups(report: Report) -> Groups:
-    """`decision`, `worst_case`, `scenarios`, the set's part of `diagnostics`, and any `limits`."""
+    """`decision`, `worst_case`, `scenarios`, part of `diagnostics`, and any `limits` or `stock`."""
     by_case = [report.case_axis] if report.case_axis else []
     lead = list(by_case)
     if report.sweep:
@@ -102,6 +105,8 @@ def decision_groups(report: Report) -> Groups:
         groups["limits"] = limits_group(
             lead, [d.limits for d in decisions], [d.if_real.levels for d in decisions]
         )
+    if projections := [d.stock for d in decisions if d.stock is not None]:
+        groups["stock"] = stock_group(lead, report.columns, projections)
     return groups
 
 

@@ -7,6 +7,7 @@ import xarray as xr
 from robas_ppl.core.data import Array
 from robas_ppl.results.schema import Result, has, read, user_labels
 from robas_ppl.results.series_table import series_frame
+from robas_ppl.results.stock import of_the_order
 
 _COSTS = ("nominal_cost", "cost_if_real", "cost_bound", "worst_case_cost", "price_of_robustness")
 # A demand above the order by less than this share of it is a solver's rounding, not a shortage.
@@ -20,6 +21,9 @@ def to_frame(result: Result) -> pd.DataFrame:
     `expected_leftover` under the scenarios; and, where a row is a whole decision, its costs and
     `radius`. `x_if_real` and `regret_if_real` are for the case that discounted rows are real.
 
+    For a `Replenishment` those figures are of the periods that the order covers, and
+    `expected_waste` joins them.
+
     For `Fits.decide`, the index begins with the series' key. Further columns give each series'
     `posterior`, `rows`, `rows_discounted`, `warning` and `error`. One that failed has a row of NaN.
     """
@@ -30,6 +34,8 @@ def to_frame(result: Result) -> pd.DataFrame:
     columns = {"x": x.values.ravel()}
     if decision.attrs.get("in_outcome_units"):
         columns |= _service(decision, read(result, "scenarios"))
+    if has(result, "stock"):
+        columns |= of_the_order(read(result, "stock"))
     if x.size == template.size:
         for name in (*_COSTS, "radius"):
             if name in decision.data_vars:

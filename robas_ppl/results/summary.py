@@ -80,7 +80,8 @@ def summary(result: Result) -> pd.DataFrame:
     was minimised and its paired `objective_difference` from the first method; the paired
     `difference` in mean; a standard error for each of those three, as in `objective_se`;
     `coverage`, `bound_coverage`, `median_radius`, `fit_seconds`, `decide_seconds`,
-    `failed_splits` and `warned_splits`. A backtest adds `service_level` and `fill_rate`.
+    `failed_splits` and `warned_splits`. A backtest adds `service_level` and `fill_rate`; and under
+    a `Replenishment`, `holding_cost`, `shortage_cost`, `waste_cost` and `fixed_cost`.
     """
     if has(result, "comparison"):
         return Summary(method_table(read(result, "comparison")))

@@ -14,7 +14,7 @@ from robas_ppl.core.data import Array
 from robas_ppl.core.errors import NoRecourseError, SolverError, UnboundedError
 from robas_ppl.core.notes import Kind, Note
 from robas_ppl.core.scenarios import Figures, Scenarios
-from robas_ppl.costs.base import Loss, cost_unit
+from robas_ppl.costs.base import Enumerable, Loss, cost_unit
 from robas_ppl.solvers import audit, cutting, gradient, rounding
 from robas_ppl.solvers.solution import Solution, WorstCase
 
@@ -111,6 +111,8 @@ class Program(ABC):
     def nominal(self) -> Solution:
         """The best decision with no ambiguity."""
         before = clock.interruptions()
+        if isinstance(self.loss, Enumerable):
+            return self.enumerated(None)
         if not self.loss.convex:
             return self._descend(self.at_centre, self.at_centre).timed_since(before)
         return self._certified(self.relaxed_nominal, self.at_centre, []).timed_since(before)
@@ -144,8 +146,10 @@ class Program(ABC):
         """The decision with the least worst-case cost."""
         clock.tick()
         before = clock.interruptions()
-        if radius == self.floor and self.nominal_at_floor:
+        if self.is_centre(radius):
             return self.nominal
+        if isinstance(self.loss, Enumerable):
+            return self.enumerated(radius)
         worst_case = partial(self.worst_case, radius=radius)
         solution = self._proposal(radius)
         if not self.loss.convex and solution is None:
@@ -154,6 +158,27 @@ class Program(ABC):
             start = solution or self._first_guess(worst_case)
             solution = self._certified(start, worst_case, self._nominal_rivals())
         return replace(solution, approximate=self.approximate).timed_since(before)
+
+    def is_centre(self, radius: float) -> bool:
+        """Whether the set at this radius is its centre alone."""
+        return radius == self.floor and self.nominal_at_floor
+
+    def worst_values(self, amounts: Array, radius: float | None) -> Array:
+        """The worst case of each option of an enumerable loss. No radius means no ambiguity."""
+        assert isinstance(self.loss, Enumerable)
+        if radius is None or self.is_centre(radius):
+            return self.loss.table(amounts, self.scenarios.points) @ self.scenarios.weights
+        return np.array([self.worst_case(x, radius).value for x in amounts[:, None]])
+
+    def enumerated(self, radius: float | None, least: float = 0.0) -> Solution:
+        """The best option from `least` on. The search proves nothing, so there is no bound."""
+        loss = self.loss
+        assert isinstance(loss, Enumerable)
+        most = loss.enough(self.scenarios.points)
+        x = np.array([loss.options.best(partial(self.worst_values, radius=radius), least, most)])
+        if radius is None or self.is_centre(radius):
+            return Solution(x, self.at_centre(x), -np.inf)
+        return Solution(x, self.worst_case(x, radius), -np.inf)
 
     def _proposal(self, radius: float) -> Solution | None:
         """None if the set's own program fails and another method can take over."""

@@ -51,7 +51,7 @@ class Adversary:
         return Accuracy.EXACT
 
     def is_nominal(self, radius: float) -> bool:
-        return radius == self.program.floor and self.program.nominal_at_floor
+        return self.program.is_centre(radius)
 
     def __call__(self, x: Array, radius: float) -> WorstCase:
         if self.is_nominal(radius):

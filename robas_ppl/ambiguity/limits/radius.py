@@ -14,6 +14,7 @@ from scipy import optimize, special
 from robas_ppl.ambiguity.limits.adversary import Adversary
 from robas_ppl.ambiguity.limits.ceiling import Ceiling
 from robas_ppl.ambiguity.limits.problem import Limited
+from robas_ppl.ambiguity.limits.stock import StockLimited
 from robas_ppl.core.data import Array, evenly
 from robas_ppl.radius.credible import posterior_margin
 from robas_ppl.solvers.program import Program
@@ -28,18 +29,28 @@ _LOG_TOLERANCE = 0.01
 _ROUNDING = 1e-12
 
 
-def needed(limited: Limited, x: Array, radius: float, level: float, rows: float | None) -> float:
+def needed(
+    limited: Limited | StockLimited, x: Array, radius: float, level: float, rows: float | None
+) -> float:
     """`radius`, or the larger one that a limit needs. `x` is a decision of a typical size.
 
     `rows` counts the data rows that are comparable with the outcome, if any are.
     """
     radii = [radius]
+    if isinstance(limited, StockLimited):
+        for each in limited.adversaries:
+            # The error is measured at an order that can still fall short.
+            least = limited.least_order(each, each.program.floor)
+            if np.ptp(each.loss.values(probe := np.array([least]), each.centre.points)) == 0:
+                probe = np.maximum(probe - 1, 0)
+            radii.append(_reaching(each, probe, level, rows))
+        return max(radii)
     for service in limited.services:
         asked = np.flatnonzero((service.required > 0) & (np.ptp(service.demands, axis=1) > 0))
         if len(asked):
             columns = asked[evenly(len(asked), min(len(asked), _MOST_COLUMNS))]
-            each = [_reaching(service.shortfall, service.probe(j), level, rows) for j in columns]
-            radii.append(float(np.median(each)))
+            own = [_reaching(service.shortfall, service.probe(j), level, rows) for j in columns]
+            radii.append(float(np.median(own)))
     for ceiling in limited.ceilings:
         points = ceiling.centre.points
         probe = ceiling.at_centre(x[: ceiling.entries])

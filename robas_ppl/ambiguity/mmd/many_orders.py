@@ -4,14 +4,16 @@ The dual's function is smooth, so it needs holding above the cost at only a few 
 is found on those is a proposal, which `Dual.certify` then prices on them all.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 
 import numpy as np
 
 from robas_ppl.ambiguity.mmd.dual import DECISION_TOLERANCE, Dual, Optimum
-from robas_ppl.core.data import Array
+from robas_ppl.core.data import Array, ceil_div
 from robas_ppl.core.lowrank import Factor
+from robas_ppl.core.padding import padded_rows
 from robas_ppl.costs.base import Loss, cost_unit
 from robas_ppl.solvers import cutting
 from robas_ppl.solvers.interior_point import many_balls
@@ -24,6 +26,8 @@ _PER_LENGTHSCALE, _MOST_POINTS = 22, 512
 _ATOM = 0.01
 # A kernel that needs more features than this is too rough for so few points.
 _MOST_RANK = 40
+# Ranks are padded to a multiple of this, so that more problems are of one size.
+_RANK_STEP = 8
 
 
 def applies(dual: Dual, loss: Loss) -> bool:
@@ -38,18 +42,24 @@ def applies(dual: Dual, loss: Loss) -> bool:
 
 
 def minimise(duals: Sequence[Dual], losses: Sequence[Loss]) -> list[Optimum | None]:
-    """None for one that was not solved."""
-    chosen = [np.union1d(_spread(d.factor), np.flatnonzero(d.centre > _ATOM)) for d in duals]
-    size, rank = max(map(len, chosen)), max(dual.factor.rank for dual in duals)
-    scaled = [
-        _Scaled(dual, loss, np.resize(own, size), rank)
-        for dual, loss, own in zip(duals, losses, chosen, strict=True)
-    ]
-    problems = Problems(*map(np.array, zip(*(each.problem for each in scaled), strict=True)))
-    with suppress(np.linalg.LinAlgError):
-        saddles = many_balls.minimise(problems, DECISION_TOLERANCE)
-        return [each.optimum(*own) for each, *own in zip(scaled, *saddles, strict=True)]
-    return [None] * len(duals)
+    """None for one that was not solved.
+
+    Each is padded to a size of its own, so that its digits do not depend on the others.
+    """
+    alike: dict[tuple[int, ...], dict[int, _Scaled]] = defaultdict(dict)
+    for number, (dual, loss) in enumerate(zip(duals, losses, strict=True)):
+        own = np.union1d(_spread(dual.factor), np.flatnonzero(dual.centre > _ATOM))
+        rank = ceil_div(dual.factor.rank, _RANK_STEP) * _RANK_STEP
+        scaled = _Scaled(dual, loss, own[padded_rows(len(own))], rank)
+        alike[*scaled.problem[0].shape, rank][number] = scaled
+    found: list[Optimum | None] = [None] * len(duals)
+    for group in alike.values():
+        parts = zip(*(each.problem for each in group.values()), strict=True)
+        with suppress(np.linalg.LinAlgError):
+            saddles = many_balls.minimise(Problems(*map(np.array, parts)), DECISION_TOLERANCE)
+            for (number, each), *saddle in zip(group.items(), *saddles, strict=True):
+                found[number] = each.optimum(*saddle)
+    return found
 
 
 class _Scaled:

@@ -4,6 +4,7 @@ from collections.abc import Hashable
 
 from robas_ppl.core.padding import padded_size
 from robas_ppl.models.bound import BoundModel, Kinds
+from robas_ppl.models.simulation.block import Block
 from robas_ppl.models.simulation.simulator import Simulator
 
 # Series that start on other days have other covariates. This many kinds are remembered.
@@ -20,6 +21,7 @@ class Peers:
         self.kinds: Kinds | None = None
         self.covariates: tuple[str, ...] = ()
         self._known: dict[Hashable, Simulator] = {}
+        self._blocks: dict[Hashable, Block] = {}
 
     def simulator(self, model: BoundModel) -> Simulator:
         """One that gives the same numbers as `Simulator(model)`."""
@@ -29,6 +31,7 @@ class Peers:
         is_standard = simulator.full.rows == padded_size(len(model))
         if is_standard and simulator.has_density and model.likeness is not None:
             simulator.likeness, self._known[_kind(model)] = model.likeness, simulator
+            simulator.blocks_of_peers = self._blocks
             if len(self._known) > _MOST_KNOWN:
                 del self._known[next(iter(self._known))]
         return simulator

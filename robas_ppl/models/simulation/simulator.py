@@ -31,8 +31,9 @@ _SMALL, _SMALL_ON_HOST = 32, 128
 _MODERATE = 9.0
 # Rows in the block that stands for a long table with covariates.
 _SHORT = 512
-# Twins keep this many of the blocks that they used last. A backtest uses one for each period.
-_SHARED_BLOCKS = 64
+# Peers keep this many of the blocks that they used last. A backtest uses up to two for each period
+# and each standard number of rows.
+_SHARED_BLOCKS = 512
 
 _Found = TypeVar("_Found")
 
@@ -83,7 +84,7 @@ class Simulator:
         self.bounded = self.free.join(flags).astype(bool)
         self.constrain: Staged = stage(self._constrain, self.start)
         self.generic = self._generic_points()
-        self._blocks_of_twins: dict[Hashable, Block] = {}
+        self.blocks_of_peers: dict[Hashable, Block] = {}
         self._found_by_twins: dict[Hashable, Any] = {}
         self.likeness: Hashable | None = None
         exact = self.block_of(graph)
@@ -233,7 +234,7 @@ class Simulator:
         return np.vstack([self.start + noise, noise[:1]])
 
     def block_of(self, graph: Graph) -> Block:
-        """The graph as a function of these parameters. Twins trace alike graphs only once."""
+        """The graph as a function of these parameters. Peers trace alike graphs only once."""
         model = self.model
         # JAX clamps an index that is out of range, so only the arguments can show one.
         same = [
@@ -241,7 +242,7 @@ class Simulator:
         ]
         if self.likeness is None or (likeness := graph.likeness(same)) is None:
             return Block(graph, self.layout, model.latents)
-        key, blocks = (likeness, graph.observed.shape), self._blocks_of_twins
+        key, blocks = (likeness, graph.observed.shape), self.blocks_of_peers
         blocks[key] = blocks.pop(key) if key in blocks else Block(graph, self.layout, model.latents)
         if len(blocks) > _SHARED_BLOCKS:
             del blocks[next(iter(blocks))]
