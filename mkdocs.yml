@@ -6,6 +6,7 @@ nav:
   - How to:
       - Write a model: models.md
       - Decide in time: time.md
+      - Order from the stock on hand: stock.md
       - Hierarchies and forecasts: forecasts.md
       - State a decision: decisions.md
       - Plan many orders: planning.md

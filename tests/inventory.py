@@ -182,3 +182,18 @@ def problems():
         yield from (Backorders(name, *each) for each in ((4, 0), (9, 2), (39, 3)))
         yield from (FixedCost(name, *each) for each in ((4, 5), (9, 64), (19, 200)))
         yield from (Perishable(name, *each) for each in ((4, 2), (9, 7), (39, 5)))
+
+
+def by_units(cost, orders, demands):
+    """For each period: the units left, unmet, short and wasted. The shelf lists their lives."""
+    life, waiting, periods = cost.shelf_life or np.inf, 0, []
+    shelf = [life] * cost.on_hand if np.ndim(cost.on_hand) == 0 else []
+    for age, count in enumerate(cost.on_hand if np.ndim(cost.on_hand) else []):
+        shelf += [age + 1] * count
+    for arrival, demand in zip([*cost.on_order, *orders], demands, strict=False):
+        shelf += [life] * arrival
+        short, shelf = max(waiting + demand - len(shelf), 0), shelf[waiting + demand :]
+        waiting, kept = 0 if cost.lost_sales else short, [left - 1 for left in shelf if left > 1]
+        periods.append((len(kept), min(short, demand), short, len(shelf) - len(kept)))
+        shelf = kept
+    return periods

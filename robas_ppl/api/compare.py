@@ -70,6 +70,8 @@ def compare(
         raise SettingError(
             "compare takes a model decorated with robust_decision, and a dict of data."
         )
+    if model._specification.settings.cost._over_periods:
+        raise SettingError("A Replenishment carries its stock through time. Use rp.backtest.")
     configured, splitting = configure(model, methods), Splitting.read(splits, groups)
     forecast, own = forecast_of(given, outcome), model.using(time=False)._specification
     models = {label: m for label, m in configured.items() if isinstance(m, Specification)}
@@ -79,8 +81,6 @@ def compare(
         )
     rivals = [m for m in configured.values() if isinstance(m, Rival)]
     costs = {label: models.get(label, own).settings.cost for label in configured}
-    if any(cost._over_periods for cost in costs.values()):
-        raise SettingError("A Replenishment carries its stock through time. Use rp.backtest.")
     with runtime.modelling():
         holdout = Holdout(own.with_data((), dict(data)), forecast)
         cost, full = next(iter(costs.values())), holdout.model

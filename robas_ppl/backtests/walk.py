@@ -298,10 +298,8 @@ def _is_boolean(column: Any) -> bool:
 
 
 def _starts_with(whole: Model, start: Model, rows: Array) -> bool:
-    observed = whole.graph.observed[rows]
-    return observed.shape == start.graph.observed.shape and np.allclose(
-        observed, start.graph.observed, atol=0, equal_nan=True
-    )
+    observed = whole.graph.observed[rows[: len(start)]]
+    return np.allclose(observed, start.graph.observed, atol=0, equal_nan=True)
 
 
 class _RivalSteps:

@@ -61,10 +61,14 @@ class FitProblem(Problem):
         self.loss, self.centres = losses[0], centres
         self.programs = [ambiguity._program(*each) for each in zip(centres, losses, strict=True)]
 
+    @property
+    def _needs(self) -> Needs:
+        """The bound too needs the draws, where few rows or none are like the outcome."""
+        has_rows = self.rows.are_a_sample and len(self.fitted.model) >= 2 * bound.FEW_ROWS
+        return self.ambiguity._needs if has_rows else self.ambiguity._needs | Needs.BY_DRAW
+
     def _centres(self) -> list[Scenarios]:
-        needs, rows = self.ambiguity._needs, self.rows
-        if not rows.are_a_sample or len(self.fitted.model) < 2 * bound.FEW_ROWS:
-            needs |= Needs.BY_DRAW  # for the bound
+        needs, rows = self._needs, self.rows
         arrays = self.fitted.scenarios(self.prediction, self.size, needs)
         centres = [arrays[case] for case in range(len(arrays))]
         if Needs.COVER in needs and self.prediction.like_the_data:

@@ -1,11 +1,13 @@
 """The problem of a fit with `time`. It is judged on the errors of forecasts as far ahead."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
-from robas_ppl.core.data import Array
+from robas_ppl.core.data import Array, Axis
 from robas_ppl.core.errors import SettingError
+from robas_ppl.core.scenarios import Needs
 from robas_ppl.core.splits import Splitting
 from robas_ppl.core.streams import Stream
 from robas_ppl.costs.total import is_on_total
@@ -21,6 +23,24 @@ EVIDENCE_HALF_LIFE = 90
 
 
 class TimeProblem(FitProblem):
+    @property
+    def columns(self) -> Axis:
+        """Periods go by their dates, whatever the index of `given`."""
+        columns, dates = super().columns, self.prediction.asked.stamps.dates
+        if self.cost._over_periods and dates is not None and len(dates) == columns.size:
+            return replace(columns, labels=dates)
+        return columns
+
+    @property
+    def _has_replay(self) -> bool:
+        ahead = self.prediction.ahead
+        return ahead is not None and ahead.sound_replays >= FEW_ROWS
+
+    @property
+    def _needs(self) -> Needs:
+        """The replayed errors hold the parameters' too, so the draws would add nothing."""
+        return super()._needs & ~Needs.BY_DRAW if self._has_replay else super()._needs
+
     def sample(self, case: int) -> Sample | None:
         if (replay := self._replay) is None:
             return None
@@ -51,9 +71,7 @@ class TimeProblem(FitProblem):
     def _replay(self) -> Replay | None:
         """None if the record is too short for this horizon."""
         ahead, draws = self.prediction.ahead, self.prediction.draws
-        if ahead is None or draws is None:
+        if ahead is None or draws is None or not self._has_replay:
             return None
-        replay = ahead.replay(
-            draws.spaced(ahead.enough_draws), Stream.MOVED_ROWS.generator(self.settings.seed)
-        )
-        return replay if replay and (~replay.is_doubted).sum() >= FEW_ROWS else None
+        rng = Stream.MOVED_ROWS.generator(self.settings.seed)
+        return ahead.replay(draws.spaced(ahead.enough_draws), rng)

@@ -110,20 +110,36 @@ class Ahead(Wrapper):
         repeats = len(made) if common else 1
         if own.shape[0] * own.shape[2] > 1 and self.places.level is None:
             own = self._ranked_as_in_the_past(own, repeats, rng)
-        errors = self._shaped(_in_order(own.argsort(axis=1)))
+        ordered = self._shaped(_normal_scores(own.shape[1])[:, None])
+        errors = _in_order(own.argsort(axis=1), ordered)
         return self._at_errors(by_row, blocks, errors).swapaxes(0, 1)
+
+    @property
+    def _counted(self) -> Array:
+        return self.history.record.present & ~self.history.marks.errors
+
+    @cached_property
+    def _replayed_rows(self) -> Array:
+        """`(origin, slot)`, with -1 where no row counts. The fitted rows have no replay."""
+        past = np.where(
+            (self._past_rows >= 0) & self._counted[self._past_rows], self._past_rows, -1
+        )
+        return past[(past[:, : self.slots.rows] >= 0).any(axis=1) & (self.places.level is None)]
+
+    @property
+    def sound_replays(self) -> int:
+        """The origins of `replay` that have no discounted row."""
+        past = self._replayed_rows
+        return int((~((past >= 0) & self.left_out[past]).any(axis=1)).sum())
 
     def replay(self, parameters: Parameters, rng: np.random.Generator) -> Replay | None:
         """Where the record has no row for a slot, some other row's error stands in."""
-        history, errors = self.history, self.errors
-        counted = history.record.present & ~history.marks.errors
-        past = np.where((self._past_rows >= 0) & counted[self._past_rows], self._past_rows, -1)
-        past = past[(past[:, : self.slots.rows] >= 0).any(axis=1)]
-        if not len(past) or self.places.level is not None:
+        history, errors, past = self.history, self.errors, self._replayed_rows
+        if not len(past):
             return None
         pool, by_row = self._first or self._simulated(parameters, 1, rng, common=False)[1]
         blocks = self._mixing(pool, rng)[0] if history.method.has_dynamics else self._level_blocks
-        others = rng.choice(np.flatnonzero(counted & ~self.left_out), past.shape)
+        others = rng.choice(np.flatnonzero(self._counted & ~self.left_out), past.shape)
         rows = np.where(past < 0, others, past).T
         made = self._at_errors(by_row, blocks, errors.scores[rows % len(errors.scores), rows])
         by_case = np.arange(self.slots.rows).reshape(self.cases.size, -1)
@@ -242,14 +258,16 @@ def _normal_scores(size: int) -> Array:
 
 def _as_normal(values: Array, rng: np.random.Generator) -> Array:
     """Evenly spaced normal scores in the order of `values` along axis 1. Ties fall at random."""
+    scores = _normal_scores(values.shape[1])[:, None]
     if (values == np.floor(values)).all() and np.abs(values).max(initial=0) < _ROOM_FOR_JITTER:
-        return _in_order((values + rng.random(values.shape)).argsort(axis=1))
+        return _in_order((values + rng.random(values.shape)).argsort(axis=1), scores)
     shuffled = rng.permuted(np.indices(values.shape)[1], axis=1)
     order = np.take_along_axis(values, shuffled, axis=1).argsort(axis=1, kind="stable")
-    return _in_order(np.take_along_axis(shuffled, order, axis=1))
+    return _in_order(np.take_along_axis(shuffled, order, axis=1), scores)
 
 
-def _in_order(order: Array) -> Array:
+def _in_order(order: Array, ordered: Array) -> Array:
+    """The rising values `(m, column)`, put where an `argsort` along axis 1 found its own."""
     made = np.empty(order.shape)
-    np.put_along_axis(made, order, _normal_scores(order.shape[1])[:, None], axis=1)
+    np.put_along_axis(made, order, ordered, axis=1)
     return made

@@ -26,6 +26,10 @@ CHECKS = {
     "numpyro_newsvendor": lambda n: abs(order(n) - 28) < 1,
     "portfolio": lambda n: abs(order(n).sum() - 1) < 1e-6 and order(n).min() >= 0.05,
     "price": lambda n: np.allclose(order(n).ravel(), [1.8, 2.47], atol=0.15),
+    "purchase_list": lambda n: (
+        (n["purchases"].x > 0).tolist() == [True, True, False, True]
+        and not (n["purchases"].x % n["stock"].pack).any()
+    ),
     "pymc_products": lambda n: 275 <= n["prices"] @ order(n) <= 280 and (order(n) % 1 == 0).all(),
     "relu_network": lambda n: np.abs(n["loss"](n["net"], n["rows"])).mean() < 0.12,
     "reuse_trace": lambda n: abs(order(n) - n["sales"].mean() * np.log(11 / 3)) < 5,
