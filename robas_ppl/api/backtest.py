@@ -12,9 +12,9 @@ from robas_ppl.api.decorator import RobustModel
 from robas_ppl.api.methods import Method, configure, forecast_of, objective_of, sharing_a_fit
 from robas_ppl.backtests import walk as walking
 from robas_ppl.backtests.holdout import Given
+from robas_ppl.backtests.plan import Plan, Walk
 from robas_ppl.backtests.rival import Rival, RivalError
 from robas_ppl.backtests.schedule import Schedule
-from robas_ppl.backtests.walk import Plan, Walk
 from robas_ppl.core import checks
 from robas_ppl.core.errors import DataError, SettingError
 from robas_ppl.core.notes import Kind, Note, warn

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from robas_ppl.core.dates import are_dates
 from robas_ppl.core.errors import DataError, SettingError
 from robas_ppl.costs.stock.cost import Replenishment
 from robas_ppl.decision.request import Request
@@ -45,3 +46,5 @@ def require_one_path(prediction: Prediction, cost: Replenishment) -> None:
             f"{cost._product}The rows of given are not one product's periods, one after another. "
             "Sort them by date, leave none out, and decide for one group at a time."
         )
+    if (dates := prediction.asked.stamps.dates) is not None and are_dates(dates):
+        cost._require_arrivals_on(dates)

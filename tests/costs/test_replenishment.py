@@ -147,6 +147,14 @@ def test_the_figures_are_those_of_the_periods_that_the_order_covers():
     assert result["stock"]["covered"].values.nonzero()[0].tolist() == [2, 3]
 
 
+def test_a_long_forecast_is_projected_to_its_end():
+    stock = solved(np.random.default_rng(0).poisson(5, (900, 60)))["stock"]
+    sold = (stock["expected_demand"] - stock["expected_shortage"]).values
+    balance = 3 + np.cumsum(stock["expected_arrivals"].values - sold)
+    np.testing.assert_allclose(stock["expected_stock"], balance, atol=1e-9)
+    assert stock["shortage_chance"][10:].max() < 0.2
+
+
 def test_orders_keep_to_packs_and_the_minimum():
     assert order(pack=4) in (4, 8)
     assert order(pack=4, minimum=9) == 12
@@ -229,6 +237,20 @@ def test_few_paths_make_a_target_cautious_and_say_when_they_cannot_show_it():
 def test_numbers_as_tables_hold_them():
     typed = {"lead_time": 2.0, "on_hand": Decimal(3), "on_order": pd.Series([0, 6], ["w1", "w2"])}
     assert order(**typed, pack=np.int8(1), shelf_life=np.nan) == order()
+    assert order(on_order=[0, 6, np.nan, 0]) == order()
+    assert order(on_hand=[1, 2, 0, None], shelf_life=2) == order(on_hand=[1, 2], shelf_life=2)
+
+
+def test_dated_arrivals_must_be_those_of_the_coming_periods():
+    days = pd.date_range("2025", periods=8)
+    paths = pd.DataFrame(PATHS, columns=days)
+    assert order(paths, on_order=pd.Series([0, 6], days[:2].astype(str))) == order()
+    for samples, arrivals in (
+        (paths, pd.Series(6, days[1:2])),
+        (PATHS, pd.Series([6, 0], days[1::-1])),
+    ):
+        with pytest.raises(rp.DataError, match=r"coming periods are .'2025-01-01'"):
+            solved(samples, on_order=arrivals)
 
 
 @pytest.mark.parametrize(

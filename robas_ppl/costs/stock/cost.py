@@ -9,7 +9,7 @@ import pandas as pd
 
 from robas_ppl.core.aliases import PerColumn
 from robas_ppl.core.data import Array, Axis
-from robas_ppl.core.dates import are_dates
+from robas_ppl.core.dates import are_dates, like, read_dates
 from robas_ppl.core.errors import DataError, SettingError
 from robas_ppl.costs.base import Cost, Loss
 from robas_ppl.costs.stock import terms
@@ -82,8 +82,8 @@ class Replenishment(Cost):
 
     def __post_init__(self) -> None:
         shared = {name: v for name, v in self._arguments.items() if not _is_by_product(v)}
-        for name, value in shared.items():
-            terms.read_one(name, value)
+        for name in shared.keys() - terms.LISTS:
+            terms.read_one(name, shared[name])
         if len(shared) == len(self._arguments):
             terms.read(shared)
 
@@ -150,11 +150,30 @@ class Replenishment(Cost):
                 f"{self._product}The forecast's dates are out of order, or repeat. Give one "
                 "product's coming periods, each once and the earliest first."
             )
+        self._require_arrivals_on(columns.index if is_dated else None)
         return StockLoss(own, columns)
 
+    def _require_arrivals_on(self, coming: pd.Index | None) -> None:
+        """Arrivals are read by position. A pivot table drops the periods that have none, so any
+        dates on them must be those of the `coming` periods, as far as those are known."""
+        on_order = self._own("on_order")
+        if not (isinstance(on_order, pd.Series) and are_dates(on_order.index)):
+            return
+        dates = read_dates("on_order", on_order.index)[: self._terms.lead_time]
+        if coming is None:
+            expected = dates.unique().sort_values()
+        else:
+            expected = read_dates("given", coming)[: len(dates)]
+        if not expected.equals(like(expected, dates)):
+            raise DataError(
+                f"{self._product}on_order is dated {list(dates.astype(str))}, but the coming "
+                f"periods are {list(expected.astype(str))}. Give it an entry for each, in order, "
+                "with 0 where nothing arrives."
+            )
+
     def _with_terms(self, later: Terms) -> "Replenishment":
-        """The same product with these terms, which need no check."""
-        moved = replace(self)
+        """The same product at another time, with terms that need no check."""
+        moved = replace(self, on_order=())
         vars(moved)["_terms"] = later
         return moved
 
@@ -168,8 +187,8 @@ def _by_key(name: str, table: Any) -> dict[Hashable, _OfProduct]:
         return {table.key: table}
     if isinstance(table, pd.DataFrame):
         # One column of stock is a number, and not a list by age.
-        rows = table.iloc[:, 0] if name != "on_order" and table.shape[1] == 1 else table.to_numpy()
-        pairs = zip(table.index, rows, strict=True)
+        is_one = name != "on_order" and table.shape[1] == 1
+        pairs = table.iloc[:, 0].items() if is_one else table.iterrows()
     else:
         pairs = table.items()
     made: dict[Hashable, _OfProduct] = {}
@@ -181,7 +200,8 @@ def _by_key(name: str, table: Any) -> dict[Hashable, _OfProduct]:
 
 def _absent(name: str, key: Hashable, table: Mapping[Hashable, Any]) -> _OfProduct:
     known = [_plain(each) for each, _ in zip(table, range(_MOST_NAMED), strict=False)]
-    fault = f"{name} has no entry for it, only for {len(table)} such as {known}. Add one."
+    fault = f"{name} has no entry for it, only for {len(table)} such as {known}. Add one"
+    fault += ", with 0 if there is none." if name in terms.LISTS else "."
     return _OfProduct(key, fault=fault)
 
 

@@ -77,8 +77,9 @@ class Rule:
         later = later_periods(replace(terms, shortage=shortage), mean)
         # Costs fade out, since a sudden end would favour whichever order is used up just then.
         self.fading = np.cos(np.pi / 2 * np.arange(later) / later) ** 2
-        self.periods = start + later
-        self.demand = extended(paths, self.periods + start, np.random.default_rng(0))
+        # The last period's order looks as far ahead as today's.
+        periods = max(start + later, len(paths)) + start
+        self.demand = extended(paths, periods, np.random.default_rng(0))
         self.lot = economic_lot(terms, mean)
 
         totals = np.vstack([np.zeros(paths.shape[1]), self.demand.cumsum(axis=0)])

@@ -16,6 +16,8 @@ from robas_ppl.costs.options import Options
 
 # A lead time, or a gap between orders, beyond this many periods is most likely in other units.
 _MOST_PERIODS = 1000
+# The arguments whose length depends on the others.
+LISTS = ("on_hand", "on_order")
 
 
 @dataclass(frozen=True)
@@ -50,9 +52,15 @@ class Terms:
 
 
 def read(values: Mapping[str, Any]) -> Terms:
-    own = {name: read_one(name, value) for name, value in values.items()}
+    own = {name: read_one(name, v) for name, v in values.items() if name not in LISTS}
+    own["on_order"] = _amounts("on_order", values["on_order"], own["lead_time"])
+    own["on_hand"] = _amounts("on_hand", values["on_hand"], own["shelf_life"] or 1)
+    if min(own["on_order"], default=0) < 0:
+        raise SettingError(
+            f"on_order has {min(own['on_order']):g}, but no arrival can be negative."
+        )
     lead_time, life, on_hand = own["lead_time"], own["shelf_life"], own["on_hand"]
-    if any(own["on_order"][lead_time:]):
+    if len(own["on_order"]) > lead_time:
         raise SettingError(
             f"on_order has {len(own['on_order'])} arrivals, but with lead_time={lead_time} an "
             f"earlier order can arrive in only {lead_time} periods. Raise lead_time, or add what "
@@ -81,13 +89,16 @@ def read(values: Mapping[str, Any]) -> Terms:
     return Terms(**own, options=options)
 
 
+def _amounts(name: str, value: Any, most: int) -> tuple[float, ...]:
+    """A table is as wide as its longest row needs, so blanks and zeros past `most` are dropped."""
+    entries = np.ravel(np.array(value, object)).tolist()
+    while len(entries) > most and (_is_missing(entries[-1]) or entries[-1] == 0):
+        entries.pop()
+    return tuple(_number(name, each) for each in entries)
+
+
 def read_one(name: str, value: Any) -> Any:
-    """One argument, checked as far as it can be without the others."""
-    if name in ("on_hand", "on_order"):
-        amounts = tuple(_number(name, each) for each in np.ravel(np.array(value, object)))
-        if name == "on_order" and min(amounts, default=0) < 0:
-            raise SettingError(f"on_order has {min(amounts):g}, but no arrival can be negative.")
-        return amounts
+    """An argument that is not among the `LISTS`."""
     if name == "lost_sales":
         checks.flag(name, value)
         return bool(value)
