@@ -1,5 +1,7 @@
 """Rows that share a budget, unit costs for each row, labels in constraints, and `evaluate`."""
 
+from itertools import product
+
 import cvxpy as cp
 import numpy as np
 import numpyro
@@ -67,7 +69,12 @@ def test_one_budget_is_the_lagrangian_solution(fit, integer):
     cost = rp.Newsvendor(WEEK.unit, WEEK.margin, integer, lambda x: [shuffled @ x <= 290])
     result = fit.decide(given=WEEK, joint=True, cost=cost, ambiguity=rp.Nominal())
     exact = lagrangian(optimize.brentq(lambda p: WEEK.unit @ lagrangian(p) - 290, 0, 1.49))
-    assert get(result, "x") == pytest.approx(exact, abs=1.5 if integer else 0.5)
+    if integer:  # two whole orders are within 0.05% of each other, so the cost is what is compared
+        near = np.round(exact) + np.array(list(product(range(-2, 3), repeat=3)))
+        least = min(true_cost(x).sum() for x in near if WEEK.unit @ x <= 290)
+        assert true_cost(get(result, "x")).sum() == pytest.approx(least, rel=1e-3)
+    else:
+        assert get(result, "x") == pytest.approx(exact, abs=0.5)
     assert WEEK.unit @ get(result, "x") <= 290 + 1e-6
     assert true_cost(get(result, "x")).sum() == pytest.approx(true_cost(exact).sum(), rel=0.015)
 

@@ -434,6 +434,10 @@ def test_a_worst_case_below_its_own_distribution_is_an_error(monkeypatch):
         return replace(worst, value=worst.value - 1, attained=worst.attained - 1)
 
     monkeypatch.setattr(kl._Tilting, "worst_case", too_low)
+    with pytest.raises(rp.SolverError, match="claims that no decision"):
+        rp.solve(NEWSVENDOR, DEMAND[:30], rp.KL(0.1))
+    # Solved alone, the lower bound has the same fault, and only the distribution can show it.
+    monkeypatch.setattr(kl._Tilting, "prepare", lambda *_: None)
     with pytest.raises(rp.SolverError, match="below the"):
         rp.solve(NEWSVENDOR, DEMAND[:30], rp.KL(0.1))
 
