@@ -36,8 +36,8 @@ class Options:
     def best(self, costs: Callable[[Array], Array], least: float, most: float) -> float:
         """The option from `least` on with the lowest cost, and the smallest of any that tie.
 
-        The search covers the range up to `most`, and then closes in on its best point. Nothing is
-        tried apart from the rest, since a fixed cost makes it a minimum of its own.
+        The search covers the range up to `most`, and then closes in on its best point. An order of
+        zero is tried apart from the rest, since a fixed cost makes it a minimum of its own.
         """
         low = max(least, self.smallest)
         high = max(float(self.covering(np.array(most))), low)

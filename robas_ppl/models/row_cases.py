@@ -49,7 +49,7 @@ def _sorted_cases(model: Model, most_rows: int) -> RowCases | None:
     if not simulator.signature[order].matches(simulator.signature[order[firsts][kind]]):
         return None
     # The rows of one kind are dealt out among its cases.
-    cases = -(-np.bincount(kind) // most_rows)
+    cases = np.ceil(np.bincount(kind) / most_rows).astype(int)
     case, place = np.empty(len(model), int), np.arange(len(model)) - firsts[kind]
     case[order] = (cases.cumsum() - cases)[kind] + place % cases[kind]
     view = simulator.once("cases", lambda: _tiled(simulator, order[firsts].repeat(cases)))

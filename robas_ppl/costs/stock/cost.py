@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from itertools import islice
 from typing import Any, TypeAlias
 
 import pandas as pd
@@ -199,7 +200,7 @@ def _by_key(name: str, table: Any) -> dict[Hashable, _OfProduct]:
 
 
 def _absent(name: str, key: Hashable, table: Mapping[Hashable, Any]) -> _OfProduct:
-    known = [_plain(each) for each, _ in zip(table, range(_MOST_NAMED), strict=False)]
+    known = [_plain(each) for each in islice(table, _MOST_NAMED)]
     fault = f"{name} has no entry for it, only for {len(table)} such as {known}. Add one"
     fault += ", with 0 if there is none." if name in terms.LISTS else "."
     return _OfProduct(key, fault=fault)

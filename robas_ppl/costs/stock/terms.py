@@ -82,8 +82,12 @@ def read(values: Mapping[str, Any]) -> Terms:
     if life is None and own["waste"]:
         raise SettingError("waste is the cost of a unit that expires. Set shelf_life too.")
     if life is not None:
-        padding = (0.0,) * (life - len(on_hand))
-        own["on_hand"] = on_hand + padding if is_by_age else padding + on_hand
+        by_age = [0.0] * life
+        if is_by_age:
+            by_age[: len(on_hand)] = on_hand
+        else:
+            by_age[-1] = on_hand[0]  # one number is fresh stock
+        own["on_hand"] = tuple(by_age)
     own["on_order"] = (own["on_order"] + (0.0,) * lead_time)[:lead_time]
     options = Options(own.pop("pack"), own.pop("minimum"))
     return Terms(**own, options=options)
