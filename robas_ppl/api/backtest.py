@@ -103,7 +103,7 @@ def backtest(
     models = {label: m for label, m in configured.items() if isinstance(m, Specification)}
     _require_walkable(models)
     costs = {label: models.get(label, own).settings.cost for label in configured}
-    joint = joint or _carries_stock(list(costs.values()), periods)
+    joint = _carries_stock(list(costs.values()), periods) or joint
     times = [each.settings.time for each in (own, *models.values()) if each.settings.time]
     frame, dates = with_dates(read_frame("data", data), times[0].dates if times else None)
     schedule = Schedule.of(frame, by, dates, times[0].by if times else None, last, periods)

@@ -1,4 +1,6 @@
-"""One series, walked forward as a nightly job would: decide, see the outcome, update.
+"""Series, walked forward as a nightly job would: decide, see the outcome, update.
+
+They take each period together, so that their decisions are solved as one batch.
 
 A method is only ever handed the rows before the period that it decides, and that period's
 covariates. The outcomes are read apart from it, for scoring.
@@ -7,8 +9,8 @@ covariates. The outcomes are read apart from it, for scoring.
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import groupby
-from typing import Any
+from itertools import groupby, islice
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,10 +23,10 @@ from robas_ppl.backtests.stock import StockLedger
 from robas_ppl.core import runtime
 from robas_ppl.core.data import Array, Axis
 from robas_ppl.core.errors import ModelError, SettingError
-from robas_ppl.core.notes import as_text
+from robas_ppl.core.notes import Note, as_text
 from robas_ppl.decision.answer import predicted, problem_of, with_outcome
 from robas_ppl.decision.pipeline import decide
-from robas_ppl.decision.problem import Problem
+from robas_ppl.decision.problem import Problem, choose_together
 from robas_ppl.decision.request import SCENARIOS, Request
 from robas_ppl.fitting import updating
 from robas_ppl.fitting.fitted import Fitted, fit
@@ -38,32 +40,93 @@ from robas_ppl.results.comparison import Score
 from robas_ppl.series import work
 from robas_ppl.series.work import FittedSeries
 
+# So many series are walked together. Each holds its model and its scenarios meanwhile.
+_MOST_SERIES = 64
+
 
 def run(walks: Sequence[Walk], tick: Callable[[], object] = lambda: None) -> Iterator[list[Score]]:
     """Each walk's scores. A failure loses one period; a rival's mistake stops everything."""
     peers, first_fits = Peers(), _first_fits(walks)
-    for planned in walks:
-        started = time.perf_counter()
-        walk, ledgers = replace(planned, start=next(first_fits)), planned.ledgers()
-        for ledger in ledgers.values():
-            ledger.fit_seconds = time.perf_counter() - started
+    for is_rival, alike in groupby(walks, lambda walk: isinstance(walk.methods, Rival)):
+        while batch := list(islice(alike, 1 if is_rival else _MOST_SERIES)):
+            started = time.perf_counter()
+            walkers = [_Walker(replace(walk, start=next(first_fits)), peers) for walk in batch]
+            for walker in walkers:
+                for ledger in walker.ledgers.values():
+                    ledger.fit_seconds = (time.perf_counter() - started) / len(walkers)
+            for at in range(max(len(walk.decided) for walk in batch)):
+                going = [each for each in walkers if at < each.periods]
+                _decide_together([posed for each in going for posed in each.pose(at)])
+                for walker in going:
+                    walker.close(at)
+                    tick()
+            yield from ([ledger.score() for ledger in each.ledgers.values()] for each in walkers)
+
+
+class _Posed(NamedTuple):
+    """One method's problem in one period, and the outcome that it will be scored on."""
+
+    problem: Problem
+    notes: tuple[Note, ...]
+    ledger: Ledger
+    at: int
+    truth: Array
+
+
+def _decide_together(posed: Sequence[_Posed]) -> None:
+    if not posed:
+        return
+    started = time.perf_counter()
+    with runtime.modelling():
+        choose_together([each.problem for each in posed])
+        share = (time.perf_counter() - started) / len(posed)
+        for each in posed:
+            started = time.perf_counter()
+            try:
+                _enter(each)
+            except Exception as error:
+                each.ledger.fail(error)
+            each.ledger.decide_seconds += share + time.perf_counter() - started
+
+
+def _enter(posed: _Posed) -> None:
+    problem, notes, ledger, at, truth = posed
+    decided = decide(problem)
+    width = decided.report.columns.size
+    if width != truth.shape[1] and not problem.cost._over_periods:
+        raise SettingError(
+            f"The decision is for {width} values, but its periods have {truth.shape[1]}. Set "
+            "periods to the length of the forecast."
+        )
+    ledger.note([case.decisions[0] for case in decided.report.cases])
+    ledger.warnings = ledger.warnings or as_text(notes + decided.notes)
+    losses = [each.program.loss for each in decided.solved]
+    ledger.enter(at, losses, [each.choices[0].solution.x for each in decided.solved], truth)
+
+
+class _Walker:
+    """One walk under way. It has no `periods` if its record cannot be read."""
+
+    def __init__(self, walk: Walk, peers: Peers) -> None:
+        self.walk, self.ledgers, self.periods = walk, walk.ledgers(), 0
         try:
-            record = _Record(walk)
+            self.record = _Record(walk)
         except Exception as error:
-            for ledger in ledgers.values():
+            for ledger in self.ledgers.values():
                 ledger.fail(error)
-        else:
-            is_rival = isinstance(walk.methods, Rival)
-            step = _RivalSteps(record) if is_rival else _ModelSteps(record, peers)
-            for ledger in ledgers.values():
-                ledger.open(walk.decided, int((walk.period >= walk.decided[0]).sum()))
-            for at, now in enumerate(walk.decided):
-                if due := {label: each for label, each in ledgers.items() if each.is_due(at)}:
-                    step.decide(at, now, due)
-                for ledger in ledgers.values():
-                    ledger.close(at, record.truth(now))
-                tick()
-        yield [ledger.score() for ledger in ledgers.values()]
+            return
+        is_rival, self.periods = isinstance(walk.methods, Rival), len(walk.decided)
+        self.steps = _RivalSteps(self.record) if is_rival else _ModelSteps(self.record, peers)
+        for ledger in self.ledgers.values():
+            ledger.open(walk.decided, int((walk.period >= walk.decided[0]).sum()))
+
+    def pose(self, at: int) -> list[_Posed]:
+        due = {label: each for label, each in self.ledgers.items() if each.is_due(at)}
+        return self.steps.pose(at, self.walk.decided[at], due) if due else []
+
+    def close(self, at: int) -> None:
+        for ledger in self.ledgers.values():
+            ledger.close(at, self.record.truth(self.walk.decided[at]))
 
 
 def _first_fits(walks: Sequence[Walk]) -> Iterator[FittedSeries | None]:
@@ -123,23 +186,24 @@ class _ModelSteps:
         self.seen = 0
         self.predictions: dict[tuple[int, int, Fitted], Prediction] = {}  # methods share the latest
 
-    def decide(self, at: int, now: int, ledgers: Mapping[str, Ledger]) -> None:
+    def pose(self, at: int, now: int, ledgers: Mapping[str, Ledger]) -> list[_Posed]:
         assert not isinstance(self.walk.methods, Rival)
-        started = time.perf_counter()
+        started, posed = time.perf_counter(), []
         with runtime.modelling():
             try:
                 fitted = self._fitted_before(now)
             except Exception as error:
                 for ledger in ledgers.values():
                     ledger.fail(error)
-                return
+                return []
             seconds = time.perf_counter() - started
             for label, ledger in ledgers.items():
                 ledger.fit_seconds += seconds
                 try:
-                    self._enter(at, now, fitted, self.walk.methods[label], ledger)
+                    posed.append(self._posed(at, now, fitted, self.walk.methods[label], ledger))
                 except Exception as error:
                     ledger.fail(error)
+        return posed
 
     def _fitted_before(self, now: int) -> Fitted:
         walk, past = self.walk, self.walk.before(now)
@@ -164,22 +228,14 @@ class _ModelSteps:
             )
         return fitted.with_estimate(fitted.estimate.pooled(walk.pooled))
 
-    def _enter(self, at: int, now: int, fitted: Fitted, settings: Settings, ledger: Ledger) -> None:
+    def _posed(
+        self, at: int, now: int, fitted: Fitted, settings: Settings, ledger: Ledger
+    ) -> _Posed:
         started, truth = time.perf_counter(), self.record.truth(now)
         fitted = fitted.for_decision(settings.ambiguity)
-        settings = replace(settings, cost=ledger.cost_at(at))
-        decided = decide(self._problem(now, fitted, settings, truth))
-        width = decided.report.columns.size
-        if width != truth.shape[1] and not settings.cost._over_periods:
-            raise SettingError(
-                f"The decision is for {width} values, but its periods have {truth.shape[1]}. Set "
-                "periods to the length of the forecast."
-            )
+        problem = self._problem(now, fitted, replace(settings, cost=ledger.cost_at(at)), truth)
         ledger.decide_seconds += time.perf_counter() - started
-        ledger.note([case.decisions[0] for case in decided.report.cases])
-        ledger.warnings = ledger.warnings or as_text(fitted.notes + decided.notes)
-        losses = [each.program.loss for each in decided.solved]
-        ledger.enter(at, losses, [each.choices[0].solution.x for each in decided.solved], truth)
+        return _Posed(problem, fitted.notes, ledger, at, truth)
 
     def _problem(self, now: int, fitted: Fitted, settings: Settings, truth: Array) -> Problem:
         plan, model, rows = self.walk.plan, fitted.model, self.walk.foreseen(now, settings.cost)
@@ -217,7 +273,8 @@ class _RivalSteps:
     def __init__(self, record: _Record) -> None:
         self.record, self.walk = record, record.walk
 
-    def decide(self, at: int, now: int, ledgers: Mapping[str, Ledger]) -> None:
+    def pose(self, at: int, now: int, ledgers: Mapping[str, Ledger]) -> list[_Posed]:
+        """A rival decides at once, and leaves nothing to solve."""
         (ledger,) = ledgers.values()
         try:
             self._enter(at, now, ledger)
@@ -225,6 +282,7 @@ class _RivalSteps:
             raise
         except Exception as error:
             ledger.fail(error)
+        return []
 
     def _enter(self, at: int, now: int, ledger: Ledger) -> None:
         walk, rival, model = self.walk, self.walk.methods, self.record.model

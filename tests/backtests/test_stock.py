@@ -190,7 +190,8 @@ def test_what_cannot_carry_stock_is_refused():
     model = timed(poisson, STOCK, time=False)
     with pytest.raises(rp.SettingError, match="Leave periods out"):
         rp.backtest(model, ONE, last=5, periods=3)
-    with pytest.raises(rp.SettingError, match="Give all one"):
-        rp.backtest(model, ONE, last=5, methods={"a": model, "b": timed(poisson)})
+    for joint in (False, True):
+        with pytest.raises(rp.SettingError, match="Give all one"):
+            rp.backtest(model, ONE, last=5, joint=joint, methods={"a": model, "b": timed(poisson)})
     with pytest.raises(rp.SettingError, match=r"Use rp\.backtest"):
         rp.compare(model, {"y": ONE.y})

@@ -1,6 +1,7 @@
 """`rp.backtest`, against loops written out by hand."""
 
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import arviz as az
 import numpy as np
@@ -44,6 +45,12 @@ def test_it_is_the_nightly_loop():
     np.testing.assert_allclose(table["mean"], np.maximum(8 * short, -3 * short).mean(axis=1))
     np.testing.assert_allclose(table["service_level"], (short <= 0).mean(axis=1))
     np.testing.assert_allclose(table["fill_rate"], 1 - short.clip(0).sum(axis=1) / y[55:].sum())
+
+
+def test_series_that_are_walked_together_are_decided_as_each_is_alone():
+    run = partial(rp.backtest, timed(gaussian), last=3, by="sku", methods=["default"])
+    alone = [decided(run(rows)) for _, rows in FRAME.groupby("sku")]
+    np.testing.assert_array_equal(decided(run(FRAME)), np.hstack(alone))
 
 
 @pytest.mark.parametrize("settings", [{}, {"pool": True}, {"periods": 2}])
