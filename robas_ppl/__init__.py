@@ -44,6 +44,7 @@ from robas_ppl.posteriors.laplace.posterior import Laplace
 from robas_ppl.posteriors.npl_mmd.posterior import NPLMMD
 from robas_ppl.posteriors.nuts import NUTS
 from robas_ppl.posteriors.robust_nuts.posterior import RobustNUTS
+from robas_ppl.posteriors.smc.posterior import SMC
 from robas_ppl.posteriors.trace import Trace
 from robas_ppl.radius.credible import Credible
 from robas_ppl.radius.cross_validated import CrossValidated
@@ -58,6 +59,7 @@ __all__ = [
     "MMD",
     "NPLMMD",
     "NUTS",
+    "SMC",
     "BayesianKL",
     "Box",
     "CVaR",

@@ -15,7 +15,7 @@ from robas_ppl.backtests.holdout import Given
 from robas_ppl.backtests.plan import Plan, Walk
 from robas_ppl.backtests.rival import Rival, RivalError
 from robas_ppl.backtests.schedule import Schedule
-from robas_ppl.core import checks
+from robas_ppl.core import checks, executors
 from robas_ppl.core.errors import DataError, SettingError
 from robas_ppl.core.notes import Kind, Note, warn
 from robas_ppl.costs.base import Cost
@@ -26,7 +26,7 @@ from robas_ppl.models.user_model import parameters_of
 from robas_ppl.results import schema
 from robas_ppl.results.comparison import Score, backtest_groups
 from robas_ppl.results.schema import Result
-from robas_ppl.series import executors, work
+from robas_ppl.series import work
 from robas_ppl.series.catalogue import by_series
 from robas_ppl.series.long_frame import Layout, read_frame, with_dates
 from robas_ppl.series.work import FittedSeries

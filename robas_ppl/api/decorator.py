@@ -52,7 +52,7 @@ class RobustModel:
 
     def fit(self, /, *args: Any, **kwargs: Any) -> Fit:
         """Fit the posterior. Takes the model's own arguments, and any that `time` names."""
-        with runtime.modelling():
+        with runtime.modelling(), self._settings.counting_calls(to_fit=True):
             model, stamps = self._specification.with_stamps(args, kwargs)
             refuse_early(model, self._settings)
             fitted = fitting.fit(model, self._settings, stamps=stamps)
@@ -148,7 +148,7 @@ def robust_decision(
         What to minimise.
     posterior
         How the model is fitted. None gives the model's own posterior without the rows that are
-        errors, and `NPLMMD()` for a simulator. The summary says by which method, and why.
+        errors; for a simulator, by `SMC` or `NPLMMD`. The summary says by which method, and why.
     ambiguity
         The set of distributions around the predictive to guard against. None takes `MMD()`
         for independent rows, and `KL()` with `time`, and for forecasts, fitted or new groups, and

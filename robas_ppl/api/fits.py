@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from robas_ppl.ambiguity.base import Ambiguity
 from robas_ppl.api.fit import Fit
-from robas_ppl.core import checks, runtime
+from robas_ppl.core import checks, executors, runtime
 from robas_ppl.core.data import Array, is_polars
 from robas_ppl.core.dates import are_dates
 from robas_ppl.core.errors import DataError, SettingError
@@ -25,7 +25,6 @@ from robas_ppl.models.user_model import parameters_of
 from robas_ppl.results import schema
 from robas_ppl.results.schema import Result
 from robas_ppl.results.series_table import series_group
-from robas_ppl.series import executors
 from robas_ppl.series import work as series
 from robas_ppl.series.catalogue import by_series, followed_by, series_of, with_pool
 from robas_ppl.series.long_frame import (

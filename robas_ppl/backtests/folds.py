@@ -10,7 +10,7 @@ import numpy as np
 from robas_ppl.ambiguity.base import Ambiguity, Ball
 from robas_ppl.backtests.holdout import Forecast, Holdout, Split
 from robas_ppl.backtests.rival import Rival, RivalError, held_out_rows
-from robas_ppl.core import runtime
+from robas_ppl.core import executors, runtime
 from robas_ppl.core.data import Array, Axis, Table
 from robas_ppl.core.errors import DataError, SettingError
 from robas_ppl.core.notes import as_text
@@ -27,7 +27,6 @@ from robas_ppl.fitting.fitted import Fitted, fit
 from robas_ppl.fitting.settings import Settings
 from robas_ppl.models.model import Model
 from robas_ppl.results.comparison import Decisions, Score
-from robas_ppl.series import executors
 
 
 def scored_rows(test: Array, forecast: Forecast | None) -> Array:

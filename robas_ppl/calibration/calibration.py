@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from robas_ppl.calibration import correction, misfit
+from robas_ppl.calibration import correction, misfit, scored_rows
 from robas_ppl.calibration.correction import Correction
 from robas_ppl.calibration.judge import judge
 from robas_ppl.calibration.misfit import Misfit
@@ -16,6 +16,8 @@ from robas_ppl.core.draws import Draws
 from robas_ppl.core.streams import Stream, verdict_generator
 from robas_ppl.core.verdict import Marks, Verdict
 from robas_ppl.models.model import Model
+
+SHARE_OF_A_BUDGET = scored_rows.SHARE_OF_A_BUDGET + misfit.SHARE_OF_A_BUDGET
 
 
 @dataclass(frozen=True)

@@ -41,6 +41,8 @@ _NULL_SAMPLES = 4000
 _OVERFITTING = 0.4
 # Where the projection leaves nothing, the statistic and its null are both zero up to this.
 _ROUNDING = 1e-14
+# The most that the test may take of a simulator's budget.
+SHARE_OF_A_BUDGET = 0.13
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,8 @@ def measure(
     pool = thin(pool, _SUBSAMPLE)
 
     rng = Stream.NULL_POOL.generator(seed)
-    central = simulator.predict(most_central(values, 0), ceil_div(_POOL, cases), rng)
+    each = simulator.affordable(ceil_div(_POOL, cases), 1, SHARE_OF_A_BUDGET / 2, simulator.view)
+    central = simulator.predict(most_central(values, 0), each, rng)
     factor = Factor(kernel, residuals.of(central.outcomes, _POOL)[0])
     factor.refine(_RESIDUAL, _MOST_RANK)
     model_mean, simulations = factor.rows.mean(axis=1), len(factor.points)
@@ -128,6 +131,9 @@ def _tangents(
     """Orthonormal rows that span the moves of the mean features which the parameters explain."""
     values = values[evenly(len(values), min(len(values), _TANGENT_DRAWS))]
     replicates = ceil_div(_FEWEST_OUTCOMES, len(simulator.view.slots))
+    replicates = simulator.affordable(
+        replicates, len(values), SHARE_OF_A_BUDGET / 2, simulator.view
+    )
     made = simulator.predict(values, replicates, Stream.TANGENTS.generator(seed), common_noise=True)
     by_draw = residuals.of(made.outcomes, _MOST_OUTCOMES)
     means, offsets = (

@@ -21,6 +21,8 @@ _FEWEST_DRAWS = 40
 # Rows that share a case share its noise. With this many simulations for each of them, that adds 3%
 # to the variance of their mean score.
 _FOR_EACH_ROW = 32
+# The most that the scores may take of a simulator's budget.
+SHARE_OF_A_BUDGET = 0.1
 
 
 @dataclass(frozen=True)
@@ -100,9 +102,12 @@ def simulate_rows(model: Model, values: Array, rng: np.random.Generator) -> RowS
     if not model.covariates:
         size = simulations_for(model.columns.size, _MOST_OF_ONE_CASE)
     cases = row_cases.of(model, size // _FOR_EACH_ROW)
+    size = model.simulator.affordable(size, 1, SHARE_OF_A_BUDGET, cases.view)
     draws = draws_for(size, cases.view.slots.shape[1], min(MOST_DRAWS, size // 2))
     values = values[evenly(len(values), min(len(values), draws))]
-    made = model.simulator.predict(values, ceil_div(size, len(values)), rng, views=[cases.view])
+    each = ceil_div(size, len(values))
+    each = model.simulator.affordable(each, len(values), SHARE_OF_A_BUDGET, cases.view)
+    made = model.simulator.predict(values, each, rng, views=[cases.view])
     return RowSimulations(made, cases.case)
 
 

@@ -20,6 +20,7 @@ from robas_ppl.costs.intervention import InputValues, Intervention, Option
 
 if TYPE_CHECKING:
     import cvxpy as cp
+    import jax
 
 # Each combination of options is simulated, and has a search of its own.
 _MOST_COMBINATIONS = 1000
@@ -51,7 +52,8 @@ class Entry:
 class InputSpace:
     """`columns` has the columns of each input that is a vector, and None for a number.
 
-    With `rows`, which are then decided together, a continuous input has a value for each of them.
+    With `rows`, which are then decided together, a continuous input has a value for each of them,
+    unless it is held.
     """
 
     def __init__(
@@ -75,6 +77,7 @@ class InputSpace:
             self.axes[name] = ()
             self.entries.append(Entry(name, name, tuple(allowed)))
             return np.array([[0.0], [len(allowed) - 1]])
+        rows = None if name in self.cost.hold else rows
         axes = self.axes[name] = tuple(axis for axis in (rows, columns) if axis is not None)
         labels = [f"{name}[{at}]" for at in flattened(name, axes).index.astype(str)]
         self.entries += [Entry(name, label if axes else name) for label in labels]
@@ -87,16 +90,29 @@ class InputSpace:
     def shape(self, name: str) -> tuple[int, ...]:
         return tuple(axis.size for axis in self.axes[name])
 
-    def values(self, x: Array) -> InputValues:
-        """The dict that the user's functions see."""
+    def values(self, x: Array, traced: jax.Array | None = None) -> InputValues:
+        """The dict that the user's functions see, with the continuous inputs from any `traced`."""
         values: InputValues = {}
         for name in self.axes:
             at = self.positions(name)
             if options := self.entries[at[0]].options:
                 values[name] = options[int(x[at[0]])]
             else:
-                values[name] = x[at].reshape(self.shape(name))[()]
+                values[name] = (x if traced is None else traced)[at].reshape(self.shape(name))[()]
         return values
+
+    def label(self, x: Array) -> str:
+        """Of its options, such as `arm=B, staff=5`."""
+        pairs = zip(self.entries, x, strict=True)
+        return ", ".join(f"{e.name}={e.options[int(at)]}" for e, at in pairs if e.options)
+
+    def region_of(self, x: Array) -> Region | None:
+        """None if the constraints rule out its options."""
+        return self._by_options.get(tuple(x[self.listed]))
+
+    @cached_property
+    def _by_options(self) -> dict[tuple[float, ...], Region]:
+        return {tuple(region.lower[self.listed]): region for region in self.regions}
 
     @cached_property
     def regions(self) -> list[Region]:

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 Option: TypeAlias = str | float
 # A value for each input: an array, an option as it was listed, or a cvxpy expression.
 InputValues: TypeAlias = dict[str, Any]
+InputFunction: TypeAlias = Callable[[InputValues, jax.Array], jax.Array]
 InputConstraints: TypeAlias = Callable[[InputValues], "cp.Constraint | Sequence[cp.Constraint]"]
 
 
@@ -43,11 +44,14 @@ class Intervention(Cost):
         with several columns is a vector, whose `Box` may have a limit for each.
     constraints
         `constraints(x)` returns convex cvxpy constraints. A listed input arrives as its option.
+    hold
+        With `joint=True`, the inputs that take one value for all the rows, as a steady spend does.
     """
 
-    fn: Callable[[InputValues, jax.Array], jax.Array]
+    fn: InputFunction
     inputs: Mapping[str, Box | Sequence[Option]]
     constraints: InputConstraints | None = None
+    hold: Sequence[str] = ()
 
     _convex = False
 
@@ -64,6 +68,10 @@ class Intervention(Cost):
             for name, allowed in self.inputs.items()
         }
         object.__setattr__(self, "inputs", inputs)
+        hold = [self.hold] if isinstance(self.hold, str) else self.hold
+        if not isinstance(hold, list | tuple) or any(name not in list(inputs) for name in hold):
+            raise SettingError(f"hold must list some of the inputs {list(inputs)}, not {hold!r}.")
+        object.__setattr__(self, "hold", tuple(hold))
 
     @property
     def _constrained(self) -> bool:
@@ -76,20 +84,22 @@ class Intervention(Cost):
             "fit.evaluate(), which simulate the model at each input."
         )
 
-    def _costs(self, x: InputValues, outcomes: Array) -> Array:
-        """The cost of each row of `outcomes`, which were simulated at `x`."""
-        costs = np.asarray(self.fn(dict(x), jnp.asarray(outcomes)), float)
-        if costs.shape != (len(outcomes),):
-            raise SettingError(
-                f"The cost must return shape (M,), one value per row of xi, but for xi of shape "
-                f"{outcomes.shape} it returned {costs.shape}. Take xi[:, 0], or sum with axis=1."
-            )
-        if not np.isfinite(costs).all():
-            raise SettingError(
-                f"The cost is not finite at the inputs {x} and the outcome "
-                f"{outcomes[~np.isfinite(costs)][0]}. Narrow the Box, or make it finite there."
-            )
-        return costs
+
+def evaluated(fn: InputFunction, x: InputValues, outcomes: Array) -> Array:
+    """The cost, or a limit's function, of each row of `outcomes`, which were simulated at `x`."""
+    values = np.asarray(fn(dict(x), jnp.asarray(outcomes)), float)
+    name = f"{getattr(fn, '__name__', 'fn')}(x, xi)".replace("<lambda>", "fn")
+    if values.shape != (len(outcomes),):
+        raise SettingError(
+            f"{name} must return shape (M,), one value per row of xi, but for xi of shape "
+            f"{outcomes.shape} it returned {values.shape}. Take xi[:, 0], or sum with axis=1."
+        )
+    if not np.isfinite(values).all():
+        raise SettingError(
+            f"{name} is not finite at the inputs {x} and the outcome "
+            f"{outcomes[~np.isfinite(values)][0]}. Narrow the Box, or make it finite there."
+        )
+    return values
 
 
 def _options(name: str, listed: Any) -> list[Option]:
@@ -131,7 +141,7 @@ class _SettledLoss(Loss):
         self.cost, self.axes, self.feasible = cost, (), Feasible.free(1)
 
     def values(self, x: Array, points: Array) -> Array:
-        return self.cost.intervention._costs(self.cost.values, points)
+        return evaluated(self.cost.intervention.fn, self.cost.values, points)
 
     def start(self, points: Array) -> tuple[Array, Array]:
         return np.zeros(1), np.ones(1)

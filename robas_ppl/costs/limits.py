@@ -10,6 +10,7 @@ from robas_ppl.core.aliases import PerColumn
 from robas_ppl.core.data import Axis, is_per_case, per_case, setting_values
 from robas_ppl.core.errors import SettingError
 from robas_ppl.costs.base import Cost
+from robas_ppl.costs.intervention import InputFunction, Intervention
 
 
 @dataclass(frozen=True)
@@ -53,24 +54,37 @@ class Limit:
     ----------
     cost
         A convex cost, whose mean is limited, or a `CVaR` of one. Only its values count: the bounds,
-        constraints and whole units are those of the cost that is minimised.
+        constraints and whole units are those of the cost that is minimised. With an `Intervention`,
+        a function `fn(x, xi)` like its own; one that is true or false limits a chance.
     at_most
         In the units of `cost`.
     """
 
-    cost: Cost
+    cost: Cost | InputFunction
     at_most: float
 
     def __post_init__(self) -> None:
-        checks.instance("cost", self.cost, Cost, "CVaR(Portfolio())")
         checks.number("at_most", self.at_most, -math.inf)
-        if not self.cost._convex:
+        if callable(self.cost) and not isinstance(self.cost, type):
+            return
+        checks.instance("cost", self.cost, Cost, "CVaR(Portfolio())")
+        if not self._cost._convex:
             raise SettingError("Limit needs a convex cost. Write it as a ConvexCost.")
-        if self.cost._constrained:
+        if self._cost._constrained:
             raise SettingError(
                 "The cost in a Limit cannot have constraints. Give them to the cost that is "
                 "minimised."
             )
+
+    @property
+    def _cost(self) -> Cost:
+        assert isinstance(self.cost, Cost)
+        return self.cost
+
+    @property
+    def _function(self) -> InputFunction:
+        assert not isinstance(self.cost, Cost)
+        return self.cost
 
 
 AnyLimit: TypeAlias = ServiceLevel | FillRate | Limit
@@ -85,6 +99,18 @@ def read_limits(subject_to: AnyLimit | Sequence[AnyLimit], cost: Cost) -> tuple[
             "subject_to must be a list of ServiceLevel, FillRate and Limit, such as "
             f"[FillRate(0.95)], but it is {subject_to!r}. A constraint that does not depend on "
             "the outcome goes in the cost's constraints=."
+        )
+    of_inputs = [isinstance(each, Limit) and not isinstance(each.cost, Cost) for each in checked]
+    if isinstance(cost, Intervention):
+        if not all(of_inputs):
+            raise SettingError(
+                "With an Intervention, subject_to takes limits on functions of the inputs and the "
+                "outcome, such as Limit(lambda x, xi: xi[:, 0] > 5, at_most=0.1)."
+            )
+        return checked
+    if any(of_inputs):
+        raise SettingError(
+            "A Limit takes a plain function only with an Intervention. Wrap it in a ConvexCost."
         )
     if cost._over_periods and any(isinstance(limit, Limit) for limit in checked):
         raise SettingError("Replenishment takes ServiceLevel and FillRate, but no Limit.")
@@ -102,8 +128,9 @@ def by_case(
     """The limits of each case, for an outcome of one `column`."""
 
     def split(limit: AnyLimit) -> Sequence[AnyLimit]:
-        if isinstance(limit, Limit) and limit.cost._varies_by_case(column):
-            return [replace(limit, cost=cost) for cost in limit.cost._by_case(cases)]
+        own = limit.cost if isinstance(limit, Limit) else None
+        if isinstance(limit, Limit) and isinstance(own, Cost) and own._varies_by_case(column):
+            return [replace(limit, cost=cost) for cost in own._by_case(cases)]
         if not isinstance(limit, Limit) and is_per_case(limit.p, column):
             return [replace(limit, p=p) for p in per_case("p", limit.p, cases)]
         return [limit] * cases.size

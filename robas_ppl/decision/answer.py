@@ -13,6 +13,7 @@ from robas_ppl.decision import periods
 from robas_ppl.decision.from_fit import FitProblem
 from robas_ppl.decision.in_time import TimeProblem
 from robas_ppl.decision.inputs.problem import InputProblem, require_suitable
+from robas_ppl.decision.inputs.trials import MustRebuildError
 from robas_ppl.decision.pipeline import decide
 from robas_ppl.decision.request import Request
 from robas_ppl.fitting import asking
@@ -25,6 +26,9 @@ from robas_ppl.predictive.base import no_density
 from robas_ppl.predictive.prediction import Prediction
 from robas_ppl.results.decision import decision_groups
 from robas_ppl.results.schema import Groups
+
+# The chosen inputs are still to be checked and priced when their search ends.
+_SHARE_OF_THE_SEARCH = 0.75
 
 
 class Answer(NamedTuple):
@@ -53,7 +57,8 @@ def answer(fitted: Fitted, request: Request) -> Answer:
     """Call it inside `runtime.modelling()`."""
     settings = request.applied_to(fitted.settings)
     fitted.for_decision(settings.ambiguity)  # the time limit is not for a fit
-    with clock.running(request.time_limit, settings.progress):
+    timed = clock.running(request.time_limit, settings.progress)
+    with timed, settings.counting_calls(to_fit=False):
         return answered(posed(fitted, request))
 
 
@@ -72,10 +77,16 @@ def posed(fitted: Fitted, request: Request) -> Question:
 
 def answered(question: Question) -> Answer:
     fitted, settings, request, problem, unsaid = question
-    decided = decide(problem, request.x)
     if isinstance(problem, InputProblem):
+        try:
+            with clock.part(_SHARE_OF_THE_SEARCH):
+                decided = decide(problem, request.x)
+        except MustRebuildError:
+            rebuilt = InputProblem(fitted, settings, request, compiles=False)
+            return answered(question._replace(problem=rebuilt))
         groups = problem.groups(decided)
     else:
+        decided = decide(problem, request.x)
         groups = decision_groups(decided.report)
     notes = clock.noted(decided.notes)
     attributes = groups["decision"].attrs

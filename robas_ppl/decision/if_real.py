@@ -4,12 +4,10 @@ from contextlib import suppress
 
 import numpy as np
 
-from robas_ppl.ambiguity.limits.stock import under_limits
 from robas_ppl.ambiguity.nominal import Nominal
 from robas_ppl.core import clock
 from robas_ppl.core.data import Array
 from robas_ppl.core.errors import InfeasibleError, NoRecourseError, SolverError, UnboundedError
-from robas_ppl.costs.total import is_on_total
 from robas_ppl.decision.problem import Problem, Solved
 from robas_ppl.results.decision import IfReal
 from robas_ppl.solvers.program import Program
@@ -30,9 +28,8 @@ def readings(problem: Problem, case: int, solved: Solved) -> list[IfReal]:
         return [IfReal(np.nan, best, np.nan, [np.nan] * len(own)) for own in statuses]
     limited = None
     if solved.limits:
-        on_total = is_on_total(problem.cost)
-        limited = under_limits(
-            solved.limits.own, Nominal(), program.scenarios, loss, on_total=on_total
+        limited = problem.under_limits(
+            solved.limits.own, Nominal(), program.scenarios, program.loss
         )
     with suppress(InfeasibleError, SolverError, UnboundedError):
         if not clock.cuts_short():

@@ -9,17 +9,16 @@ import numpy as np
 from scipy import special
 
 from robas_ppl.ambiguity.limits import radius as limits_radius
+from robas_ppl.ambiguity.limits.base import LimitedSolution, UnderLimits
 from robas_ppl.ambiguity.limits.ceiling import Ceiling
-from robas_ppl.ambiguity.limits.problem import Limited, LimitedSolution
+from robas_ppl.ambiguity.limits.problem import Limited
 from robas_ppl.ambiguity.limits.service import Data
-from robas_ppl.ambiguity.limits.stock import StockLimited, under_limits
 from robas_ppl.ambiguity.nominal import Nominal
 from robas_ppl.core import clock
 from robas_ppl.core.data import Array
 from robas_ppl.core.errors import InfeasibleError, SolverError, UnboundedError
 from robas_ppl.core.notes import Kind, Note
 from robas_ppl.costs.limits import AnyLimit, Limit, by_case
-from robas_ppl.costs.total import is_on_total
 from robas_ppl.decision import bound
 from robas_ppl.decision.problem import Problem, Solved, SolvedLimits
 from robas_ppl.radius.base import Choice
@@ -56,10 +55,10 @@ def solve(problem: Problem) -> list[Solved]:
 
 def _case(problem: Problem, case: int, own: Sequence[AnyLimit], free: list["_Free"]) -> Solved:
     program, centre, rule = problem.programs[case], problem.centres[case], problem.ambiguity._rule
-    rows, on_total, data = problem.bound_rows(case), is_on_total(problem.cost), None
+    rows, data = problem.bound_rows(case), None
     if isinstance(rule, Credible) and rows.kept and rows.are_data and not centre.simulated:
         data = Data(rows.kept, rule.level)
-    limited = under_limits(own, problem.ambiguity, centre, program.loss, data, on_total=on_total)
+    limited = problem.under_limits(own, problem.ambiguity, centre, program.loss, data)
     radii = [_radius(limited, problem, case, each) for each in free]
     met = [limited.solve(radius) for radius in radii]
     if data is not None and isinstance(limited, Limited):  # `Credible` gives one radius
@@ -70,7 +69,7 @@ def _case(problem: Problem, case: int, own: Sequence[AnyLimit], free: list["_Fre
         for radius, each, before in zip(radii, met, free, strict=True)
     ]
     statuses = [limited.priced(*each) for each in zip(met, radii, strict=True)]
-    least = _nominal_optimum(own, program, on_total)
+    least = _nominal_optimum(problem, own, program)
     return Solved(program, choices, SolvedLimits(own, limited, statuses, least, raised))
 
 
@@ -107,13 +106,13 @@ def _without_limits(problem: Problem) -> list[list[_Free]]:
     return free
 
 
-def _radius(limited: Limited | StockLimited, problem: Problem, case: int, free: _Free) -> float:
+def _radius(limited: UnderLimits, problem: Problem, case: int, free: _Free) -> float:
     rule = limited.ambiguity._rule
     if not isinstance(rule, Credible):
         return free.radius
     sample = problem.sample(case)
     rows = None if sample is None else float(sample.counts.sum())
-    return limits_radius.needed(limited, free.x, free.radius, rule.level, rows)
+    return max(free.radius, *limited.radii(free.x, rule.level, rows))
 
 
 def _vouched(
@@ -148,7 +147,7 @@ def _vouched(
         f"the true figure may be {reach}. Use more rows, or a model."
     )
     notes = (*met.solution.notes, Note(Kind.LIMIT_AT_EDGE, text))
-    return radius, met._replace(solution=replace(met.solution, notes=notes))
+    return radius, replace(met, solution=replace(met.solution, notes=notes))
 
 
 def _bound(
@@ -166,12 +165,12 @@ def _bound(
     return None if within else nominal + margin
 
 
-def _nominal_optimum(limits: Sequence[AnyLimit], program: Program, on_total: bool) -> float:
+def _nominal_optimum(problem: Problem, limits: Sequence[AnyLimit], program: Program) -> float:
     """The least expected cost of a decision that meets the limits under the scenarios alone.
 
     NaN if there is no time to find it.
     """
-    limited = under_limits(limits, Nominal(), program.scenarios, program.loss, on_total=on_total)
+    limited = problem.under_limits(limits, Nominal(), program.scenarios, program.loss)
     try:
         if isinstance(limited, Limited) and limited.ceilings and clock.cuts_short():
             return np.nan

@@ -5,15 +5,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from robas_ppl.ambiguity.base import Ambiguity
+from robas_ppl.ambiguity.limits.base import UnderLimits
 from robas_ppl.ambiguity.limits.problem import Limited
+from robas_ppl.ambiguity.limits.service import Data
 from robas_ppl.ambiguity.limits.stock import StockLimited
 from robas_ppl.calibration.tuning import TUNING
 from robas_ppl.core.data import Array, Axis
 from robas_ppl.core.limit_status import LimitStatus
 from robas_ppl.core.notes import Note
 from robas_ppl.core.scenarios import Scenarios
-from robas_ppl.costs.base import Cost
+from robas_ppl.costs.base import Cost, Loss
 from robas_ppl.costs.limits import AnyLimit
+from robas_ppl.costs.stock.loss import StockLoss
+from robas_ppl.costs.total import is_on_total
 from robas_ppl.decision import bound, own_decision
 from robas_ppl.decision.bound import BoundRows
 from robas_ppl.radius.base import Choice, Evidence, SeparateRule
@@ -37,7 +41,7 @@ class SolvedLimits:
     """
 
     own: Sequence[AnyLimit]
-    limited: Limited | StockLimited
+    limited: UnderLimits
     statuses: list[list[LimitStatus]]
     nominal_optimum: float
     raised_radius: bool
@@ -99,6 +103,18 @@ class Problem(Evidence):
 
     @abstractmethod
     def bound_rows(self, case: int) -> BoundRows: ...
+
+    def under_limits(
+        self,
+        limits: Sequence[AnyLimit],
+        ambiguity: Ambiguity,
+        centre: Scenarios,
+        loss: Loss,
+        data: Data | None = None,
+    ) -> UnderLimits:
+        if isinstance(loss, StockLoss):
+            return StockLimited(limits, ambiguity, centre, loss)
+        return Limited(limits, ambiguity, centre, loss, data, on_total=is_on_total(self.cost))
 
     def cost_figures(self, case: int, xs: Sequence[Array]) -> list[tuple[float, float]]:
         """`cost_bound` and `simulation_error`, for each of a case's decisions."""

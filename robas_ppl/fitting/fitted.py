@@ -144,9 +144,10 @@ def draft(
 def _posterior(model: Model, settings: Settings, marks: Marks) -> tuple[Method, Draws | None]:
     rng, has_level = np.random.default_rng(settings.seed), bool(settings.time) and model.independent
     run = Run(rng, settings.progress, marks, settings.tuning, has_level)
-    if settings.posterior is None:
-        return choice.fit(model, run)
-    return settings.posterior._method, settings.posterior._fit(model, run)
+    with settings.counting_calls(to_fit=True):
+        if settings.posterior is None:
+            return choice.fit(model, run)
+        return settings.posterior._method, settings.posterior._fit(model, run)
 
 
 def _require_a_sample(model: Model) -> None:
@@ -193,13 +194,16 @@ def _drafted(
             "errors. Drop them from the data and fit again."
         )
     calibration: Calibration | Opening
-    if time is None or draws is None:
-        calibration = calibrate(model, draws, marks, tuning, seed, robust=robust, corrects=corrects)
-    else:
-        timeline = Timeline.of(stamps, len(model), len(model))
-        calibration = begin(
-            model, draws, timeline, marks, tuning, seed, half_life=time.half_life, corrects=corrects
-        )
+    with settings.counting_calls(to_fit=True):
+        if time is None or draws is None:
+            calibration = calibrate(
+                model, draws, marks, tuning, seed, robust=robust, corrects=corrects
+            )
+        else:
+            timeline, life = Timeline.of(stamps, len(model), len(model)), time.half_life
+            calibration = begin(
+                model, draws, timeline, marks, tuning, seed, half_life=life, corrects=corrects
+            )
     return Draft(model, settings, method, draws, marks, corrects, calibration, stamps)
 
 

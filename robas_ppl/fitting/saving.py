@@ -19,12 +19,13 @@ from robas_ppl.posteriors.laplace.posterior import Laplace
 from robas_ppl.posteriors.npl_mmd.posterior import NPLMMD
 from robas_ppl.posteriors.nuts import NUTS
 from robas_ppl.posteriors.robust_nuts.posterior import RobustNUTS
+from robas_ppl.posteriors.smc.posterior import SMC
 from robas_ppl.posteriors.trace import Trace
 from robas_ppl.results import fit_file
 from robas_ppl.results.fit_file import SavedFit, Stored
 
 _POSTERIORS: dict[str, type[Posterior]] = {
-    kind.__name__: kind for kind in (Empirical, Laplace, NPLMMD, NUTS, RobustNUTS, Trace)
+    kind.__name__: kind for kind in (Empirical, Laplace, NPLMMD, NUTS, RobustNUTS, SMC, Trace)
 }
 
 
@@ -92,6 +93,8 @@ def _model_again(
         model = Model(fn, arguments, saved.fingerprint.outcome, settings.covariates)
     except (DataError, ModelError, SettingError) as error:
         raise _another_model(f"this one cannot run on its data ({error})") from error
+    with settings.counting_calls(to_fit=True):
+        _ = model.independent  # checked as it was for the fit
     if shapes(model) != saved.fingerprint.shapes:
         raise _another_model(
             f"its variables are {saved.fingerprint.shapes}, and this one's {shapes(model)}"
@@ -113,6 +116,8 @@ def _posterior(saved: SavedFit, own: Posterior | None) -> Posterior | None:
     if saved.was_chosen:
         return None
     name, stored = saved.method.name, saved.method_settings
+    if name == "SMC" and isinstance(own, SMC):
+        return replace(own, **stored.values)  # with its executor
     if name in _POSTERIORS and not stored.missing:
         return _POSTERIORS[name](**stored.values)
     if own is not None and type(own).__name__ == name:

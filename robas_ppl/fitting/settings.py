@@ -1,12 +1,14 @@
 """Everything that `robust_decision` is told, validated together."""
 
+import math
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 from robas_ppl.ambiguity.base import Ambiguity
 from robas_ppl.ambiguity.kl import KL
 from robas_ppl.ambiguity.mmd.ball import MMD
 from robas_ppl.calibration.tuning import TUNING, Tuning
-from robas_ppl.core import checks
+from robas_ppl.core import calls, checks
 from robas_ppl.core.errors import SettingError
 from robas_ppl.core.scenarios import Needs, Source
 from robas_ppl.costs.base import Cost
@@ -15,6 +17,7 @@ from robas_ppl.costs.limits import AnyLimit, read_limits
 from robas_ppl.fitting.time_setting import Time, read_time
 from robas_ppl.posteriors.base import Posterior
 from robas_ppl.posteriors.npl_mmd.posterior import NPLMMD
+from robas_ppl.posteriors.smc.posterior import SMC
 from robas_ppl.radius.credible import DEFAULT_RADIUS, Credible
 
 
@@ -81,6 +84,14 @@ class Settings:
             refused = "ExpectedKL needs the model's own density, which has no level"
         if refused:
             raise SettingError(f"{refused}, so it does not go with time. Leave one of them out.")
+
+    def counting_calls(self, *, to_fit: bool) -> AbstractContextManager[None]:
+        """Only a fit by `SMC` has a budget. The default's is `SMC`'s own, in case it takes that."""
+        posterior = self.posterior or SMC()
+        if not isinstance(posterior, SMC):
+            return calls.counting(math.inf, None, self.progress)
+        budget = posterior.simulations if to_fit else math.inf
+        return calls.counting(budget, posterior.executor, self.progress)
 
     def chosen_set(self, *, plain_rows: bool) -> Ambiguity:
         """The user's set, or else the default. A service level takes more stock under MMD."""

@@ -9,6 +9,7 @@ import jax
 
 from robas_ppl.core.data import Array, Axis
 from robas_ppl.core.errors import ModelError
+from robas_ppl.models.tracing.host import Host
 
 # A user's model, and its arguments by name, which may be anything.
 ModelFunction: TypeAlias = Callable[..., Any]
@@ -144,6 +145,10 @@ class Graph(ABC):
     def failure(self) -> Exception | None:
         """The last error raised by a simulator that runs outside JAX."""
         return None
+
+    def host(self, parameters: list[str]) -> Host:
+        """The simulator of a model that is `on_host`, as a function of these sites."""
+        raise NotImplementedError
 
     @abstractmethod
     def constrain(self, unconstrained: Values) -> dict[str, jax.Array]: ...

@@ -3,7 +3,7 @@
 Independent rows are fitted at the mode, and weighted to the posterior. If those weights fail their
 check, NPL-MMD is fitted wherever it is sound. It shows which rows are errors, and leads importance
 sampling to the posterior of the others. Its own draws stand where that cannot be had. Any other
-model is sampled whole, by MCMC.
+model is sampled whole, by MCMC, unless it has no density.
 """
 
 from contextlib import suppress
@@ -29,6 +29,8 @@ from robas_ppl.posteriors.npl_mmd.ignored import Priors, assess
 from robas_ppl.posteriors.npl_mmd.posterior import NPLMMD, Bootstrap
 from robas_ppl.posteriors.nuts import NUTS
 from robas_ppl.posteriors.robust_nuts.posterior import NoRowTermsError, RobustNUTS
+from robas_ppl.posteriors.smc import posterior as smc
+from robas_ppl.posteriors.smc.posterior import SMC
 from robas_ppl.posteriors.trimming import in_sorted_order
 
 # With fewer rows, many of the bootstrap's draws collapse on one or two, and can judge no other.
@@ -38,13 +40,28 @@ _FEWEST_ROWS = 10
 def fit(model: Model, run: Run) -> tuple[Method, Draws]:
     """The method that suits the model, and its draws. Their attribute `reason` says why."""
     if model.independent and not model.joint.has_row_terms:
-        pilot = _pilot(model, run)
-        draws = _trimmed_bootstrap(model, pilot, _verdict(model, pilot, run), run)
-        return NPLMMD()._method, _because(draws, "the model has no density")
+        return _without_a_density(model, run)
     chosen = (
         _reason_for_mcmc(model) or _from_the_mode(model, run) or _from_the_bootstrap(model, run)
     )
     return _by_mcmc(model, chosen, run) if isinstance(chosen, str) else chosen
+
+
+def _without_a_density(model: Model, run: Run) -> tuple[Method, Draws]:
+    """By `SMC` if the priors matter, or if the model runs outside JAX: the bootstrap would then
+    take far more calls, even to find out whether they do."""
+    can_sample = not smc.obstacle(model) and model.simulator.free.size <= smc.MOST_PARAMETERS
+    pilot, reason = None, "the model is a simulator"
+    if not (can_sample and (model.graph.on_host or len(model) < _FEWEST_ROWS)):
+        pilot, reason = _pilot(model, run), "the model has no density, and its priors matter"
+        can_sample &= pilot.priors is Priors.INFORMATIVE or bool(pilot.draws.indistinguishable)
+    if can_sample:
+        draws = SMC()._fit(model, run)
+        if assess(model.simulator, draws)[0] is not Priors.CONTRADICTED:
+            return SMC()._method, _because(draws, reason)
+    pilot = pilot or _pilot(model, run)
+    draws = _trimmed_bootstrap(model, pilot, _verdict(model, pilot, run), run)
+    return NPLMMD()._method, _because(draws, "the model has no density")
 
 
 def _from_the_mode(model: Model, run: Run) -> tuple[Method, Draws] | None:

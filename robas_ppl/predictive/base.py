@@ -1,13 +1,36 @@
 """What turns draws into outcomes."""
 
 from abc import ABC, abstractmethod
+from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from robas_ppl.core.data import Array, Axis
 from robas_ppl.core.draws import Parameters
 from robas_ppl.core.errors import SettingError
 from robas_ppl.core.predictive import Predictive
+from robas_ppl.models.tracing.staging import PyTree, Staged, map_rows
+
+
+class Runs(NamedTuple):
+    """Calls of a staged model, one for each row of the `arguments`, each with outcomes of `shape`.
+
+    `places` are those of the outcomes `(draw, replicate, case, column)` among all that it makes.
+    """
+
+    arguments: tuple[PyTree, ...]
+    chunk: int
+    shape: tuple[int, ...]
+    places: Array
+
+    @property
+    def calls(self) -> int:
+        return len(jax.tree.leaves(self.arguments)[0])
+
+    def outcomes(self, fn: Staged) -> Array:
+        made = map_rows(fn, self.chunk, *self.arguments, keep=lambda out: jax.tree.leaves(out)[0])
+        return made.ravel()[self.places].astype(float)
 
 
 class Predictor(ABC):
@@ -42,6 +65,27 @@ class Predictor(ABC):
         common_noise: bool = False,
     ) -> Predictive:
         """Outcomes under each draw. With `common_noise`, all the draws use the same noise."""
+
+    @property
+    def staged(self) -> Staged | None:
+        """The model as `runs` calls it, if it is one function."""
+        return None
+
+    @property
+    def is_slow(self) -> bool:
+        """Whether each run takes a call of a Python function."""
+        return False
+
+    def runs(
+        self,
+        parameters: Parameters,
+        replicates: int,
+        rng: np.random.Generator,
+        *,
+        common_noise: bool = False,
+    ) -> Runs:
+        """What `simulate` would run, for a predictor that is `staged`."""
+        raise NotImplementedError
 
     def limits(self) -> Array | None:
         """The lower and upper limits of each column, `(2, D)`, where they are known."""

@@ -32,5 +32,9 @@ class Corrected(Predictor):
         pool = self.correction.corrected(pool.swapaxes(0, 1), self.covariates, rng).swapaxes(0, 1)
         return Predictive(pool.reshape(outcomes.shape).swapaxes(0, 1))
 
+    @property
+    def is_slow(self) -> bool:
+        return self.plain.is_slow
+
     def limits(self) -> Array | None:
         return self.plain.limits()

@@ -18,7 +18,7 @@ from robas_ppl.models.simulation.block import KEY
 from robas_ppl.models.simulation.new_views import undefined_rows
 from robas_ppl.models.tracing.staging import Staged, map_rows, random_keys, stage
 from robas_ppl.models.variant import Variant
-from robas_ppl.predictive.base import Predictor
+from robas_ppl.predictive.base import Predictor, Runs
 
 # Runs are batched up to this many calls, or this many values of their sites.
 _CHUNK_CALLS, _CHUNK_VALUES = 128, 2**17
@@ -26,6 +26,11 @@ _CHUNK_CALLS, _CHUNK_VALUES = 128, 2**17
 _CHECKED_DRAWS = 32
 # Log densities that should be equal may differ by this much after an ill-conditioned factorisation.
 _AGREEMENT = 1e-4
+
+
+def _chunk(at: Variant) -> int:
+    size = at.graph.observed.size + sum(int(np.prod(s.shape)) for s in at.graph.sites.values())
+    return int(np.clip(_CHUNK_VALUES // size, 1, _CHUNK_CALLS))
 
 
 class NativePredictor(Predictor):
@@ -39,7 +44,7 @@ class NativePredictor(Predictor):
         self._require_own_effects()
         self._simulate = self._staged(self.variant)
         made = jax.eval_shape(self._simulate, KEY, self._first_draw(self.variant))
-        by_row = asked.outcome is None
+        self.shape, by_row = made.shape, asked.outcome is None
         self.discrete = model.graph.discrete if by_row else not jnp.issubdtype(made.dtype, float)
         self.cases, self.columns = self._row_axes() if by_row else self._variable_axes(made.shape)
         self._require_defined_rows()
@@ -54,19 +59,36 @@ class NativePredictor(Predictor):
         *,
         common_noise: bool = False,
     ) -> Predictive:
-        draws = count(parameters)
-        keys = random_keys(rng, 1 if common_noise else draws, replicates)
-        keys = np.broadcast_to(keys, (draws, replicates, 2)).reshape(-1, 2)
-        repeated = select(parameters, np.repeat(np.arange(draws), replicates))
-        made = self._map(self._simulate, self.variant, keys, repeated)
+        made = self.runs(parameters, replicates, rng, common_noise=common_noise).outcomes(
+            self._simulate
+        )
         if not np.isfinite(made).all():
             raise ModelError(
                 "The fitted model simulates NaN or infinite values of "
                 f"{self.variant.target.name!r} ({(~np.isfinite(made)).mean():.2%} of them). Make "
                 "it finite for all parameters and arguments."
             )
+        return Predictive(made)
+
+    @property
+    def staged(self) -> Staged:
+        return self._simulate
+
+    def runs(
+        self,
+        parameters: Parameters,
+        replicates: int,
+        rng: np.random.Generator,
+        *,
+        common_noise: bool = False,
+    ) -> Runs:
+        draws, kept = count(parameters), self._kept(self.variant, parameters)
+        keys = random_keys(rng, 1 if common_noise else draws, replicates)
+        keys = np.broadcast_to(keys, (draws, replicates, 2)).reshape(-1, 2)
+        repeated = select(kept, np.repeat(np.arange(draws), replicates))
         shape = draws, replicates, self.cases.size, self.columns.size
-        return Predictive(made.reshape(shape).astype(float))
+        places = np.arange(np.prod(shape)).reshape(shape)
+        return Runs((keys, repeated), _chunk(self.variant), self.shape, places)
 
     def _build(self, asked: Query, stand_in: int = 0) -> Variant:
         return variant.build(self.model, asked, self.draws.repaired, stand_in)
@@ -81,9 +103,7 @@ class NativePredictor(Predictor):
         return {name: values[0] for name, values in self._kept(at, self.draws.spaced(1)).items()}
 
     def _map(self, fn: Staged, at: Variant, keys: Array, parameters: Parameters) -> Array:
-        size = at.graph.observed.size + sum(int(np.prod(s.shape)) for s in at.graph.sites.values())
-        chunk = int(np.clip(_CHUNK_VALUES // size, 1, _CHUNK_CALLS))
-        return map_rows(fn, chunk, keys, self._kept(at, parameters))
+        return map_rows(fn, _chunk(at), keys, self._kept(at, parameters))
 
     def _checked(self, fn: Staged, at: Variant) -> Array:
         """`fn` at a few draws, always the same ones and with the same noise."""

@@ -46,8 +46,10 @@ def make_scenarios(
     if Needs.LOG_RATIO in needs:
         log_ratios = _log_ratios(predictor, draws, points)
     if Needs.BY_DRAW in needs:
-        most, replicates = _BY_DRAW if predictor.most_draws else _SPREAD_BY_DRAW
-        if predictor.cheap:
+        most, replicates = (
+            _BY_DRAW if predictor.most_draws or predictor.is_slow else _SPREAD_BY_DRAW
+        )
+        if predictor.cheap and not predictor.is_slow:
             most, replicates = _CHEAP_BY_DRAW
         most, replicates = _bounded(most, replicates, predictor.cases.size * predictor.columns.size)
         rng = Stream.BY_DRAW.generator(seed)
@@ -105,7 +107,7 @@ def _grouped(predictor: Predictor, draws: Draws, size: int, seed: int) -> tuple[
 def _surplus(predictor: Predictor, size: int) -> int:
     columns = predictor.columns.size
     most = _SURPLUS if columns == 1 else _SURPLUS_OF_COLUMNS
-    if not (predictor.cheap or predictor.most_draws):
+    if predictor.is_slow or not (predictor.cheap or predictor.most_draws):
         most = _SURPLUS_OF_RUNS
     values = predictor.cases.size * columns * size
     least = np.clip(_MOST_SIMULATED // values, 1, _LEAST_SURPLUS) if columns == 1 else 1

@@ -9,7 +9,8 @@ from robas_ppl.models.query import NewRows
 from robas_ppl.models.simulation import domain
 from robas_ppl.models.simulation.new_views import views_at
 from robas_ppl.models.simulation.simulator import Simulator
-from robas_ppl.predictive.base import Predictor, no_density
+from robas_ppl.models.tracing.staging import Staged
+from robas_ppl.predictive.base import Predictor, Runs, no_density
 
 # Two draws give a case the same distribution if this many of its outcomes agree to this accuracy.
 _COMPARED, _AGREEMENT = 8, 1e-6
@@ -43,6 +44,28 @@ class SimulatedRows(Predictor):
         return self.simulator.predict(
             values, replicates, rng, common_noise=common_noise, views=self.views
         )
+
+    @property
+    def staged(self) -> Staged | None:
+        return self.views[0].block.scored(None) if len(self.views) == 1 else None
+
+    @property
+    def is_slow(self) -> bool:
+        return self.simulator.full.is_slow
+
+    def runs(
+        self,
+        parameters: Parameters,
+        replicates: int,
+        rng: np.random.Generator,
+        *,
+        common_noise: bool = False,
+    ) -> Runs:
+        (view,), values = self.views, self.simulator.flatten(parameters)
+        calls, block = view.calls(values, replicates, rng, common_noise), view.block
+        places = np.arange(len(calls[0]) * np.prod(block.shape)).reshape(-1, *block.shape)
+        places = view.by_case(places[:, view.slots[:, :replicates]], len(values), replicates)
+        return Runs(calls, block.chunk, block.shape, places.transpose(1, 2, 0, 3))
 
     def limits(self) -> Array:
         return domain.limits(self.simulator)

@@ -1,7 +1,7 @@
 """The groups of a result whose decision is an input of the model."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,22 @@ class Profile:
     values: Array
     nominal: Array
     worst: Array
+    meets_limits: Array
     chosen: int
+
+
+@dataclass(frozen=True)
+class Option:
+    """One combination of the listed inputs. The fields are the variables of the group `options`."""
+
+    label: str
+    nominal_cost: float
+    cost_low: float
+    cost_high: float
+    worst_case_cost: float
+    chance_best: float
+    meets_limits: bool
+    chosen: bool
 
 
 @dataclass(frozen=True)
@@ -36,8 +51,9 @@ def intervention_groups(
     centres: Sequence[Distribution],
     profiles: Sequence[Sequence[Profile]],
     inputs: Sequence[Along],
+    options: Sequence[Sequence[Option]],
 ) -> Groups:
-    """`centres` and `profiles` have an item for each decision: by case, and then by radius."""
+    """All but `inputs` have an item for each decision: by case, and then by radius."""
     groups, remaining = decision_groups(report), iter(centres)
     # Each decision has a centre of its own, so the centres are laid out as the worst cases are.
     cases: list[Case] = [
@@ -49,7 +65,24 @@ def intervention_groups(
     if report.sweep:
         lead.append(Axis("radius", len(report.sweep), pd.Index(report.sweep, float)))
     groups["profile"] = dataset(_profile(lead, profiles, inputs))
+    if any(options):
+        groups["options"] = dataset(_options(lead, options))
     return groups
+
+
+def _options(lead: list[Axis], options: Sequence[Sequence[Option]]) -> dict[str, Variable]:
+    """An option that a time limit left untried has no figures."""
+    labels = list(dict.fromkeys(each.label for own in options for each in own))
+    untried = Option("", np.nan, np.nan, np.nan, np.nan, np.nan, False, False)
+    tables = [{each.label: each for each in own} for own in options]
+    axes = [*lead, Axis("option", len(labels), pd.Index(labels))]
+    return {
+        name: (
+            axes,
+            [[getattr(own.get(label, untried), name) for label in labels] for own in tables],
+        )
+        for name in (field.name for field in fields(Option)[1:])
+    }
 
 
 def _profile(
@@ -68,6 +101,8 @@ def _profile(
         "nominal_cost": padded([profile.nominal for profile in flat]),
         "worst_case_cost": padded([profile.worst for profile in flat]),
     }
+    axes, meets = padded([profile.meets_limits for profile in flat])
+    variables["meets_limits"] = axes, np.equal(meets, 1)
     variables["chosen"] = [*lead, axis], [profile.chosen for profile in flat]
     variables["data_low"] = [axis], [each.low for each in inputs]
     variables["data_high"] = [axis], [each.high for each in inputs]

@@ -116,9 +116,10 @@ def _attempt(work: Callable[..., _Made], *arguments: Any) -> _Made | Exception:
 
 def _draft(user_model: Any, series: Series, peers: Peers) -> Draft:
     own = Specification(user_model, series.settings)
-    model, stamps = own.with_stamps((), series.arguments, peers, series.dates)
-    refuse_early(model, series.settings)
-    return fitting.draft(model, series.settings, stamps=stamps)
+    with series.settings.counting_calls(to_fit=True):
+        model, stamps = own.with_stamps((), series.arguments, peers, series.dates)
+        refuse_early(model, series.settings)
+        return fitting.draft(model, series.settings, stamps=stamps)
 
 
 def _completed(draft: Draft, history: History | None) -> FittedSeries:

@@ -16,7 +16,7 @@ import pytest
 from helpers import NEWSVENDOR, get, quiet
 
 import robas_ppl as rp
-from robas_ppl.series import executors
+from robas_ppl.core import executors
 
 RNG = np.random.default_rng(0)
 LENGTHS = {"roll": 20, "loaf": 27, "=cake": 40, "tart": 23}

@@ -18,7 +18,7 @@ import pytest
 from helpers import quiet
 
 import robas_ppl as rp
-from robas_ppl.series import executors
+from robas_ppl.core import executors
 
 SALES = pd.DataFrame(
     {"shop": ["mill", "quay"] * 5, "y": [10.0, 50, 11, 51, 12, 52, 13, 53, 14, 54]}

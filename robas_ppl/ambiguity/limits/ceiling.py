@@ -56,8 +56,8 @@ class Ceiling:
     def __init__(
         self, limit: Limit, ambiguity: Ambiguity, centre: Scenarios, objective: Loss
     ) -> None:
-        self.at_most, self.has_threshold = float(limit.at_most), limit.cost._risk_measure
-        self.loss = loss = limit.cost._bind(centre.columns, centre.points)
+        self.at_most, self.has_threshold = float(limit.at_most), limit._cost._risk_measure
+        self.loss = loss = limit._cost._bind(centre.columns, centre.points)
         own, wanted = (each.decision(np.zeros(each.size)) for each in (loss, objective))
         if np.squeeze(own).shape != np.squeeze(wanted).shape:
             raise SettingError(

@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from robas_ppl.ambiguity.base import Ambiguity
 from robas_ppl.ambiguity.limits import prices
 from robas_ppl.ambiguity.limits.adversary import Adversary
+from robas_ppl.ambiguity.limits.base import Cuts, LimitedSolution, UnderLimits
 from robas_ppl.ambiguity.limits.ceiling import Ceiling, Cut
+from robas_ppl.ambiguity.limits.radius import of_ceiling, of_service
 from robas_ppl.ambiguity.limits.service import Chance, Data, Fill, Service
 from robas_ppl.ambiguity.nominal import Nominal
 from robas_ppl.core import clock
@@ -48,18 +50,8 @@ _UNSETTLED = (
     "little, or use a KL set."
 )
 
-Cuts = dict[Ceiling, list[Cut]]
 
-
-class LimitedSolution(NamedTuple):
-    """A solution, with each service's floors and each ceiling's cuts."""
-
-    solution: Solution
-    floors: dict[Service, Array]
-    cuts: Cuts
-
-
-class Limited:
+class Limited(UnderLimits):
     """`loss` under `limits`, for the set around `centre`. Each `x` here is the loss's flat one.
 
     `data` are rows that must vouch for each service limit as well.
@@ -88,8 +80,11 @@ class Limited:
         self.services = [limit for limit in self.limits if isinstance(limit, Service)]
         self.ceilings = [limit for limit in self.limits if isinstance(limit, Ceiling)]
 
+    def radii(self, x: Array, level: float, rows: float | None) -> list[float]:
+        of_services = [of_service(each, level, rows) for each in self.services]
+        return of_services + [of_ceiling(each, x, level, rows) for each in self.ceilings]
+
     def statuses(self, x: Array, radius: float) -> list[LimitStatus]:
-        """How any decision stands against each limit. There are no shadow prices."""
         return [each for limit in self.limits for each in self._statuses(limit, x, radius)]
 
     def _statuses(self, limit: Service | Ceiling, x: Array, radius: float) -> list[LimitStatus]:
@@ -98,7 +93,6 @@ class Limited:
         return limit.statuses(x[: self.entries], radius)
 
     def solve(self, radius: float) -> LimitedSolution:
-        """The best decision that meets every limit, or an error that says which one cannot be."""
         floors = {service: service.floors(radius) for service in self.services}
         try:
             feasible = self._above(list(floors.values()))

@@ -13,8 +13,7 @@ from scipy import optimize, special
 
 from robas_ppl.ambiguity.limits.adversary import Adversary
 from robas_ppl.ambiguity.limits.ceiling import Ceiling
-from robas_ppl.ambiguity.limits.problem import Limited
-from robas_ppl.ambiguity.limits.stock import StockLimited
+from robas_ppl.ambiguity.limits.service import Service
 from robas_ppl.core.data import Array, evenly
 from robas_ppl.radius.credible import posterior_margin
 from robas_ppl.solvers.program import Program
@@ -29,40 +28,25 @@ _LOG_TOLERANCE = 0.01
 _ROUNDING = 1e-12
 
 
-def needed(
-    limited: Limited | StockLimited, x: Array, radius: float, level: float, rows: float | None
-) -> float:
-    """`radius`, or the larger one that a limit needs. `x` is a decision of a typical size.
-
-    `rows` counts the data rows that are comparable with the outcome, if any are.
-    """
-    radii = [radius]
-    if isinstance(limited, StockLimited):
-        for each in limited.adversaries:
-            # The error is measured at an order that can still fall short.
-            least = limited.least_order(each, each.program.floor)
-            if np.ptp(each.loss.values(probe := np.array([least]), each.centre.points)) == 0:
-                probe = np.maximum(probe - 1, 0)
-            radii.append(_reaching(each, probe, level, rows))
-        return max(radii)
-    for service in limited.services:
-        asked = np.flatnonzero((service.required > 0) & (np.ptp(service.demands, axis=1) > 0))
-        if len(asked):
-            columns = asked[evenly(len(asked), min(len(asked), _MOST_COLUMNS))]
-            own = [_reaching(service.shortfall, service.probe(j), level, rows) for j in columns]
-            radii.append(float(np.median(own)))
-    for ceiling in limited.ceilings:
-        points = ceiling.centre.points
-        probe = ceiling.at_centre(x[: ceiling.entries])
-        if np.ptp(ceiling.loss.values(probe, points)) == 0:
-            # At a riskless decision, such as no order at all, there is no error to measure.
-            start, scale = ceiling.loss.start(points)
-            probe = ceiling.at_centre((start + scale)[: ceiling.entries])
-        radii.append(_reaching(ceiling.adversary, probe, level, rows))
-    return max(radii)
+def of_service(service: Service, level: float, rows: float | None) -> float:
+    asked = np.flatnonzero((service.required > 0) & (np.ptp(service.demands, axis=1) > 0))
+    if not len(asked):
+        return 0.0
+    columns = asked[evenly(len(asked), min(len(asked), _MOST_COLUMNS))]
+    own = [reaching(service.shortfall, service.probe(j), level, rows) for j in columns]
+    return float(np.median(own))
 
 
-def _reaching(adversary: Adversary, x: Array, level: float, rows: float | None) -> float:
+def of_ceiling(ceiling: Ceiling, x: Array, level: float, rows: float | None) -> float:
+    points, probe = ceiling.centre.points, ceiling.at_centre(x[: ceiling.entries])
+    if np.ptp(ceiling.loss.values(probe, points)) == 0:
+        # At a riskless decision, such as no order at all, there is no error to measure.
+        start, scale = ceiling.loss.start(points)
+        probe = ceiling.at_centre((start + scale)[: ceiling.entries])
+    return reaching(ceiling.adversary, probe, level, rows)
+
+
+def reaching(adversary: Adversary, x: Array, level: float, rows: float | None) -> float:
     """The least radius at which the worst case at `x` is a credible margin above the nominal one.
 
     The margin is the posterior's, or that of a mean of `rows` rows, whichever is larger. The latter

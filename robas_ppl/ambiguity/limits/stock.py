@@ -7,13 +7,12 @@ import numpy as np
 
 from robas_ppl.ambiguity.base import Ambiguity
 from robas_ppl.ambiguity.limits.adversary import Adversary
-from robas_ppl.ambiguity.limits.problem import Limited, LimitedSolution
-from robas_ppl.ambiguity.limits.service import Data
+from robas_ppl.ambiguity.limits.base import LimitedSolution, UnderLimits
+from robas_ppl.ambiguity.limits.radius import reaching
 from robas_ppl.core.data import Array
 from robas_ppl.core.errors import InfeasibleError
 from robas_ppl.core.limit_status import Accuracy, LimitStatus
 from robas_ppl.core.scenarios import Scenarios
-from robas_ppl.costs.base import Loss
 from robas_ppl.costs.limits import AnyLimit
 from robas_ppl.costs.stock.loss import Shortfall, StockLoss
 
@@ -21,8 +20,8 @@ from robas_ppl.costs.stock.loss import Shortfall, StockLoss
 _RATIO_STEPS = 8
 
 
-class StockLimited:
-    """`loss` under `limits`, for the set around `centre`. It stands in for `Limited`."""
+class StockLimited(UnderLimits):
+    """`loss` under `limits`, for the set around `centre`."""
 
     def __init__(
         self, limits: Sequence[AnyLimit], ambiguity: Ambiguity, centre: Scenarios, loss: StockLoss
@@ -49,10 +48,20 @@ class StockLimited:
             )
         return least
 
+    def radii(self, x: Array, level: float, rows: float | None) -> list[float]:
+        radii = []
+        for each in self.adversaries:
+            # The error is measured at an order that can still fall short.
+            least = self.least_order(each, each.program.floor)
+            if np.ptp(each.loss.values(probe := np.array([least]), each.centre.points)) == 0:
+                probe = np.maximum(probe - 1, 0)
+            radii.append(reaching(each, probe, level, rows))
+        return radii
+
     def solve(self, radius: float) -> LimitedSolution:
         least = max(self.least_order(each, radius) for each in self.adversaries)
         program = self.ambiguity._program(self.centre, self.loss)
-        return LimitedSolution(program.enumerated(radius, least), {}, {})
+        return LimitedSolution(program.enumerated(radius, least))
 
     def statuses(self, x: Array, radius: float) -> list[LimitStatus]:
         return [self._status(each, x, radius) for each in self.shortfalls]
@@ -86,18 +95,3 @@ def _level(shortfall: Shortfall, x: Array, points: Array, weights: Array) -> flo
     missed, whole = shortfall.parts(x, points)
     missed_on_average = float(missed[0] @ weights)
     return 1 - missed_on_average / float(whole @ weights) if missed_on_average else 1.0
-
-
-def under_limits(
-    limits: Sequence[AnyLimit],
-    ambiguity: Ambiguity,
-    centre: Scenarios,
-    loss: Loss,
-    data: Data | None = None,
-    *,
-    on_total: bool,
-) -> Limited | StockLimited:
-    """Whichever suits the loss."""
-    if isinstance(loss, StockLoss):
-        return StockLimited(limits, ambiguity, centre, loss)
-    return Limited(limits, ambiguity, centre, loss, data, on_total=on_total)

@@ -9,26 +9,31 @@ import pandas as pd
 
 from robas_ppl.ambiguity.base import Ambiguity
 from robas_ppl.ambiguity.kl import ExpectedKL
+from robas_ppl.ambiguity.limits.base import UnderLimits
+from robas_ppl.ambiguity.limits.service import Data
 from robas_ppl.ambiguity.mmd.ball import MMD
 from robas_ppl.ambiguity.nominal import Nominal
-from robas_ppl.ambiguity.reweighting import qualified
 from robas_ppl.ambiguity.transport.sinkhorn import Sinkhorn
 from robas_ppl.ambiguity.transport.wasserstein import Wasserstein
-from robas_ppl.core import clock
 from robas_ppl.core.data import Array, Axis
 from robas_ppl.core.errors import DataError, SettingError
 from robas_ppl.core.notes import Kind, Note, one_of_each
+from robas_ppl.core.scenarios import Scenarios
 from robas_ppl.core.splits import Splitting
+from robas_ppl.costs.base import Loss
 from robas_ppl.costs.input_space import InputSpace
 from robas_ppl.costs.intervention import Intervention
+from robas_ppl.costs.limits import AnyLimit
 from robas_ppl.decision import bound, model_checks, own_decision
 from robas_ppl.decision.bound import BoundRows
-from robas_ppl.decision.inputs.candidates import (
-    Candidates,
+from robas_ppl.decision.inputs.candidates import Candidates, Numbered, cannot_move_mass
+from robas_ppl.decision.inputs.options import options
+from robas_ppl.decision.inputs.program import (
+    ROUNDS,
     InputEvidence,
     InputProgram,
+    InputsUnderLimits,
     cannot_hold_out,
-    cannot_move_mass,
 )
 from robas_ppl.decision.problem import Decided, Problem, Solved
 from robas_ppl.decision.request import Request
@@ -40,6 +45,7 @@ from robas_ppl.models.inputs import Setting
 from robas_ppl.models.model import Model
 from robas_ppl.models.query import Query
 from robas_ppl.radius.base import Choice, Sample
+from robas_ppl.radius.credible import Credible
 from robas_ppl.radius.cross_validated import CrossValidated
 from robas_ppl.results import advice
 from robas_ppl.results.decision import Distribution, Report
@@ -48,18 +54,12 @@ from robas_ppl.results.schema import Groups
 from robas_ppl.solvers.program import Program
 from robas_ppl.solvers.solution import Solution
 
-# A profile may come upon a better point, from which the search starts again: this often at most.
-_ROUNDS = 3
 # A value this little beyond a range, relatively, is at its end but for a solver's error.
 _SLACK = 1e-6
 _MOST_NAMED = 4
 # The decision that is left once the inputs are settled.
 _NOTHING = np.zeros(1)
 
-_STILL_IMPROVING = Note(
-    Kind.UNFINISHED_DESCENT,
-    "The search over the inputs was still improving when it stopped. Narrow their Box.",
-)
 _OUTSIDE_THE_BOX = Note(
     Kind.INFEASIBLE_DECISION,
     "x is priced as given, but it is outside a Box of inputs, or breaks the constraints.",
@@ -89,20 +89,17 @@ class InputProblem(Problem):
 
     programs: Sequence[InputProgram]
 
-    def __init__(self, fitted: Fitted, settings: Settings, request: Request) -> None:
+    def __init__(
+        self, fitted: Fitted, settings: Settings, request: Request, *, compiles: bool = True
+    ) -> None:
         cost, model, joint = settings.cost, fitted.model, request.joint
         assert isinstance(cost, Intervention)
-        if settings.subject_to:
-            raise SettingError(
-                "subject_to limits an order or another convex decision, not an Intervention. Bound "
-                "the inputs with their Box or constraints=, or add a penalty to the cost."
-            )
         if fitted.draws is None:
             raise SettingError(
                 "Empirical() has no model to set an input of. Use another posterior."
             )
         self.fitted, self.settings, self.cost = fitted, settings, cost
-        self.ambiguity = settings.chosen_set(plain_rows=False)
+        self.ambiguity, self.limits = settings.chosen_set(plain_rows=False), settings.subject_to
         require_suitable(cost, model, self.ambiguity)
         setting = Setting(model, cost.inputs, request.given, request.outcome, request.uncensored)
         self.setting, self.cases = setting, None if joint else setting.cases
@@ -113,17 +110,23 @@ class InputProblem(Problem):
                 "The model's rows are not independent, so one row's input may change the next. "
                 "Pass joint=True, or give one row at a time."
             )
+        if self.case_count > 1 and cost.hold:
+            raise SettingError(
+                "hold gives an input one value for all the rows, which are then one decision. Pass "
+                "joint=True."
+            )
         if request.x is not None:
             _read(
                 request.x, self.space, self.cases
             )  # a mistake in it should not wait for the search
         rows = np.arange(setting.cases.size if setting.cases else 1)
         self.candidates = [
-            Candidates(fitted, settings, self.space, partial(self._query, own), request.scenarios)
-            for own in ([rows] if joint else rows[:, None])
+            Candidates(fitted, settings, self.space, ask, request.scenarios, compiles=compiles)
+            for ask in (partial(self._query, own) for own in ([rows] if joint else rows[:, None]))
         ]
         self.evidence = [InputEvidence(each) for each in self.candidates]
         self.programs = [each.program for each in self.evidence]
+        self.centres = [program.scenarios for program in self.programs]
         are_real = self.ambiguity._rule._outliers_are_real
         self.rows = TrainingRows(fitted, self.candidates[0].first, are_real)
         self.has_doubted_rows = bool(self.rows.doubted.any())
@@ -152,37 +155,44 @@ class InputProblem(Problem):
         return [self._choices(each) for each in self.evidence]
 
     def _choices(self, evidence: InputEvidence) -> list[Choice]:
-        program = evidence.program
-        for _ in range(_ROUNDS):
-            (choices,) = self.ambiguity._rule._choose(evidence)
+        program, rule = evidence.program, self.ambiguity._rule
+        if self.limits and isinstance(rule, Credible) and rule.premium is not None:
+            # Caution for the cost's sake would tighten the limits, at a price beyond any premium.
+            x = program.candidates.example
+            return [Choice(0.0, Solution(x, program.at_centre(x), -np.inf))]
+        for _ in range(ROUNDS):
+            (choices,) = rule._choose(evidence)
+            if self.limits:
+                return choices  # only their radii are used
             for choice in choices:
-                _profiles(program, choice.solution.x, choice.radius)
+                program.profiles(choice.solution.x, choice.radius)
             if all(np.array_equal(program.solve(c.radius).x, c.solution.x) for c in choices):
                 break
         # The last profile may have found a better point still.
-        return [self._finished(program, c, program.solve(c.radius)) for c in choices]
+        return [replace(c, solution=program.finished(program.solve(c.radius))) for c in choices]
 
-    def _finished(self, program: InputProgram, choice: Choice, solution: Solution) -> Choice:
-        solution = qualified(solution, program.scenarios, warn=not self.ambiguity._rule._searches)
-        notes = solution.notes if solution.converged else (*solution.notes, _STILL_IMPROVING)
-        converged = solution.converged and not clock.interruptions()
-        return replace(choice, solution=replace(solution, converged=converged, notes=notes))
+    def under_limits(
+        self,
+        limits: Sequence[AnyLimit],
+        ambiguity: Ambiguity,
+        centre: Scenarios,
+        loss: Loss,
+        data: Data | None = None,
+    ) -> UnderLimits:
+        assert isinstance(loss, Numbered)
+        return InputsUnderLimits(loss.candidates, ambiguity)
 
     def priced(self, x: object, best: list[Solved]) -> list[list[Choice]]:
         choices = []
         xs = _read(x, self.space, self.cases)
         for program, solved, own in zip(self.programs, best, xs, strict=True):
             inside = any(region.contains(own, _SLACK) for region in self.space.regions)
-            choices.append(
-                [
-                    self._finished(
-                        program,
-                        replace(c, notes=() if inside else (_OUTSIDE_THE_BOX,)),
-                        Solution(own, program.worst_case(own, c.radius), c.solution.worst.value),
-                    )
-                    for c in solved.choices
-                ]
-            )
+            notes, own_choices = () if inside else (_OUTSIDE_THE_BOX,), []
+            for best_one in solved.choices:
+                worst = program.worst_case(own, best_one.radius)
+                solution = program.finished(Solution(own, worst, best_one.solution.worst.value))
+                own_choices.append(Choice(best_one.radius, solution, notes))
+            choices.append(own_choices)
         return choices
 
     def cost_figures(self, case: int, xs: Sequence[Array]) -> list[tuple[float, float]]:
@@ -190,7 +200,7 @@ class InputProblem(Problem):
         for x in xs:
             ((on_rows, _),) = candidates.settled(x).cost_figures(0, [_NOTHING])
             # Rows that are moved to other inputs do not show how unsure the effect of that is.
-            by_draw, nominal = candidates.costs_by_draw(x), self.programs[case].nominal_cost(x)
+            by_draw, nominal = candidates.means_by_draw(x), self.programs[case].nominal_cost(x)
             margin = max(float(np.quantile(by_draw, bound.LEVEL) - by_draw.mean()), 0.0)
             figures.append((float(np.maximum(on_rows, nominal + margin)), candidates.at(x).error))
         return figures
@@ -200,8 +210,11 @@ class InputProblem(Problem):
         if (first := self.fitted.if_real(own.first)) is None:
             return None
         settings = replace(self.settings, ambiguity=Nominal())
+        ask, compiles = own.trials.ask, own.trials.compiles
         return InputProgram(
-            Candidates(self.fitted, settings, self.space, own.ask, own.scenario_count, first)
+            Candidates(
+                self.fitted, settings, self.space, ask, own.scenario_count, first, compiles=compiles
+            )
         )
 
     def outcomes(self, case: int, x: Array, points: Array) -> Array:
@@ -211,10 +224,12 @@ class InputProblem(Problem):
         xs = [choice.solution.x for each in solved for choice in each.choices]
         notes = list(_outside(self.space, self.setting, xs))
         for candidates, each in zip(self.candidates, solved, strict=True):
-            settled = candidates.settled(each.choices[0].solution.x)
-            (program,) = settled.programs
+            chosen = [choice.solution.x for choice in each.choices]
+            checked = [candidates.trials.checked(x) for x in chosen]
+            (program,) = candidates.settled(chosen[0]).programs
+            rows = TrainingRows(self.fitted, checked[0], self.rows.are_real)
             choice = Choice(0.0, Solution(_NOTHING, program.at_centre(_NOTHING), -np.inf))
-            notes += model_checks.of_the_model(settled.rows, self.cost, [Solved(program, [choice])])
+            notes += model_checks.of_the_model(rows, self.cost, [Solved(program, [choice])])
         if discounted := model_checks.discounted(self.rows, self.settings, report, None):
             notes.append(discounted)
         if self.case_count > 1 and self.cost._constrained:
@@ -223,14 +238,17 @@ class InputProblem(Problem):
 
     def groups(self, decided: Decided) -> Groups:
         """The usual ones, with each decision's own centre, and the cost along each input."""
-        centres, profiles = [], []
+        centres, profiles, listed = [], [], []
         for case, (program, solved) in enumerate(zip(self.programs, decided.solved, strict=True)):
+            if solved.limits and isinstance(solved.limits.limited, InputsUnderLimits):
+                program = solved.limits.limited.program
             for choice in solved.choices:
                 x, centre = choice.solution.x, program.scenarios
                 centres.append(Distribution(self.outcomes(case, x, centre.points), centre.weights))
                 profiles.append(_profiles(program, x, choice.radius))
+                listed.append(options(program, x, choice.radius))
         along = _along(self.space, self.setting)
-        groups = intervention_groups(decided.report, centres, profiles, along)
+        groups = intervention_groups(decided.report, centres, profiles, along, listed)
         groups["decision"].attrs["assumption"] = (
             f"the model is read as causal in {', '.join(self.space.cost.inputs)}; anything it "
             "leaves out that moved both that and the outcome in the data biases this decision"
@@ -245,11 +263,11 @@ def _read(own: object, space: InputSpace, cases: Axis | None) -> Array:
     xs = np.empty((cases.size if cases else 1, len(space.entries)))
     for name, value in own.items():
         at, called = space.positions(name), f"x[{name!r}]"
-        if options := space.entries[at[0]].options:
+        if listed := space.entries[at[0]].options:
             picked = pd.Series(value)
-            if not picked.isin(options).all():
-                raise DataError(f"{called} is {value!r}, but its options are {list(options)}.")
-            value = picked.map(options.index)
+            if not picked.isin(listed).all():
+                raise DataError(f"{called} is {value!r}, but its options are {list(listed)}.")
+            value = picked.map(listed.index)
         table = own_decision.numbers(called, value)
         xs[:, at] = own_decision.in_order(called, table, space.axes[name], cases)
     if not np.isfinite(xs).all():
@@ -258,17 +276,18 @@ def _read(own: object, space: InputSpace, cases: Axis | None) -> Array:
 
 
 def _profiles(program: InputProgram, x: Array, radius: float) -> list[Profile]:
-    profiles, worst = [], partial(program.value, radius=radius)
-    for position, entry in enumerate(program.search.space.entries):
-        points = program.search.along(position, x, worst)
+    profiles, entries = [], program.candidates.space.entries
+    for position, points in enumerate(program.profiles(x, radius)):
+        entry = entries[position]
         values = np.array(points)[:, position]
         if entry.options and not entry.is_text:
             values = np.array(entry.options, float)[values.astype(int)]
         profiles.append(
             Profile(
                 values,
-                np.array([program.value(point, 0.0) for point in points]),
-                np.array([worst(point) for point in points]),
+                np.array([program.values(point, 0.0)[0] for point in points]),
+                np.array([program.values(point, radius)[0] for point in points]),
+                np.array([program.goal(radius).allows(point) for point in points]),
                 [point is x for point in points].index(True),
             )
         )

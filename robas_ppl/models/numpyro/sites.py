@@ -17,6 +17,7 @@ from robas_ppl.core.errors import ModelError
 from robas_ppl.models import graph as base
 from robas_ppl.models.graph import Arguments, ModelFunction, Values
 from robas_ppl.models.numpyro.censored import SellOuts
+from robas_ppl.models.tracing.watched import is_watched
 
 Message: TypeAlias = dict[str, Any]
 Trace: TypeAlias = dict[str, Message]
@@ -93,6 +94,7 @@ def run(
 ) -> tuple[Any, Trace]:
     """Call the model; returns its value and its sites."""
     handler = _Visit(visit, inside or {}, key)
+    arguments = {n: jax.device_put(v) if is_watched(v) else v for n, v in arguments.items()}
     with numpyro.validation_enabled(False), handler, SellOuts():
         return fn(**arguments), handler.trace
 

@@ -24,13 +24,15 @@ from robas_ppl.core.data import Array, Axis
 from robas_ppl.core.errors import ModelError
 from robas_ppl.models import graph as base
 from robas_ppl.models.graph import Arguments, Drawn, Graph, ModelFunction, Site, Values, per_row
-from robas_ppl.models.pymc import snapshot, to_jax
+from robas_ppl.models.pymc import batches, snapshot, to_jax
 from robas_ppl.models.pymc.nodes import INTERPRETED, frozen, on_host
 from robas_ppl.models.pymc.to_jax import Function
-from robas_ppl.models.tracing.host import Host
+from robas_ppl.models.tracing.host import Batched, Host
 from robas_ppl.models.tracing.samplers import typed
 
 _T = TypeVar("_T")
+# Two values of the parameters, as steps from the priors' centre. At neither is a slope zero.
+_EXAMPLE_STEPS = 0.2, 0.7
 
 
 def _evaluate(outputs: list[Variable]) -> list[Array]:
@@ -309,8 +311,7 @@ class PyMCGraph(Graph):
         total, names = jnp.zeros(len(self.observed)), self._resampled(values)
         if self.on_host:
             flat = jnp.concatenate([jnp.zeros(1), *(jnp.ravel(values[name]) for name in values)])
-            host = self._cached("host", lambda: self._host(list(values), names))
-            return host(flat, key), total, {}
+            return self.host(list(values))(flat, key), total, {}
         known = {name: jnp.asarray(value) for name, value in values.items()}
         for i, name in enumerate(names):
             sampler = self._sampler(name)
@@ -321,11 +322,24 @@ class PyMCGraph(Graph):
             known[name] = value
         return known[self.outcome], total, {name: known[name] for name in names[:-1]}
 
-    def _host(self, parameters: list[str], resampled: list[str]) -> Host:
-        (output,) = self._given([self.target], tuple(resampled))
-        return Host(
-            on_host([self.inputs[name] for name in parameters], output), self.observed.shape
-        )
+    def host(self, parameters: list[str]) -> Host:
+        return self._cached("host", lambda: self._host(parameters))
+
+    def _host(self, parameters: list[str]) -> Host:
+        resampled = [*(name for name in self.sites if name not in parameters), self.outcome]
+        (output,), shape = self._given([self.target], tuple(resampled)), self.observed.shape
+        inputs = [self.inputs[name] for name in parameters]
+
+        def batched() -> Batched | None:
+            run = pytensor.function(self.unconstrained, self.constrained, mode=INTERPRETED)
+            examples = []
+            for step in _EXAMPLE_STEPS:
+                moved = [s + step if s.dtype.kind == "f" else s for s in self.starts]
+                values = dict(zip(self.sites, run(*moved), strict=True))
+                examples.append(np.concatenate([[0], *(np.ravel(values[n]) for n in parameters)]))
+            return batches.batched(inputs, output, shape, np.array(examples))
+
+        return Host(on_host(inputs, output), shape, batched)
 
     @property
     def failure(self) -> Exception | None:

@@ -17,7 +17,7 @@ from jax.typing import ArrayLike
 from pymc.logprob.utils import CheckParameterValue
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.mode import JAX
-from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.op import Op
 from pytensor.graph.replace import clone_replace
@@ -33,6 +33,7 @@ from pytensor.tensor.random.type import RandomType
 from scipy import special
 
 from robas_ppl.models.pymc.gradients import StopGradient, make_differentiable
+from robas_ppl.models.tracing.watched import is_watched
 
 # Rounding, as a share of the largest squared distance. It allows for inputs far from their origin,
 # such as years, whose squares are thousands of times the distances between them.
@@ -243,6 +244,12 @@ class Function:
 
     def __init__(self, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> None:
         outputs, self.generators = with_generator_inputs(outputs)
+        watched = [v for v in ancestors(outputs) if isinstance(v, Constant) and is_watched(v.data)]
+        self.watched, held = [v.data for v in watched], {v: v.type() for v in watched}
+        outputs, inputs = (
+            clone_replace(outputs, held) if held else outputs,
+            [*inputs, *held.values()],
+        )
         graph = FunctionGraph([*inputs, *self.generators], outputs, clone=True)
         _inline(graph)
         nodes = [v.owner for v in ancestors(graph.outputs) if v.owner]
@@ -267,4 +274,4 @@ class Function:
             {"jax_state": jax.random.fold_in(key, i) if self.random and key is not None else None}
             for i in range(len(self.generators))
         ]
-        return self.fn(*inputs, *states)
+        return self.fn(*inputs, *map(jnp.asarray, self.watched), *states)

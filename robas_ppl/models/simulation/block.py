@@ -13,13 +13,12 @@ import numpy as np
 from robas_ppl.core.data import Array
 from robas_ppl.core.errors import ModelError
 from robas_ppl.models.graph import Graph, Values
+from robas_ppl.models.tracing.host import Host
 from robas_ppl.models.tracing.staging import Staged, map_rows, stage
 
 KEY = np.zeros(2, np.uint32)
 # Calls are batched up to this many values or this many calls, which then stay in the cache.
 _CHUNK_VALUES, _CHUNK_CALLS = 2**14, 128
-# The host makes its calls one by one, so padding a batch only wastes them.
-_HOST_CALLS = 8
 _Vector = TypeVar("_Vector", Array, jax.Array)
 
 
@@ -68,7 +67,7 @@ class Block:
         self.shape = (self.rows, graph.observed[0].size)
         self.estimators = graph.estimators(latents)
         self.example = np.ones(layout.size)
-        self._chunk = int(
+        self.chunk = int(
             np.clip(_CHUNK_VALUES // (np.prod(self.shape) + layout.size), 1, _CHUNK_CALLS)
         )
         self._scored: dict[bool | None, Staged] = {}
@@ -89,10 +88,24 @@ class Block:
             self._scored[score] = stage(draw, self.example, KEY)
         return self._scored[score]
 
-    def simulate(self, values: Array, keys: Array, slots: Array | slice = slice(None)) -> Array:
-        """One simulation per pair of parameters and key, at the chosen rows."""
-        chunk = _HOST_CALLS if self.graph.on_host else self._chunk
-        return map_rows(self.scored(None), chunk, values, keys, keep=lambda out: out[0][:, slots])
+    def simulate(
+        self, values: Array, keys: Array, slots: Array | slice = slice(None), *, alone: bool = False
+    ) -> Array:
+        """One simulation per pair of parameters and key, at the chosen rows. See `Host.many`."""
+        if self.graph.on_host:
+            made = self._host.many(np.c_[np.zeros(len(values)), values], keys, alone=alone)
+            return made.reshape(-1, *self.shape)[:, slots]
+        draw = self.scored(None)
+        return map_rows(draw, self.chunk, values, keys, keep=lambda out: out[0][:, slots])
+
+    @property
+    def _host(self) -> Host:
+        return self.graph.host(list(self.layout.shapes))
+
+    @property
+    def is_slow(self) -> bool:
+        """Whether each simulation takes a call of a Python function."""
+        return self.graph.on_host and self._host.batched is None
 
     @cached_property
     def density(self) -> Staged | None:
@@ -113,4 +126,4 @@ class Block:
     ) -> Array:
         """The log density of `y[i]`, `(rows, D)`, under `values[i]`."""
         assert self.density is not None
-        return map_rows(self.density, self._chunk, values, y, dict(latents or {}))
+        return map_rows(self.density, self.chunk, values, y, dict(latents or {}))

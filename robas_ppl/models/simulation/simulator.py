@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from robas_ppl.core import calls
 from robas_ppl.core.data import Array, Table, evenly
 from robas_ppl.core.draws import Parameters
 from robas_ppl.core.errors import DataError, ModelError, RobasError
@@ -221,6 +222,13 @@ class Simulator:
                 "parameters and covariates."
             )
         return Predictive(by_case.transpose(1, 2, 0, 3))
+
+    def affordable(self, replicates: int, draws: int, share: float, view: View) -> int:
+        """Fewer replicates, if under so many draws they would pass this share of a budget."""
+        if not view.block.graph.on_host:
+            return replicates
+        runs = max(calls.share(share, replicates * draws) // draws, 1)
+        return min(replicates, runs * view.slots.shape[1])
 
     @property
     def has_density(self) -> bool:

@@ -11,6 +11,7 @@ from typing import TypeAlias
 import jax.numpy as jnp
 import numpy as np
 
+from robas_ppl.core import calls
 from robas_ppl.core.data import Array
 from robas_ppl.core.errors import ModelError
 from robas_ppl.models import graph as base
@@ -22,6 +23,10 @@ Rows: TypeAlias = Array | slice | list[int]
 # Without a density: simulations of each row, and the standard errors that count as a difference.
 # At six, a model of a million rows is wrongly refused once in five hundred fits.
 _REPLICATES, _SIGMAS = 400, 6.0
+# Under a budget each such sample takes this share of it, but no fewer simulations than this.
+_SHARE_OF_A_BUDGET, _FEWEST_REPLICATES = 0.05, 100
+# Datasets of rare events can agree by chance, but hardly this many.
+_COMPARED = 10
 
 
 @dataclass(frozen=True)
@@ -62,7 +67,9 @@ class Probe:
                 "such as a positive one for a scale, and centre the priors on plausible values."
             )
         self.values, self.y = values[usable][:3], y[usable][:3]
-        self._moderate = moderate
+        self._moderate, self._count = moderate, _REPLICATES
+        if block.graph.on_host:
+            self._count = max(calls.share(_SHARE_OF_A_BUDGET, _REPLICATES), _FEWEST_REPLICATES)
 
     @cached_property
     def _other_outcomes(self) -> Array:
@@ -98,9 +105,25 @@ class Probe:
         return Signature(block.log_density(values, np.vstack([y, others]), latents).T)
 
     def _replicates(self, block: Block) -> Array:
-        count = int(np.clip(4e6 // np.prod(block.shape), 20, _REPLICATES))
+        """A simulator that gives the same outcomes from the same noise need not be run again."""
+        if block is self.block or (block.graph.on_host and self._is_a_copy(block)):
+            return self._own_replicates
+        return self._simulated(block)
+
+    @cached_property
+    def _own_replicates(self) -> Array:
+        """In a batch, a shock that all the rows share would seem a constant."""
+        return self._simulated(self.block, alone=True)
+
+    def _simulated(self, block: Block, *, alone: bool = False) -> Array:
+        count = int(np.clip(4e6 // np.prod(block.shape), 20, self._count))
         keys = random_keys(np.random.default_rng(1), count)
-        return block.simulate(np.repeat(self.values[:1], count, axis=0), keys)
+        return block.simulate(np.repeat(self.values[:1], count, axis=0), keys, alone=alone)
+
+    def _is_a_copy(self, block: Block) -> bool:
+        keys = random_keys(np.random.default_rng(1), _COMPARED)
+        made = block.simulate(np.repeat(self.values[:1], _COMPARED, axis=0), keys)
+        return np.array_equal(made, self._own_replicates[:_COMPARED])
 
     @cached_property
     def _median(self) -> Array:

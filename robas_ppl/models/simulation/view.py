@@ -20,12 +20,21 @@ class View:
         self, values: Array, count: int, rng: np.random.Generator, *, common: bool = False
     ) -> Array:
         """Outcomes `(cases, draws, count, D)`. With `common`, all draws share their noise."""
+        made = self.block.simulate(*self.calls(values, count, rng, common), self.slots[:, :count])
+        return self.by_case(made, len(values), count)
+
+    def calls(
+        self, values: Array, count: int, rng: np.random.Generator, common: bool
+    ) -> tuple[Array, Array]:
+        """The parameters and the key of each run of the block."""
         calls = ceil_div(count, self.slots.shape[1])
         keys = random_keys(rng, 1 if common else len(values), calls)
         keys = np.broadcast_to(keys, (len(values), calls, 2)).reshape(-1, 2)
-        made = self.block.simulate(np.repeat(values, calls, axis=0), keys, self.slots[:, :count])
-        made = made.swapaxes(0, 1).reshape(len(self.slots), len(values), -1, made.shape[-1])
-        return made[:, :, :count]
+        return np.repeat(values, calls, axis=0), keys
+
+    def by_case(self, made: Array, draws: int, count: int) -> Array:
+        """From what the runs made in the first `count` of each case's slots."""
+        return made.swapaxes(0, 1).reshape(len(self.slots), draws, -1, made.shape[-1])[:, :, :count]
 
     def log_density(self, values: Array, points: Array) -> Array:
         """The log density of `points`, `(cases, N, D)`, under each draw: `(draws, cases, N)`."""
