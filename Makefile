@@ -2,9 +2,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-TESTS ?= -m "not long"
+TESTS ?= -m "not long and not marketing"
 
-.PHONY: env demo test test-long lint docs wheel constraints
+.PHONY: env demo test test-long test-marketing lint docs wheel constraints
 
 env: $(VENV)/ready
 
@@ -21,6 +21,12 @@ test: env
 
 test-long: env
 	$(BIN)/pytest -n 2 --dist loadfile -m long
+
+# PyMC-Marketing may hold PyMC back, so run this last. The next `make env` restores the versions.
+test-marketing: env
+	$(BIN)/pip install --quiet --disable-pip-version-check -e ".[marketing]"
+	rm $(VENV)/ready
+	$(BIN)/pytest -m marketing tests/models/test_marketing.py tests/project/test_examples.py
 
 lint: env
 	$(BIN)/ruff check .

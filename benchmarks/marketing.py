@@ -1,81 +1,113 @@
-"""A split of spend with saturating returns, against PyMC-Marketing's `BudgetOptimizer`.
+"""A budget for four channels over eight weeks, beside PyMC-Marketing's own optimiser.
 
-    pip install pymc-marketing
+    pip install ".[marketing]"
     python -m benchmarks.marketing
 
-Both get the same response curves and the same draws, and maximise the expected response.
+Both get the same `MMM`, with two years of weeks and the same made-up draws, and maximise expected
+sales. Each is run twice. An argument sets the number of draws, which is otherwise 4,000.
 """
 
-import time
+import sys
+import warnings
 
 import arviz as az
 import numpy as np
 import pandas as pd
 import pymc as pm
-import pymc.dims as pmd
-from pymc_marketing.mmm.budget_optimizer import BudgetOptimizer, CustomModelWrapper
+import pymc_marketing
+import xarray as xr
+from pymc_marketing import mmm as library
 
 import robas_ppl as rp
+from benchmarks.common import show, timed
 
-CHANNELS, BUDGET, WEEKS, DRAWS = ["tv", "search", "social", "radio"], 100.0, 52, 20
-# Each channel returns `ceiling * spend / (half + spend)`.
-CEILINGS, HALVES = np.array([120.0, 80, 60, 30]), np.array([60.0, 15, 25, 40])
-# The share of the budget to which the two must agree.
-AGREEMENT = 0.01
+IS_FIRST_GENERATION = pymc_marketing.__version__.startswith("0.")
+if IS_FIRST_GENERATION:
+    from pymc_marketing.mmm.multidimensional import MMM, MultiDimensionalBudgetOptimizerWrapper
 
+    OLDER_CLASS = library.MMM
+else:
+    MMM, OLDER_CLASS = library.MMM, None
 
-def mix(spend: np.ndarray, sales: np.ndarray) -> pm.Model:
-    with pm.Model(coords={"date": range(len(sales)), "channel": CHANNELS}) as model:
-        spent = pmd.Data("channel_data", np.asarray(spend), dims=("date", "channel"))
-        ceiling = pmd.LogNormal("ceiling", 4, 1, dims="channel")
-        half = pmd.LogNormal("half", 3, 1, dims="channel")
-        response = (ceiling * spent / (half + spent)).sum("channel")
-        pmd.Deterministic("total_contribution", response.sum())
-        pm.Normal("sales", response.values, 5, observed=sales, dims="date")
-    return model
-
-
-def plain_mix(spend: pd.DataFrame, sales: np.ndarray) -> pm.Model:
-    """The same model in ordinary tensors; `BudgetOptimizer` needs named dimensions."""
-    with pm.Model(coords={"channel": CHANNELS}) as model:
-        spent = pm.Data("channel_data", np.asarray(spend))
-        ceiling = pm.LogNormal("ceiling", 4, 1, dims="channel")
-        half = pm.LogNormal("half", 3, 1, dims="channel")
-        pm.Normal("sales", (ceiling * spent / (half + spent)).sum(axis=1), 5, observed=sales)
-    return model
+CHANNELS, BUDGET, WEEKS, AHEAD = ["tv", "search", "social", "radio"], 100_000, 104, 8
+CENTRES = {
+    "adstock_alpha": [0.6, 0.1, 0.3, 0.4],
+    "saturation_lam": [2.0, 4, 3, 2],
+    "saturation_beta": [0.4, 0.2, 0.15, 0.15],
+}
+PLAN = rp.Intervention(
+    lambda x, xi: -xi.sum(axis=1),
+    {"spend": rp.Box(0, BUDGET)},
+    lambda x: [x["spend"].sum() == BUDGET],
+    hold=["spend"],
+)
 
 
-def main() -> None:
-    rng = np.random.default_rng(0)
-    spend = pd.DataFrame(rng.uniform(0, 60, (WEEKS, len(CHANNELS))), columns=CHANNELS)
-    sales = (CEILINGS * spend / (HALVES + spend)).sum(axis=1).to_numpy() + rng.normal(0, 5, WEEKS)
-    draws = {
-        name: centre * rng.lognormal(0, 0.2, (1, DRAWS, len(CHANNELS)))
-        for name, centre in (("ceiling", CEILINGS), ("half", HALVES))
-    }
-    dims = {name: ["channel"] for name in draws}
-    trace = az.from_dict(draws, coords={"channel": CHANNELS}, dims=dims)
-
-    started = time.process_time()
-    wrapper = CustomModelWrapper(mix(spend.to_numpy(), sales), trace, CHANNELS)
-    theirs, _ = BudgetOptimizer(model=wrapper, num_periods=1).allocate_budget(BUDGET)
-    between = time.process_time()
-
-    cost = rp.Intervention(
-        lambda x, xi: -xi[:, 0],
-        {"spend": rp.Box(0, BUDGET)},
-        lambda x: [x["spend"].sum() == BUDGET],
+def with_draws(draws, idle=8, noise=0.02, regions=(), kind=MMM, **settings):
+    """An `MMM`, and the coming weeks. The last `idle` weeks had no spend, because version 0.19's
+    optimiser ignores what carries over from the past."""
+    rng, keys = np.random.default_rng(0), {"week": pd.date_range("2023-01-02", None, 112, "7D")}
+    if regions:
+        keys["region"], settings["dims"] = regions, ("region",)
+    table = pd.MultiIndex.from_product(keys.values(), names=keys).to_frame(index=False)
+    past = table[table.week < keys["week"][WEEKS]].copy()
+    past[CHANNELS] = rng.integers(0, 60_000, (len(past), len(CHANNELS))) * 1.0
+    past.loc[past.week >= keys["week"][WEEKS - idle], CHANNELS] = 0.0
+    past["price"] = rng.normal(size=len(past))
+    sales = 5e5 + np.sqrt(past[CHANNELS]) @ [900, 600, 400, 200] + rng.normal(0, 1e4, len(past))
+    mmm = kind(
+        date_column="week",
+        channel_columns=CHANNELS,
+        control_columns=["price"],
+        adstock=library.GeometricAdstock(l_max=6),
+        saturation=library.LogisticSaturation(),
+        yearly_seasonality=2,
+        **settings,
     )
-    fit = rp.robust_decision(plain_mix, cost=cost, posterior=rp.Trace(trace)).fit(spend, sales)
-    ours = fit.decide(ambiguity=rp.Nominal())["decision"]["x"].values
-    ended = time.process_time()
+    mmm.build_model(past, sales.rename("y"))
+    names, variables = [rv.name for rv in mmm.model.free_RVs], {}
+    shapes = mmm.model.eval_rv_shapes()
+    for name in names:
+        centre = np.array(CENTRES.get(name, noise if name == "y_sigma" else 0.1))
+        values = centre * rng.lognormal(0, 0.1, (1, draws, *shapes[name]))
+        variables[name] = ("chain", "draw", *mmm.model.named_vars_to_dims.get(name, ())), values
+    posterior = xr.Dataset(variables, {"chain": [0], "draw": range(draws)})
+    labels = {dim: list(v) for dim, v in mmm.model.coords.items() if dim in posterior.dims}
+    posterior = posterior.assign_coords(labels)
+    if frozen := getattr(mmm, "frozen_deterministics", []):
+        posterior = posterior.merge(
+            pm.compute_deterministics(
+                posterior, var_names=frozen, model=mmm.model, progressbar=False
+            )
+        )
+    groups = {"posterior": posterior, "constant_data": xr.Dataset({"weeks": WEEKS})}
+    mmm.idata = az.InferenceData(**groups) if IS_FIRST_GENERATION else xr.DataTree.from_dict(groups)
+    return mmm, table[len(past) :].assign(price=0.0)
 
-    print(pd.DataFrame({"BudgetOptimizer": theirs.values, "robas_ppl": ours}, CHANNELS).round(3))
-    difference = np.abs(ours - theirs.values).max() / BUDGET
-    print(f"largest difference: {difference:.3%} of the budget")
-    print(f"CPU seconds: BudgetOptimizer {between - started:.1f}, robas_ppl {ended - between:.1f}")
-    if difference > AGREEMENT:
-        raise SystemExit("The two allocations disagree.")
+
+def theirs(mmm, coming):
+    ends = coming.week.min(), coming.week.max()
+    with warnings.catch_warnings(action="ignore"):
+        if IS_FIRST_GENERATION:
+            return (
+                MultiDimensionalBudgetOptimizerWrapper(mmm, *ends).optimize_budget(BUDGET)[0].values
+            )
+        return mmm.budget_optimizer(*ends).allocate_budget(BUDGET).budgets.values
+
+
+def ours(mmm, coming):
+    fit = rp.robust_decision(mmm, cost=PLAN, progress=False).fit()
+    return fit.decide(given=coming, ambiguity=rp.Nominal())["decision"]["x"].values
+
+
+def main():
+    draws = int(sys.argv[1]) if sys.argv[1:] else 4000
+    made = with_draws(draws)
+    show("version", "draws", "run", "ours (s)", "theirs (s)", "ratio", "largest difference")
+    for run in ("first", "second"):
+        (own, x), (other, best) = (timed(lambda f=f: f(*made)) for f in (ours, theirs))
+        difference = f"{np.abs(x - best).max() / BUDGET:.2%} of the budget"
+        show(pymc_marketing.__version__, draws, run, own, other, own / other, difference)
 
 
 if __name__ == "__main__":

@@ -21,8 +21,7 @@ from robas_ppl.core.notes import Kind, Note, warn
 from robas_ppl.costs.base import Cost
 from robas_ppl.fitting.binding import Specification
 from robas_ppl.models.arguments import snapshot
-from robas_ppl.models.bambi import adapted
-from robas_ppl.models.user_model import parameters_of
+from robas_ppl.models.user_model import adapted, parameters_of
 from robas_ppl.results import schema
 from robas_ppl.results.comparison import Score, backtest_groups
 from robas_ppl.results.schema import Result

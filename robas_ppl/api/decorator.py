@@ -20,8 +20,7 @@ from robas_ppl.fitting import saving
 from robas_ppl.fitting.binding import Specification
 from robas_ppl.fitting.settings import Settings
 from robas_ppl.fitting.time_setting import Time
-from robas_ppl.models.bambi import is_bambi_model
-from robas_ppl.models.user_model import is_pymc_model
+from robas_ppl.models.user_model import holds_its_data
 from robas_ppl.posteriors.base import Posterior
 from robas_ppl.results import fit_file
 
@@ -32,13 +31,13 @@ class RobustModel:
     """A model with a decision attached. It can still be called, sampled and pickled."""
 
     def __init__(self, model: Any, settings: Settings) -> None:
-        if not _holds_its_data(model):
+        if not holds_its_data(model):
             functools.update_wrapper(self, model, updated=())
         self._model, self._settings = model, settings
         self._specification = Specification(model, settings)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._model if _holds_its_data(self._model) else self._model(*args, **kwargs)
+        return self._model if holds_its_data(self._model) else self._model(*args, **kwargs)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickled, (self._specification,)
@@ -115,10 +114,6 @@ class RobustModel:
         return Fit(fitted)
 
 
-def _holds_its_data(model: object) -> bool:
-    return is_pymc_model(model) or is_bambi_model(model)
-
-
 def _unpickled(specification: Specification) -> RobustModel:
     return RobustModel(specification.model, specification.settings)
 
@@ -143,7 +138,8 @@ def robust_decision(
     Parameters
     ----------
     model
-        A NumPyro model, a function that returns a `pm.Model`, a `pm.Model`, or a Bambi model.
+        A NumPyro model, a function that returns a `pm.Model`, a `pm.Model`, a Bambi model, or a
+        fitted `MMM` of PyMC-Marketing, whose own draws are used.
     cost
         What to minimise.
     posterior
@@ -197,9 +193,9 @@ def robust_decision(
 
     def decorate(model: Callable[..., Any]) -> RobustModel:
         model = model._model if isinstance(model, RobustModel) else model
-        if not (callable(model) or _holds_its_data(model)):
+        if not (callable(model) or holds_its_data(model)):
             raise SettingError(
-                f"model must be a function or a pm.Model or bmb.Model, not {model!r}."
+                f"model must be a function or a pm.Model or bmb.Model, or an MMM, not {model!r}."
             )
         return RobustModel(model, settings)
 

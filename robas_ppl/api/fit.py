@@ -15,6 +15,7 @@ from robas_ppl.core.notes import Note, warn
 from robas_ppl.costs.base import Cost
 from robas_ppl.costs.limits import AnyLimit
 from robas_ppl.decision.answer import answer
+from robas_ppl.decision.information.value import ValueOfInformation, value_of_information
 from robas_ppl.decision.request import SCENARIOS, Request
 from robas_ppl.fitting import asking, marks, saving, updating
 from robas_ppl.fitting.binding import decided_variable
@@ -205,14 +206,40 @@ class Fit:
         warn(notes)
         return result
 
+    def value_of_information(self, rows: Any = None, **decide: Any) -> ValueOfInformation:
+        """What deciding with more data is expected to save: a named pair `(value, error)`.
+
+        Both decisions are those of least expected cost, so the ambiguity set plays no part. With
+        several cases the saving is their sum. `error` is its Monte Carlo standard error.
+
+        Parameters
+        ----------
+        rows
+            How many more rows, like the fitted ones; or their covariates, as `given` takes them.
+            None values knowing the parameters, which is the most that any data could save.
+        decide
+            The arguments of `decide`.
+        """
+        if unknown := decide.keys() - _DECIDE.keys():
+            raise SettingError(
+                f"value_of_information takes decide's arguments {list(_DECIDE)}, not {unknown}."
+            )
+        with runtime.modelling():
+            found, notes = value_of_information(self._fitted, Request(**_DECIDE | decide), rows)
+        warn(notes)
+        return found
+
     def _result(self, request: Request) -> tuple[Result, tuple[Note, ...]]:
         with runtime.modelling():
-            decided, notes, discounted, fitted = answer(self._fitted, request)
+            decided, notes, discounted, fitted = answer(self._fitted, request, groups_of)
             groups = groups_of(fitted)
         decided["diagnostics"] = schema.merged(decided["diagnostics"], groups["diagnostics"])
         if "discounted" in decided["diagnostics"]:
             decided["diagnostics"]["discounted"].values[:] = discounted
         return schema.container(groups | decided), notes
+
+
+_DECIDE = dict(Fit.decide.__kwdefaults__ or {})
 
 
 def _unpickled(payload: bytes) -> Fit:

@@ -22,6 +22,7 @@ class Stream(IntEnum):
     MOVED_ROWS = 10
     NEW_ROWS = 11
     MMD_STATISTICS = 12
+    FUTURE_ROWS = 13
 
     def generator(self, seed: int) -> np.random.Generator:
         return np.random.default_rng([seed, self.value])

@@ -1,5 +1,6 @@
 """From a fitted model and a request to the groups of a result."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ from robas_ppl.fitting import asking
 from robas_ppl.fitting.binding import decided_variable
 from robas_ppl.fitting.fitted import Fitted
 from robas_ppl.fitting.settings import Settings
+from robas_ppl.models.marketing import MarketingFunction
 from robas_ppl.models.model import Model
 from robas_ppl.models.query import row_arguments
 from robas_ppl.predictive.base import no_density
@@ -53,13 +55,17 @@ class Question(NamedTuple):
     unsaid: tuple[Note, ...]
 
 
-def answer(fitted: Fitted, request: Request) -> Answer:
-    """Call it inside `runtime.modelling()`."""
+def answer(
+    fitted: Fitted, request: Request, first: Callable[[Fitted], object] = lambda fitted: None
+) -> Answer:
+    """Call it inside `runtime.modelling()`. `first` is work that the time limit must allow for."""
     settings = request.applied_to(fitted.settings)
-    fitted.for_decision(settings.ambiguity)  # the time limit is not for a fit
+    rests_on = fitted.for_decision(settings.ambiguity)  # the time limit is not for a fit
     timed = clock.running(request.time_limit, settings.progress)
     with timed, settings.counting_calls(to_fit=False):
-        return answered(posed(fitted, request))
+        question = posed(fitted, request)
+        first(rests_on)
+        return answered(question)
 
 
 def posed(fitted: Fitted, request: Request) -> Question:
@@ -101,6 +107,9 @@ def with_outcome(request: Request, model: Model, settings: Settings) -> Request:
     outcome = request.outcome or decided_variable(model, settings)
     if isinstance(settings.cost, Replenishment):
         return periods.as_path(replace(request, outcome=outcome), model, settings, settings.cost)
+    is_a_plan = request.periods is not None or isinstance(model.fn, MarketingFunction)
+    if isinstance(settings.cost, Intervention) and is_a_plan:
+        request = replace(request, outcome=outcome or model.graph.outcome, joint=True)
     return replace(request, outcome=outcome or (model.graph.outcome if request.joint else None))
 
 

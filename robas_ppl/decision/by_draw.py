@@ -23,10 +23,10 @@ def halves(values: Array) -> Array:
 
 
 def smoothed(means: Array, parameters: Parameters) -> Array:
-    """From `halves`, `(2, draw, k)`. It is right only if the draws do not share their noise."""
+    """From `halves`, `(2, draw, k)`. Noise that all the draws share stays in."""
     mean, basis = means.mean(axis=0), _basis(parameters)
     fitted = basis @ (basis.T @ mean)
-    residuals, noise = mean - fitted, ((means[0] - means[1]) ** 2).mean(axis=0) / 4
+    residuals, noise = mean - fitted, (means[0] - means[1]).var(axis=0) / 4
     variance = (residuals**2).sum(axis=0) / max(len(mean) - basis.shape[1], 1)
     is_real = 1 - np.divide(noise, variance, out=np.ones_like(noise), where=variance > noise)
     return fitted + np.sqrt(is_real) * residuals

@@ -34,6 +34,8 @@ class Request:
     def __post_init__(self) -> None:
         checks.count("scenarios", self.scenarios, 1)
         checks.flag("joint", self.joint)
+        if self.periods is not None:
+            checks.count("periods", self.periods, 1)
         if self.joint and self.given is None and self.outcome is None and self.periods is None:
             raise SettingError(
                 'joint=True needs rows to decide together: pass given=, or "observed".'

@@ -15,12 +15,12 @@ from robas_ppl.fitting import time_setting
 from robas_ppl.fitting.settings import Settings
 from robas_ppl.fitting.time_setting import Time
 from robas_ppl.models.arguments import bind, snapshot, take
-from robas_ppl.models.bambi import BambiFunction, adapted
+from robas_ppl.models.bambi import BambiFunction
 from robas_ppl.models.graph import Arguments, ModelFunction
 from robas_ppl.models.model import Model
 from robas_ppl.models.simulation.peers import Peers
 from robas_ppl.models.time_order import reads_their_order, require_oldest_first
-from robas_ppl.models.user_model import as_function, named_arguments, parameters_of
+from robas_ppl.models.user_model import adapted, as_function, named_arguments, parameters_of
 
 
 @dataclass(frozen=True, eq=False)

@@ -26,6 +26,7 @@ from robas_ppl.fitting import binding
 from robas_ppl.fitting.settings import Settings
 from robas_ppl.models import later_rows
 from robas_ppl.models.fingerprint import fingerprint
+from robas_ppl.models.marketing import MarketingFunction
 from robas_ppl.models.model import Model
 from robas_ppl.models.one_step import no_row_terms
 from robas_ppl.models.query import Query
@@ -35,6 +36,7 @@ from robas_ppl.posteriors import choice
 from robas_ppl.posteriors.base import Run
 from robas_ppl.posteriors.mmd_statistics import with_mmd_statistics
 from robas_ppl.posteriors.npl_mmd.posterior import NPLMMD
+from robas_ppl.posteriors.trace import Trace
 from robas_ppl.predictive.ahead import Ahead
 from robas_ppl.predictive.in_time import predict_in_time
 from robas_ppl.predictive.prediction import Prediction, predict
@@ -122,6 +124,8 @@ def draft(
     rule = settings.ambiguity and settings.ambiguity._rule
     if settings.posterior is None and rule and rule._uses_posterior_kernel:
         settings = replace(settings, posterior=NPLMMD())
+    if isinstance(model.fn, MarketingFunction):
+        settings = _with_its_own_draws(model.fn, settings)
     stamps = stamps or Stamps()
     if settings.time is not None:
         _require_a_sample(model)
@@ -139,6 +143,12 @@ def draft(
         if real.any():
             method, draws = _posterior(model, settings, replace(marks, real=marks.real | real))
     return _drafted(model, settings, method, draws, marks, stamps)
+
+
+def _with_its_own_draws(mmm: MarketingFunction, settings: Settings) -> Settings:
+    if settings.time or not isinstance(settings.posterior, Trace | None):
+        raise SettingError("An MMM brings its own draws and dates. Leave posterior and time unset.")
+    return replace(settings, posterior=settings.posterior or Trace(mmm.trace))
 
 
 def _posterior(model: Model, settings: Settings, marks: Marks) -> tuple[Method, Draws | None]:

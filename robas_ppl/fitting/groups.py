@@ -10,6 +10,7 @@ from robas_ppl.core.data import Axis, read_with_gaps
 from robas_ppl.core.draws import Draws
 from robas_ppl.fitting.fitted import Fitted
 from robas_ppl.models import log_densities
+from robas_ppl.models.marketing import MarketingFunction
 from robas_ppl.models.model import Model
 from robas_ppl.models.query import Query
 from robas_ppl.predictive.native import NativePredictor
@@ -42,6 +43,8 @@ def _groups(fitted: Fitted) -> Groups:
     groups |= fit_results.draws_groups(fitted.reported_draws or draws, fitted.estimate.method)
     if history is not None and (history.smoother is not None or fitted.estimate.recent):
         return groups  # the model's own replicates and densities know nothing of the level
+    if isinstance(model.fn, MarketingFunction):
+        return groups  # the MMM has its own
     at_data = (
         SimulatedRows(model.simulator)
         if model.independent

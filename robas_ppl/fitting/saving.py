@@ -9,10 +9,9 @@ from robas_ppl.core.errors import DataError, ModelError, SettingError
 from robas_ppl.fitting import saved_time
 from robas_ppl.fitting.fitted import Fitted
 from robas_ppl.fitting.settings import Settings
-from robas_ppl.models.bambi import adapted
 from robas_ppl.models.fingerprint import fingerprint, shapes
 from robas_ppl.models.model import Model
-from robas_ppl.models.user_model import as_function
+from robas_ppl.models.user_model import adapted, as_function
 from robas_ppl.posteriors.base import Posterior
 from robas_ppl.posteriors.empirical import Empirical
 from robas_ppl.posteriors.laplace.posterior import Laplace

@@ -41,11 +41,6 @@ def is_bambi_model(value: object) -> bool:
     return "bambi" in sys.modules and isinstance(value, sys.modules["bambi"].Model)
 
 
-def adapted(model: Any) -> Any:
-    """A Bambi model as a function, and any other model as it is."""
-    return BambiFunction(model) if is_bambi_model(model) else model
-
-
 class BambiFunction:
     """A snapshot of a Bambi model. Call it with `arguments`, or with other rows of them.
 

@@ -12,6 +12,7 @@ from robas_ppl.core.data import Array, Axis
 from robas_ppl.core.errors import DataError, SettingError
 from robas_ppl.core.notes import Kind, Note
 from robas_ppl.models import arguments, query
+from robas_ppl.models.marketing import MarketingFunction
 from robas_ppl.models.model import Model
 from robas_ppl.models.query import Query
 
@@ -54,7 +55,7 @@ class Setting:
     Attributes
     ----------
     cases
-        The rows of `given`; None if it has none.
+        The rows of `given`, or else so many `periods`; None if there are neither.
     """
 
     def __init__(
@@ -64,6 +65,7 @@ class Setting:
         given: Any,
         outcome: str | None,
         uncensored: bool,
+        periods: int | None,
     ) -> None:
         self.model, self.inputs = model, {name: locate(model, name) for name in names}
         self.cases: Axis | None = None
@@ -76,6 +78,16 @@ class Setting:
             self._asked = replace(self._asked, outcome=outcome)
         if self._asked.rows:
             self._read_rows()
+        elif isinstance(model.fn, MarketingFunction):
+            dated = hasattr(given, "columns") and len(set(given[model.fn.mmm.date_column]))
+            dates = model.fn.coming(dated or periods or 1)
+            self.cases = Axis("case", len(dates), dates)
+        elif periods is not None:
+            self.cases = Axis("case", periods)
+        if periods is not None and self.cases and self.cases.size != periods:
+            raise SettingError(
+                f"periods is {periods}, but given has {self.cases.size} rows. Leave periods out."
+            )
 
     def _without_inputs(self, given: Any) -> Any:
         if isinstance(given, str):
@@ -120,4 +132,6 @@ class Setting:
                 new[each.argument] = frame
             else:
                 new[name] = value
+        if isinstance(self.model.fn, MarketingFunction):
+            new = self.model.fn.with_carry_over(new)
         return replace(self._asked, rows=new)

@@ -19,6 +19,8 @@ def graph_of(
     fn: ModelFunction, arguments: Arguments, outcome: str | None, *, is_traceable: bool = False
 ) -> Graph:
     returned, trace = numpyro_sites.run(fn, arguments, numpyro_sites.at_prior_centre)
+    if isinstance(returned, Graph):
+        return returned
     if not is_pymc_model(returned):
         graph = NumPyroGraph(fn, arguments, trace, outcome)
         foreign = any(
@@ -39,5 +41,9 @@ def joint_of(graph: Graph, repaired: Array | None = None) -> Joint:
     from robas_ppl.models.pymc.graph import PyMCGraph
     from robas_ppl.models.pymc.joint import PyMCJoint
 
-    assert isinstance(graph, PyMCGraph)
-    return PyMCJoint(graph, repaired)
+    if isinstance(graph, PyMCGraph):
+        return PyMCJoint(graph, repaired)
+    from robas_ppl.models.pymc.marketing import MarketingGraph, MarketingJoint
+
+    assert isinstance(graph, MarketingGraph)
+    return MarketingJoint(graph)

@@ -13,6 +13,7 @@ from robas_ppl.core.notes import Kind, Note
 from robas_ppl.core.timeline import Stamps
 from robas_ppl.models import arguments, time_order
 from robas_ppl.models.bambi import BambiFunction
+from robas_ppl.models.marketing import MarketingFunction
 from robas_ppl.models.model import Model
 from robas_ppl.models.new_rows import Covariate
 
@@ -117,6 +118,8 @@ def _is_rows(model: Model, name: str, value: Any) -> bool:
 
 def _from_frame(model: Model, frame: Any) -> dict[str, Any]:
     """Each column that names an argument, and the whole frame for an argument that is one."""
+    if isinstance(model.fn, MarketingFunction):
+        return model.fn.rows_of(frame)
     found, columns = {}, set(frame.columns)
     for name in row_arguments(model):
         fitted = covariate(model, name).table.columns

@@ -6,8 +6,9 @@ from typing import Any
 
 from robas_ppl.core.errors import DataError
 from robas_ppl.models import arguments as args_
-from robas_ppl.models.bambi import BambiFunction
+from robas_ppl.models.bambi import BambiFunction, is_bambi_model
 from robas_ppl.models.graph import ModelFunction
+from robas_ppl.models.marketing import MarketingFunction, is_marketing_model
 
 
 def is_pymc_model(value: object) -> bool:
@@ -15,14 +16,26 @@ def is_pymc_model(value: object) -> bool:
     return "pymc" in sys.modules and isinstance(value, sys.modules["pymc"].Model)
 
 
+def holds_its_data(model: object) -> bool:
+    kinds = is_pymc_model, is_bambi_model, is_marketing_model
+    return any(is_kind(model) for is_kind in kinds)
+
+
+def adapted(model: Any) -> Any:
+    """A Bambi model or an `MMM` as a function, and any other model as it is."""
+    if is_marketing_model(model):
+        return MarketingFunction(model)
+    return BambiFunction(model) if is_bambi_model(model) else model
+
+
 def named_arguments(model: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
     """A copy of the arguments of `fit`, by name. An existing `pm.Model`'s are its `pm.Data`."""
-    if isinstance(model, BambiFunction):
+    if isinstance(model, BambiFunction | MarketingFunction):
         if not args and kwargs.keys() == model.arguments.keys():
             return args_.snapshot(dict(kwargs))
         if args or kwargs:
             raise DataError(
-                "A Bambi model holds its data, so pass none: fit(), compare(model, {})."
+                "A Bambi model or an MMM holds its data, so pass none: fit(), compare(model, {})."
             )
         return dict(model.arguments)
     if not is_pymc_model(model):
@@ -39,7 +52,7 @@ def named_arguments(model: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]
 
 def parameters_of(model: Any) -> dict[str, bool]:
     """The names that `fit` takes, and whether each is required."""
-    if isinstance(model, BambiFunction):
+    if isinstance(model, BambiFunction | MarketingFunction):
         return dict.fromkeys(model.arguments, True)
     if not is_pymc_model(model):
         return args_.parameters(model)

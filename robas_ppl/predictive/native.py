@@ -193,6 +193,8 @@ class NativePredictor(Predictor):
         grown = [n for n, s in at.graph.sites.items() if shapes.get(n, s.shape) != s.shape]
         if not set(grown) - at.redrawn - at.joint.inert and not at.target.known_rows:
             return
+        if not at.joint.has_density:
+            return
         if not at.starts_with_data:
             at = self._build(Query(changes=self.asked.changes, fitted_rows=True))
         try:

@@ -198,7 +198,7 @@ def test_other_reweighting_sets_have_their_closed_forms(shop):
     assert get(result, "worst_case_cost") == pytest.approx(-1.2 * (kept + 0.1 * lowest), rel=0.005)
 
 
-def test_limits_are_refused_and_a_time_limit_is_kept(shop):
+def test_a_service_level_is_refused_and_a_time_limit_is_kept(shop):
     with pytest.raises(rp.SettingError, match="subject_to"):
         shop.decide(given={"weekend": [0]}, subject_to=[rp.FillRate(0.9)])
     with pytest.warns(rp.RobasWarning, match="time_limit"):

@@ -101,7 +101,9 @@ class InputProblem(Problem):
         self.fitted, self.settings, self.cost = fitted, settings, cost
         self.ambiguity, self.limits = settings.chosen_set(plain_rows=False), settings.subject_to
         require_suitable(cost, model, self.ambiguity)
-        setting = Setting(model, cost.inputs, request.given, request.outcome, request.uncensored)
+        setting = Setting(
+            model, cost.inputs, request.given, request.outcome, request.uncensored, request.periods
+        )
         self.setting, self.cases = setting, None if joint else setting.cases
         columns = {name: each.columns for name, each in setting.inputs.items()}
         self.space = InputSpace(cost, columns, setting.cases if joint else None)

@@ -30,7 +30,10 @@ def lowered(model: pm.Model) -> pm.Model:
     plain = pm.Model(model=None)
     known = {data: _plain_data(data) for data in model.data_vars}
     for dim, length in model.dim_lengths.items():
-        plain.coords[dim], plain.dim_lengths[dim] = model.coords[dim], _lower(length, known)
+        plain.coords[dim], plain.dim_lengths[dim] = (
+            model.coords[dim],
+            lowered_variable(length, known),
+        )
     # Variables are named in the order of their making, so parents come first.
     for name, variable in model.named_vars.items():
         dims = model.named_vars_to_dims.get(name)
@@ -40,9 +43,9 @@ def lowered(model: pm.Model) -> pm.Model:
         elif variable in model.basic_RVs:
             known[variable] = _register(plain, model, variable, known)
         elif variable in model.potentials:
-            pm.Potential(name, _lower(variable, known).copy(), plain, dims)
+            pm.Potential(name, lowered_variable(variable, known).copy(), plain, dims)
         else:
-            known[variable] = pm.Deterministic(name, _lower(variable, known), plain, dims)
+            known[variable] = pm.Deterministic(name, lowered_variable(variable, known), plain, dims)
     return plain
 
 
@@ -63,12 +66,14 @@ def _register(
     made.name = name
     if rv in model.observed_RVs:
         plain.observed_RVs.append(made)
-        value, transform = _lower(model.rvs_to_values[rv], known), None
+        value, transform = lowered_variable(model.rvs_to_values[rv], known), None
     else:
         plain.free_RVs.append(made)
         value, transform = None, model.rvs_to_transforms[rv]
         start = model.rvs_to_initial_values[rv]
-        plain.set_initval(made, _lower(start, known) if isinstance(start, Variable) else start)
+        plain.set_initval(
+            made, lowered_variable(start, known) if isinstance(start, Variable) else start
+        )
     if isinstance(transform, DimTransform):
         transform = _PlainTransform(transform, rv.dims)
     plain.create_value_var(made, default_transform=None, transform=transform, value_var=value)
@@ -84,18 +89,18 @@ def _random(rv: Variable, known: Mapping[Variable, Variable]) -> Variable:
     # PyMC 5 writes censoring as a clip, and PyMC 6 as an op of its own.
     clipped = isinstance(getattr(node.op, "scalar_op", None), Clip)
     if not clipped and type(node.op).__name__ != "DimCensoredRV":
-        return _lower(rv, known)
+        return lowered_variable(rv, known)
     inner, *limits = node.inputs[:3]
     aligned = [
-        _lower(limit, known).dimshuffle(
+        lowered_variable(limit, known).dimshuffle(
             [limit.dims.index(dim) if dim in limit.dims else "x" for dim in rv.dims]
         )
         for limit in limits
     ]
-    return pm.Censored.dist(_lower(inner.transpose(*rv.dims), known), *aligned)
+    return pm.Censored.dist(lowered_variable(inner.transpose(*rv.dims), known), *aligned)
 
 
-def _lower(variable: Variable, known: Mapping[Variable, Variable]) -> Variable:
+def lowered_variable(variable: Variable, known: Mapping[Variable, Variable]) -> Variable:
     """`variable` in plain tensors, as a function of the lowered variables in `known`."""
     if variable in known:
         return known[variable]
@@ -103,7 +108,7 @@ def _lower(variable: Variable, known: Mapping[Variable, Variable]) -> Variable:
     for parent in ancestors([variable], blockers=known):
         labelled = isinstance(parent, XTensorVariable)
         if parent in known:
-            holder = (parent.values if labelled else parent).type()
+            holder = known[parent].type()
             swaps[parent] = as_xtensor(holder, parent.dims) if labelled else holder
             parents[holder] = known[parent]
     output = variable.values if isinstance(variable, XTensorVariable) else variable
@@ -125,7 +130,7 @@ class _PlainTransform(Transform):
 
     def _apply(self, method: Callable[..., XTensorVariable], value: Variable) -> Variable:
         result = method(as_xtensor(value, self.dims))
-        return _lower(result.transpose(*self.dims, missing_dims="ignore"), {value: value})
+        return lowered_variable(result.transpose(*self.dims, missing_dims="ignore"), {value: value})
 
     def forward(self, value: Variable, *inputs: Variable) -> Variable:
         return self._apply(self.labelled.forward, value)

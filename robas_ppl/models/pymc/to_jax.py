@@ -27,9 +27,11 @@ from pytensor.link.utils import fgraph_to_python
 from pytensor.raise_op import CheckAndRaise
 from pytensor.scalar.basic import Clip
 from pytensor.scalar.math import Log1mexp, Softplus
+from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
+from pytensor.tensor.signal.conv import Convolve1d
 from scipy import special
 
 from robas_ppl.models.pymc.gradients import StopGradient, make_differentiable
@@ -40,6 +42,8 @@ from robas_ppl.models.tracing.watched import is_watched
 _ROUNDING = 1e-9
 # From here, two terms of its asymptotic series give `erfcx` to twelve digits.
 _ERFCX_TAIL = 1e3
+# Each lag of a convolution adds an operation to compile. A year of weeks is still quick.
+_MOST_LAGS = 53
 _BACKEND = "pytensor.link.jax.dispatch"
 _private_modules: dict[str, ModuleType] = {}
 
@@ -181,6 +185,24 @@ _ELEMENTWISE: dict[type, Callable[[jax.Array], jax.Array]] = {
 }
 
 
+def _convolution(node: Apply, general: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
+    """A short kernel, as an adstock's is, is applied as a sum of shifted copies.
+
+    XLA's own convolution has a group for each kernel in a batch, and on a CPU its gradient then
+    is many times slower.
+    """
+    is_full = bool(pt.get_underlying_scalar_constant_value(node.inputs[2]))
+
+    def convolve(signal: jax.Array, kernel: jax.Array, mode: jax.Array) -> jax.Array:
+        lags, length = jnp.shape(kernel)[-1], jnp.shape(signal)[-1]
+        if is_full or not lags <= min(length, _MOST_LAGS):
+            return general(signal, kernel, mode)
+        shifted = (signal[..., lags - 1 - lag : length - lag] for lag in range(lags))
+        return jnp.asarray(sum(kernel[..., lag, None] * copy for lag, copy in enumerate(shifted)))
+
+    return convolve
+
+
 def _convert(op: jax.Array, node: Any = None, **options: Any) -> Any:
     if isinstance(op, Elemwise) and type(op.scalar_op) in _ELEMENTWISE:
         return _ELEMENTWISE[type(op.scalar_op)]
@@ -190,6 +212,8 @@ def _convert(op: jax.Array, node: Any = None, **options: Any) -> Any:
         return jax.lax.stop_gradient
     if isinstance(op, _NonNegative):
         return _non_negative
+    if isinstance(op, Blockwise) and isinstance(op.core_op, Convolve1d):
+        return _convolution(node, sys.modules[_BACKEND].jax_funcify(op, node=node, **options))
     if not (isinstance(op, RandomVariable) and op.name in _SAMPLERS):
         return sys.modules[_BACKEND].jax_funcify(op, node=node, **options)
 
