@@ -35,9 +35,11 @@ from robas_ppl.costs.portfolio import Portfolio
 from robas_ppl.costs.stock.cost import Replenishment
 from robas_ppl.costs.total import Total
 from robas_ppl.costs.two_stage.cost import TwoStage
+from robas_ppl.explaining.story import Explanation, explain
 from robas_ppl.fitting.time_setting import Time
 from robas_ppl.plots.compare import plot_compare
 from robas_ppl.plots.decision import plot_decision
+from robas_ppl.plots.history import plot_history
 from robas_ppl.plots.radius import plot_radius
 from robas_ppl.posteriors.empirical import Empirical
 from robas_ppl.posteriors.laplace.posterior import Laplace
@@ -70,6 +72,7 @@ __all__ = [
     "DataError",
     "Empirical",
     "ExpectedKL",
+    "Explanation",
     "FillRate",
     "Fit",
     "Fits",
@@ -105,8 +108,10 @@ __all__ = [
     "Wasserstein",
     "backtest",
     "compare",
+    "explain",
     "plot_compare",
     "plot_decision",
+    "plot_history",
     "plot_radius",
     "robust_decision",
     "solve",

@@ -53,7 +53,12 @@ def export(value):
             name: {"parameters": signature(method)}
             for name, method in inspect.getmembers(value, inspect.isfunction)
             if not name.startswith("_") or name in SPECIAL_METHODS
-        }
+        },
+        "properties": {
+            name: True
+            for name, _ in inspect.getmembers(value, lambda member: isinstance(member, property))
+            if not name.startswith("_")
+        },
     }
     # The other classes are only ever made by the package, from private parts.
     if dataclasses.is_dataclass(value):
@@ -129,6 +134,24 @@ def _each():
     return MODEL.fit_each(long, by="sku").decide()
 
 
+def _dated():
+    return pd.DataFrame({"day": pd.date_range("2025-01-01", periods=20), "y": Y})
+
+
+@functools.cache
+def _in_time():
+    return MODEL.using(time="day").fit(Y, day=_dated()["day"])
+
+
+def _options():
+    profit = rp.Intervention(lambda x, xi: x["x"] * 20 - xi[:, 0], {"x": [0.95, 1.0, 1.05]})
+    model = rp.robust_decision(_regression, cost=profit, progress=False)
+    fit = model.using(posterior=rp.Trace({"slope": DRAWS["mu"]})).fit(X, Y)
+    limit = rp.Limit(lambda x, xi: xi[:, 0], 26)
+    return fit.decide(ambiguity=rp.Nominal(), subject_to=[limit], scenarios=50)
+
+
+STOCK = rp.Replenishment(0.2, 1, lead_time=1, on_hand=30, on_order=[10])
 CALLS = {
     "default": lambda: _fit("default").decide(),
     "sweep": lambda: _fit("default").decide(ambiguity=rp.MMD([0.01, 0.1]), scenarios=50),
@@ -151,6 +174,11 @@ CALLS = {
     "Intervention": _priced,
     "TwoStage": lambda: rp.solve(rp.TwoStage(cp.sum, _rush_order, shape=1), Y, rp.KL(0.1)),
     "fit_each": _each,
+    "time": lambda: _in_time().decide(),
+    "Replenishment": lambda: _in_time().decide(cost=STOCK, subject_to=[rp.FillRate(0.99)]),
+    "backtest": lambda: rp.backtest(MODEL.using(time="day", cost=STOCK), _dated(), last=4),
+    "options": _options,
+    "trades": lambda: rp.solve(rp.Portfolio(previous=[0.5, 0.5]), FRAME / 100, rp.Nominal()),
 }
 
 

@@ -127,6 +127,7 @@ def backtest(
         schedule.period,
         [str(key) for key in schedule.keys],
         periods,
+        dates is not None,
     )
     return schema.container(groups)
 

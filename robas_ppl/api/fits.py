@@ -21,8 +21,10 @@ from robas_ppl.decision.request import SCENARIOS, Request
 from robas_ppl.fitting.settings import Settings
 from robas_ppl.models.arguments import snapshot
 from robas_ppl.models.bambi import is_bambi_model
+from robas_ppl.models.marketing import is_marketing_model
 from robas_ppl.models.user_model import parameters_of
 from robas_ppl.results import schema
+from robas_ppl.results.basis import series_basis
 from robas_ppl.results.schema import Result
 from robas_ppl.results.series_table import series_group
 from robas_ppl.series import work as series
@@ -213,6 +215,8 @@ class Fits(Mapping[Hashable, Fit]):
         made |= _run(work, asked, executor, "Deciding", self._settings.progress)
 
         errors = {key: str(each) for key, each in made.items() if isinstance(each, Exception)}
+        facts = [None if key in errors else each for key, each in made.items()]
+        made = {key: each if key in errors else each.table for key, each in made.items()}
         warned = {key: made[key]["warning"].iloc[0] for key in made if key not in errors}
         warned = {key: text for key, text in warned.items() if text}
         warn(_counted(errors, len(made), "have no decision; see the column error"))
@@ -223,7 +227,8 @@ class Fits(Mapping[Hashable, Fit]):
             for key in made.keys() - errors.keys():
                 made[key] = numbered_as_in_frame(made[key], positions[key], joint)
         tables = [errors.get(key, each) for key, each in made.items()]
-        return schema.container({"series": series_group(self._layout.index(list(made)), tables)})
+        table = series_group(self._layout.index(list(made)), tables)
+        return schema.container({"series": table, **series_basis(facts)})
 
     def _new_rows(self, given: Any) -> tuple[Mapping[Hashable, Any], dict[Hashable, Array]]:
         """What is given for each series; and, if that comes from a frame, its positions there."""
@@ -265,10 +270,10 @@ def fit_each(
     """See `RobustModel.fit_each`."""
     executors.require_usable(executor)
     checks.flag("pool", pool)
-    if is_bambi_model(user_model):
+    if is_bambi_model(user_model) or is_marketing_model(user_model):
         raise SettingError(
-            "A Bambi model holds its data, so it cannot be fitted to each series. Make the series "
-            "a group in its formula, or write the model as a function of its data."
+            "A Bambi model or an MMM holds its data, so it cannot be fitted to each series. Make "
+            "the series a group in it, or write the model as a function of its data."
         )
     frame, constants = read_frame("data", data), snapshot(dict(constants or {}))
     parameters = {k: v for k, v in parameters_of(user_model).items() if k not in constants}

@@ -130,8 +130,12 @@ def fit(
     scores = rows.scores / scale.at(features)[:, None]
     centre = scores[:, kept].mean(axis=(0, 1))
     scores = centre + (scores - centre) * widening(min(leverage, tuning.most_leverage))
+    limits = domain.limits(model.simulator)
+    # An outcome of yes or no has no shape but its chance, which the posterior has fitted.
+    has_shape = not (model.graph.discrete and np.diff(limits, axis=0).tolist() == [[1]])
     can_correct = bool(
         rows_are_a_sample(model)
+        and has_shape
         and kept.sum() >= tuning.fewest_rows
         and leverage < tuning.most_leverage
         and np.ptp(rows.scores[0, kept], axis=0).any()
@@ -149,7 +153,7 @@ def fit(
         weight,
         can_correct and (weight < 1 or rescales),
         rows.reach,
-        domain.limits(model.simulator),
+        limits,
         model.graph.discrete,
     )
 

@@ -30,6 +30,8 @@ class LimitStatus:
         The rise in the worst-case cost for each unit by which `required` is tightened.
     at_edge
         Whether the limit takes an order for the largest outcome that is known.
+    binds
+        Whether it rules out a better decision, where there is no shadow price to say so.
     """
 
     kind: str
@@ -41,3 +43,4 @@ class LimitStatus:
     accuracy: Accuracy
     shadow_price: float = float("nan")
     at_edge: bool = False
+    binds: bool = False

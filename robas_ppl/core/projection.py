@@ -13,3 +13,5 @@ class Projection:
     by_period: Mapping[str, Array]
     of_the_order: Mapping[str, float]
     covered: slice
+    on_hand: float
+    on_order: float

@@ -68,6 +68,10 @@ class Cost(ABC):
         """What one period's decision leaves to the next, such as holdings."""
         return None
 
+    def _previous(self, columns: Axis) -> Array | None:
+        """The decision that is held now, if there is one."""
+        return None
+
     def _after(self, decision: Array, outcome: Array, axes: tuple[Axis, ...]) -> Cost:
         """The next period's cost, once this decision has met this outcome."""
         return self

@@ -67,6 +67,9 @@ class CVaR(Cost):
     def _state(self) -> object:
         return self.cost._state
 
+    def _previous(self, columns: Axis) -> Array | None:
+        return self.cost._previous(columns)
+
     def _after(self, decision: Array, outcome: Array, axes: tuple[Axis, ...]) -> Cost:
         return replace(self, cost=self.cost._after(decision, outcome, axes))
 

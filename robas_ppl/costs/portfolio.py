@@ -88,6 +88,9 @@ class Portfolio(Cost):
     def _state(self) -> object:
         return self.previous
 
+    def _previous(self, columns: Axis) -> Array | None:
+        return None if self.previous is None else per_column("previous", self.previous, columns)
+
     def _after(self, decision: Array, outcome: Array, axes: tuple[Axis, ...]) -> Cost:
         """Each holding grows by its return, and so does the wealth that it is a share of."""
         if outcome.min() < -1 or (wealth := 1 + decision @ outcome) <= 0:

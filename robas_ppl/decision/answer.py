@@ -11,6 +11,7 @@ from robas_ppl.core.scenarios import Needs
 from robas_ppl.costs.intervention import Intervention
 from robas_ppl.costs.stock.cost import Replenishment
 from robas_ppl.decision import periods
+from robas_ppl.decision.basis import basis_of
 from robas_ppl.decision.from_fit import FitProblem
 from robas_ppl.decision.in_time import TimeProblem
 from robas_ppl.decision.inputs.problem import InputProblem, require_suitable
@@ -26,6 +27,7 @@ from robas_ppl.models.model import Model
 from robas_ppl.models.query import row_arguments
 from robas_ppl.predictive.base import no_density
 from robas_ppl.predictive.prediction import Prediction
+from robas_ppl.results.basis import basis_group
 from robas_ppl.results.decision import decision_groups
 from robas_ppl.results.schema import Groups
 
@@ -93,11 +95,12 @@ def answered(question: Question) -> Answer:
         groups = problem.groups(decided)
     else:
         decided = decide(problem, request.x)
-        groups = decision_groups(decided.report)
+        groups = decision_groups(decided.report) | {"basis": basis_group(basis_of(problem))}
     notes = clock.noted(decided.notes)
     attributes = groups["decision"].attrs
     attributes["outcome"] = request.outcome or fitted.model.graph.outcome
     attributes["outliers_are_real"] |= int(settings.outliers == "real")
+    attributes["evaluated"] = int(request.x is not None)
     attributes["warnings"] = as_text(fitted.notes + notes)
     return Answer(groups, unsaid + notes, problem.rows.discounted, fitted)
 

@@ -165,17 +165,17 @@ def _bound(
     return None if within else nominal + margin
 
 
-def _nominal_optimum(problem: Problem, limits: Sequence[AnyLimit], program: Program) -> float:
-    """The least expected cost of a decision that meets the limits under the scenarios alone.
-
-    NaN if there is no time to find it.
-    """
+def _nominal_optimum(
+    problem: Problem, limits: Sequence[AnyLimit], program: Program
+) -> tuple[Array | None, float]:
+    """See `SolvedLimits`. The cost is NaN if there is no time to find it."""
     limited = problem.under_limits(limits, Nominal(), program.scenarios, program.loss)
     try:
         if isinstance(limited, Limited) and limited.ceilings and clock.cuts_short():
-            return np.nan
-        return program.nominal_cost(limited.solve(0.0).solution.x)
+            return None, np.nan
+        x = limited.solve(0.0).solution.x
     except UnboundedError:
-        return -np.inf
+        return None, -np.inf
     except InfeasibleError:
-        return np.nan  # possible only in a set that does not hold its centre
+        return None, np.nan  # possible only in a set that does not hold its centre
+    return x, program.nominal_cost(x)

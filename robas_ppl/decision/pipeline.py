@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from robas_ppl.core import checks
+from robas_ppl.core.data import Array
 from robas_ppl.core.errors import UnboundedError
 from robas_ppl.core.notes import Note, one_of_each
 from robas_ppl.costs.total import is_on_total
@@ -38,11 +39,13 @@ def _solve(problem: Problem) -> list[Solved]:
 def _case(problem: Problem, case: int, solved: Solved) -> Case:
     program, xs = solved.program, [choice.solution.x for choice in solved.choices]
     figures, readings = problem.cost_figures(case, xs), if_real.readings(problem, case, solved)
-    least, decisions = _nominal_optimum(solved), []
+    (best, least), decisions = _nominal_optimum(solved), []
+    shape = np.shape(program.loss.decision(xs[0]))
     for at, (x, choice) in enumerate(zip(xs, solved.choices, strict=True)):
         solution, worst, nominal = choice.solution, choice.solution.worst, program.nominal_cost(x)
         decision = Decision(
             x=program.loss.decision(x),
+            x_nominal=np.full(shape, np.nan) if best is None else program.loss.decision(best),
             radius=choice.radius,
             worst_case=Distribution(problem.outcomes(case, x, worst.points), worst.weights),
             worst_case_cost=worst.value,
@@ -64,14 +67,15 @@ def _case(problem: Problem, case: int, solved: Solved) -> Case:
     return Case(Distribution(points, centre.weights), program.figures(), decisions)
 
 
-def _nominal_optimum(solved: Solved) -> float:
-    """Robustness is priced against the nominal decision under the same limits."""
+def _nominal_optimum(solved: Solved) -> tuple[Array | None, float]:
+    """Robustness is priced against the nominal decision under the same limits, and its cost."""
     if solved.limits:
         return solved.limits.nominal_optimum
     try:
-        return solved.program.nominal_cost(solved.program.nominal.x)
+        x = solved.program.nominal.x
     except UnboundedError:
-        return -np.inf
+        return None, -np.inf
+    return x, solved.program.nominal_cost(x)
 
 
 def _report(problem: Problem, solved: list[Solved], cases: list[Case]) -> Report:
@@ -87,7 +91,9 @@ def _report(problem: Problem, solved: list[Solved], cases: list[Case]) -> Report
         attributes["radius_rule"] = f"{rule._description}, raised for the limits"
     if is_on_total(problem.cost):
         attributes["on_total"] = 1
-    return Report(cases, problem.cases, rule._sweep, loss.axes, problem.columns, attributes)
+    previous = problem.cost._previous(problem.columns)
+    axes = loss.axes, problem.columns
+    return Report(cases, problem.cases, rule._sweep, *axes, attributes, previous)
 
 
 def _notes(solved: list[Solved], report: Report) -> tuple[Note, ...]:

@@ -35,7 +35,7 @@ class SolvedLimits:
     statuses
         For each radius.
     nominal_optimum
-        The least expected cost that meets the limits under the scenarios alone.
+        The best decision that meets the limits under the scenarios alone, and its expected cost.
     raised_radius
         Whether the limits needed a larger radius than the cost did.
     """
@@ -43,7 +43,7 @@ class SolvedLimits:
     own: Sequence[AnyLimit]
     limited: UnderLimits
     statuses: list[list[LimitStatus]]
-    nominal_optimum: float
+    nominal_optimum: tuple[Array | None, float]
     raised_radius: bool
 
 

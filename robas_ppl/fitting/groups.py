@@ -38,6 +38,8 @@ def _groups(fitted: Fitted) -> Groups:
         axes = (rows, *graph.axes[1:])
     groups = fit_results.data_groups({graph.outcome: (axes, observed)}, _covariates(fitted))
     groups["diagnostics"] = dataset(_diagnostics(fitted))
+    if history is not None:
+        groups["diagnostics"]["level"].attrs["multiplies"] = int(history.method.family.multiplies)
     if draws is None:
         return groups
     groups |= fit_results.draws_groups(fitted.reported_draws or draws, fitted.estimate.method)

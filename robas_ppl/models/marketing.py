@@ -154,7 +154,7 @@ class MarketingFunction:
                 effect.set_data(mmm, mmm.model, data)
         held = {each.name: each.get_value() for each in mmm.model.data_vars}
         # The MMM casts to the type of its training data, which may be whole numbers.
-        return held | {f"{n[1:]}_data": v.values for n, v in data.data_vars.items()}
+        return held | {f"{str(n)[1:]}_data": v.values for n, v in data.data_vars.items()}
 
 
 def _as_dataset(mmm: Any) -> xr.Dataset:

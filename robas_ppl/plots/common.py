@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from robas_ppl.core.data import Array
@@ -22,6 +23,7 @@ Panels: TypeAlias = "Axes | Sequence[Axes] | NDArray[np.object_]"
 # In inches: a figure with one panel, each panel of a grid, and the room for a grid's labels.
 _SINGLE_SIZE = (7.5, 4.2)
 _PANEL_WIDTH, _PANEL_HEIGHT, _MARGIN = 4.6, 3.2, 0.6
+_LONGEST_LABEL = 40
 
 
 def make_axes(
@@ -51,6 +53,23 @@ def make_axes(
 def plain(label: object) -> str:
     """A user's label as text: matplotlib would read `$...$` as mathematics."""
     return str(label).replace("$", r"\$")
+
+
+def short(label: object) -> str:
+    """`plain`, and cut to a length that leaves room for the plot."""
+    text = str(label)
+    return plain(text if len(text) <= _LONGEST_LABEL else f"{text[: _LONGEST_LABEL - 1]}…")
+
+
+def time_axis(ax: Axes, when: pd.Index) -> None:
+    """Dates in their shortest clear form; and whole numbers for anything else."""
+    from matplotlib import dates, ticker
+
+    if when.dtype.kind == "M":
+        ax.xaxis.set_major_locator(locator := dates.AutoDateLocator(minticks=3, maxticks=8))
+        ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
+    else:
+        ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
 
 
 def legend(ax: Axes, *, outside: bool = False) -> None:

@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from robas_ppl.core import checks
 from robas_ppl.core.errors import SettingError
-from robas_ppl.plots.common import legend, make_axes, plain, scale_for_radii
+from robas_ppl.plots.common import legend, make_axes, plain, scale_for_radii, time_axis
 from robas_ppl.results import migration
 from robas_ppl.results.comparison_table import method_table
 from robas_ppl.results.schema import Result, read
@@ -26,7 +27,7 @@ _PAIR_SIZE = (11.5, 4.2)
 def plot_compare(
     comparison: Result,
     *,
-    kind: Literal["objective", "frontier"] | None = None,
+    kind: Literal["objective", "frontier", "cumulative"] | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Show each method's held-out objective, with bars of one standard error; lower is better.
@@ -34,24 +35,32 @@ def plot_compare(
     Parameters
     ----------
     comparison
-        From `compare`, or read back from disk.
+        From `compare` or `backtest`, or read back from disk.
     kind
         `"objective"` is what was minimised: by method, or against the radius if there is a sweep.
         `"frontier"` is the mean cost against its variance, with a sweep as a line through its
         radii. None takes the objective. For a sweep it takes both, or on `ax` the frontier.
+        `"cumulative"` is a backtest's cost as it adds up, which None draws beside the objective.
     ax
         A matplotlib axes.
 
     Returns
     -------
-    The axes; of two, the frontier's.
+    The axes; of two, the right one.
     """
-    if kind not in (None, "objective", "frontier"):
-        raise SettingError(f'kind must be "objective" or "frontier", not {kind!r}.')
+    if kind is not None:
+        checks.choice("kind", kind, ("objective", "frontier", "cumulative"))
     group = read(comparison, "comparison")
     methods, measure = _methods(group)
     swept = bool(np.isfinite(group["radius"].values).any())
-    if swept and kind is None and ax is None:
+    if kind == "cumulative":
+        (panel,) = make_axes(ax, 1)
+        _cumulative(panel, comparison)
+        return panel
+    if "row_period" in group and kind is None and ax is None:
+        beside, panel = make_axes(None, 2, size=_PAIR_SIZE)
+        _cumulative(beside, comparison)
+    elif swept and kind is None and ax is None:
         beside, panel = make_axes(None, 2, size=_PAIR_SIZE)
         _by_radius(beside, methods, measure)
     else:
@@ -92,6 +101,29 @@ def _by_method(panel: Axes, methods: dict[str, pd.DataFrame], measure: str) -> N
         right = panel.secondary_yaxis("right")
         right.set_yticks(range(1, len(table)), [_difference(*pair) for pair in pairs][1:])
         right.set_ylabel(f"paired difference from {plain(table['method'].iloc[0])}")
+
+
+def _cumulative(panel: Axes, result: Result) -> None:
+    """Over the rows that every method has a cost for."""
+    group = read(result, "comparison")
+    if "row_period" not in group:
+        raise SettingError("Only a backtest has costs in time. Use rp.backtest, or another kind.")
+    costs = pd.DataFrame(group["cost"].values.T, group["row_period"].values).dropna(
+        axis=1, how="all"
+    )
+    totals = costs.dropna().groupby(level=0).sum().cumsum()
+    when = pd.Index(totals.index - totals.index.min() + 1)
+    if "row_date" in group:
+        dates = (
+            pd.Series(group["row_date"].values, group["row_period"].values).groupby(level=0).min()
+        )
+        when = pd.Index(dates[totals.index]) if dates.dtype.kind == "M" else when
+    for entry, total in totals.items():
+        label = plain(group["method"].values[entry])
+        panel.plot(when, total, color=f"C{entry}", linewidth=2, label=label)
+    time_axis(panel, when)
+    panel.set(xlabel="" if when.dtype.kind == "M" else "period", ylabel="cumulative cost")
+    legend(panel)
 
 
 def _difference(value: float, error: float) -> str:

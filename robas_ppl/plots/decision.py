@@ -13,7 +13,9 @@ from numpy.typing import NDArray
 from robas_ppl.core.aliases import Column
 from robas_ppl.core.data import Array, match_labels
 from robas_ppl.plots.common import Panels, make_axes, pick, plain
+from robas_ppl.plots.history import plot_stock
 from robas_ppl.plots.intervention import plot_inputs
+from robas_ppl.results import migration
 from robas_ppl.results.schema import Result, has, read, safe_name
 from robas_ppl.results.summary import entries
 
@@ -49,6 +51,9 @@ def plot_decision(
     `Total` the only column is the sum, and for a `Portfolio` it is the portfolio's return. The
     heading names the case and the radius, where the result has several, and gives both costs.
 
+    A `Portfolio` with `previous` shows its trades beside those weights, a `Replenishment` the
+    projected stock, and an `Intervention` the cost of the other choices.
+
     Parameters
     ----------
     result
@@ -70,13 +75,15 @@ def plot_decision(
     )
     if has(result, "profile"):
         return plot_inputs(result, _heading(decision, "forecast"), columns, case, radius, ax)
+    if has(result, "stock") and columns is None:
+        return plot_stock(result, radius, ax)
     name, rows, flagged = _data(result)
     labels, x = entries(decision)
     width = centre["points"].shape[-1]
     # The data are no sample of a case with covariates of its own, or of several rows together.
     if rows is not None and (has(result, "constant_data") or rows.shape[1] != width):
         rows = None
-    weights = len(x) == width > 1 and _are_weights(decision, x)
+    weights = len(x) == width > 1 and migration.are_weights(decision, x)
     portfolio = weights and columns is None
     if portfolio or decision.attrs.get("on_total"):
         shares = x if portfolio else np.ones(width)
@@ -108,7 +115,9 @@ def plot_decision(
             named = index[column] if isinstance(index[column], str) else f"{name}[{index[column]}]"
         panel.set_xlabel(plain(named))
     axes[0].legend(frameon=False, fontsize="small", loc="best")
-    if bars:
+    if bars and "previous" in decision:
+        _trades(axes[-1], labels, x, decision["previous"].values)
+    elif bars:
         _bars(axes[-1], labels, x, "weight" if weights else "decision")
     heading = _heading(decision, source)
     if ax is None and len(axes) > 1:
@@ -116,16 +125,6 @@ def plot_decision(
     else:
         axes[0].set_title(f"{heading}\n{axes[0].get_title()}".strip(), fontsize="medium")
     return axes[0] if len(axes) == 1 else np.array(axes)
-
-
-def _are_weights(decision: xr.Dataset, x: Array) -> bool:
-    """Whether `x` is a portfolio. A result does not name the cost inside a CVaR."""
-    if decision.attrs["in_outcome_units"]:
-        return False
-    cost = decision.attrs["cost"]
-    if cost.startswith("Portfolio("):
-        return True
-    return cost.startswith("CVaR(") and bool(np.isclose(x.sum(), 1))
 
 
 def _heading(decision: xr.Dataset, source: str) -> str:
@@ -265,3 +264,20 @@ def _bars(panel: Axes, labels: list[str], x: Array, name: str) -> None:
     panel.barh(np.arange(len(shown)), x[shown], color="0.3")
     panel.set_yticks(np.arange(len(shown)), [plain(labels[i]) for i in shown], fontsize="small")
     panel.set_xlabel(name if len(x) <= _MOST_BARS else f"{name} (largest {_MOST_BARS} of {len(x)})")
+
+
+def _trades(panel: Axes, labels: list[str], x: Array, previous: Array) -> None:
+    shown = _largest(np.maximum(abs(x), abs(previous)), _MOST_BARS)[::-1]
+    places, trades = np.arange(len(shown)), (x - previous)[shown]
+    panel.barh(places + 0.2, previous[shown], 0.4, color="0.75", label="previous")
+    panel.barh(places - 0.2, x[shown], 0.4, color="C0", label="new")
+    panel.set_yticks(places, [plain(labels[i]) for i in shown], fontsize="small")
+    right = panel.secondary_yaxis("right")
+    texts = [f"{'buy' if t > 0 else 'sell'} {abs(t):.1%}" * bool(abs(t) > 5e-4) for t in trades]
+    right.set_yticks(places, texts, fontsize="small")
+    right.tick_params(length=0)
+    right.spines["right"].set_visible(False)
+    panel.set_xlabel(
+        "weight" if len(x) <= _MOST_BARS else f"weight (largest {_MOST_BARS} of {len(x)})"
+    )
+    panel.legend(frameon=False, fontsize="small", ncols=2, loc="lower right", bbox_to_anchor=(1, 1))

@@ -68,7 +68,7 @@ def _options(panel: Axes, options: xr.Dataset) -> None:
     table = table[table.index.isin(ranked.index[:_MOST_OPTIONS])][::-1]
     places = np.arange(len(table))
     colours = np.where(table["chosen"], "C0", np.where(table["meets_limits"], "0.35", "0.75"))
-    panel.hlines(places, table["cost_low"], table["cost_high"], colours, linewidth=2.4)
+    panel.hlines(places, table["cost_low"], table["cost_high"], list(colours), linewidth=2.4)
     panel.scatter(table["nominal_cost"], places, color=colours, zorder=3)
     panel.set_yticks(places, [plain(label) for label in table.index])
     remarks = [

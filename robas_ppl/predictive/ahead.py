@@ -115,6 +115,12 @@ class Ahead(Wrapper):
         return self._at_errors(by_row, blocks, errors).swapaxes(0, 1)
 
     @property
+    def model_means(self) -> Array:
+        """Of each row, without the level, `(row, column)`. It needs a first simulation."""
+        assert self._first is not None
+        return self.history.method.family.moments(self._first[0])[0]
+
+    @property
     def _counted(self) -> Array:
         return self.history.record.present & ~self.history.marks.errors
 

@@ -9,7 +9,7 @@ import xarray as xr
 
 from robas_ppl.core.data import Array, Axis, flattened
 from robas_ppl.results.objective import Objective
-from robas_ppl.results.schema import Groups, Variable, dataset
+from robas_ppl.results.schema import Groups, Variable, dataset, labels_of
 
 PER_SPLIT = (
     "objective",
@@ -106,6 +106,7 @@ def backtest_groups(
     period: Array,
     series: Sequence[str],
     horizon: int,
+    is_dated: bool,
 ) -> Groups:
     """A comparison whose splits are series. `period` is that of each of the data's rows."""
     groups = comparison_groups(methods, scores, tests, row_labels)
@@ -124,6 +125,9 @@ def backtest_groups(
         for column, name in enumerate(names):
             comparison[name] = of_rows, values[..., column]
     comparison["row_period"] = "held_out", period[np.concatenate(tests)]
+    if is_dated and row_labels is not None:
+        dates = row_labels[np.concatenate(tests)]
+        comparison["row_date"] = "held_out", labels_of(Axis("", len(dates), dates)).values
     comparison["series"] = "split", np.array(series)
     comparison.attrs["periods"] = horizon
     if "row" in groups["decisions"].dims:

@@ -41,6 +41,7 @@ class Decision:
     """One case at one radius. `figures` are the set's own, at this decision."""
 
     x: Array
+    x_nominal: Array
     radius: float
     worst_case: Distribution
     worst_case_cost: float
@@ -78,6 +79,8 @@ class Report:
         The dimensions of a decision, and of an outcome.
     attributes
         The settings, in words.
+    previous
+        The decision that is held now, if the cost has one.
     """
 
     cases: Sequence[Case]
@@ -86,6 +89,7 @@ class Report:
     x_axes: tuple[Axis, ...]
     columns: Axis
     attributes: Mapping[str, str | int]
+    previous: Array | None = None
 
 
 def decision_groups(report: Report) -> Groups:
@@ -126,6 +130,9 @@ def _decision(report: Report, decisions: Sequence[Decision], lead: list[Axis]) -
         "gap": (lead, [d.gap for d in decisions]),
         "converged": (lead, [d.converged for d in decisions]),
     }
+    variables["x_nominal"] = x_axes, np.array([d.x_nominal for d in decisions])
+    if report.previous is not None:
+        variables["previous"] = report.x_axes, report.previous
     if not report.sweep:
         variables["radius"] = lead, [d.radius for d in decisions]
     approximate = int(any(d.approximate for d in decisions))

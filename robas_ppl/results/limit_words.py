@@ -7,6 +7,7 @@ import xarray as xr
 
 from robas_ppl.core.limit_status import Accuracy, LimitStatus
 from robas_ppl.core.notes import Kind, Note
+from robas_ppl.results.wording import listed
 
 # With more limits than this, the summary gives one line for each kind.
 _MOST_LINES = 6
@@ -33,6 +34,27 @@ def summarised(limits: xr.Dataset) -> str:
         caveats = sorted(set(part["accuracy"].values) - {Accuracy.EXACT})
         lines.append(f"{line} ({', '.join(caveats)})" if caveats else line)
     return "\n".join(lines)
+
+
+def binding(limits: xr.Dataset) -> list[str]:
+    """The limits that change some decision. An earlier release recorded only their prices."""
+    binds = limits.get("binds", limits["shadow_price"] > 0).astype(bool)
+    binds = binds.any([dim for dim in binds.dims if dim != "limit"])
+    return [str(name) for name in limits["limit"].values[binds.values]]
+
+
+def in_words(limits: xr.Dataset) -> str:
+    def stated(name: str) -> str:
+        own = limits.sel(limit=name)
+        bound = "at most" if own["kind"] == "Limit" else "at least"
+        return (
+            f"{name} ({bound} {_range(own['required'])}, and {_range(own['nominal'])} is expected)"
+        )
+
+    if binds := binding(limits):
+        verb = "limit that binds is" if len(binds) == 1 else "limits that bind are"
+        return f"The {verb} {listed([stated(name) for name in binds])}."
+    return f"No limit binds: {listed([stated(name) for name in limits['limit'].values])}."
 
 
 def _range(values: xr.DataArray) -> str:

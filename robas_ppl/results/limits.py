@@ -26,6 +26,8 @@ def limits_group(
         name: ([*lead, limit], [[getattr(each, name) for each in own] for own in decisions])
         for name in _FIGURES
     }
+    binds = [[each.binds or each.shadow_price > 0 for each in own] for own in decisions]
+    variables["binds"] = [*lead, limit], binds
     variables["if_real"] = [*lead, limit], np.array(if_real)
     variables["kind"] = [limit], [each.kind for each in first]
     variables["column"] = [limit], [each.column for each in first]

@@ -3,8 +3,10 @@
 The first release recorded these facts only inside the text that describes a setting.
 """
 
+import numpy as np
 import xarray as xr
 
+from robas_ppl.core.data import Array
 from robas_ppl.core.draws import Method
 from robas_ppl.results.objective import Objective
 
@@ -24,6 +26,16 @@ def outliers_are_real(decision: xr.Dataset) -> bool:
     if "outliers_are_real" in decision.attrs:
         return bool(decision.attrs["outliers_are_real"])
     return "outliers='real'" in decision.attrs["radius_rule"]
+
+
+def are_weights(decision: xr.Dataset, x: Array) -> bool:
+    """Whether `x` is a portfolio. A result does not name the cost inside a CVaR."""
+    if decision.attrs.get("in_outcome_units"):
+        return False
+    cost = decision.attrs["cost"]
+    if cost.startswith("Portfolio(") or "previous" in decision:
+        return True
+    return cost.startswith("CVaR(") and bool(np.isclose(x.sum(), 1))
 
 
 def objectives_of(comparison: xr.Dataset) -> list[Objective] | None:

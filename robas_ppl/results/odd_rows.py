@@ -10,12 +10,15 @@ from robas_ppl.results import limit_words
 from robas_ppl.results.decision import Decision, Report
 
 # The two readings of odd rows differ enough to matter if a cost does by more than this share.
-_MATTERS = 0.1
+MATTERS = 0.1
+
+_REPAIRED = "The forecast starts from a prediction in place of what was recorded."
+_SAY_WHICH = 'Say which with outliers="real" or outliers="errors", or with fit.mark.'
 
 
 def readings_differ(if_errors: float | Array, if_real: float | Array) -> bool:
     """Whether it matters to the cost of any decision that rows were discounted."""
-    return bool(np.any(np.abs(if_real - if_errors) > _MATTERS * np.abs(if_errors)))
+    return bool(np.any(np.abs(if_real - if_errors) > MATTERS * np.abs(if_errors)))
 
 
 def consequences(
@@ -29,7 +32,7 @@ def consequences(
         return None
     sentences = [f"{_counted(outcome, rows)}, and were taken for errors."]
     if starts_forecast:
-        sentences.append("The forecast starts from a prediction in place of what was recorded.")
+        sentences.append(_REPAIRED)
     if unknown:
         sentences.append("What it costs if they are real cannot be worked out from this fit.")
     else:
@@ -39,15 +42,20 @@ def consequences(
             where += [f"radius {worst.radius:g}"] if report.sweep else []
             sentences.append(f"That matters most at {' and '.join(where)}.")
         sentences += _two_decisions(worst, measure)
-    sentences.append('Say which with outliers="real" or outliers="errors", or with fit.mark.')
-    return Note(Kind.DISCOUNTED_ROWS, " ".join(sentences))
+    return Note(Kind.DISCOUNTED_ROWS, " ".join([*sentences, _SAY_WHICH]))
+
+
+def is_of_errors(warning: str) -> bool:
+    """Whether this line of a result's warnings is `consequences`, and says no more than the
+    result's own figures do."""
+    return warning.endswith(_SAY_WHICH) and not (_REPAIRED in warning or "is required" in warning)
 
 
 def _is_regretted(decision: Decision) -> bool:
     """A decision may be as far from the best in both readings, as under a large radius."""
     least = abs(decision.nominal_cost - decision.price_of_robustness)
     regret = decision.if_real.regret
-    return regret > _MATTERS and not regret * least <= decision.price_of_robustness
+    return regret > MATTERS and not regret * least <= decision.price_of_robustness
 
 
 def _failing(decision: Decision) -> list[str]:

@@ -21,6 +21,7 @@ def stock_group(lead: Sequence[Axis], columns: Axis, each: Sequence[Projection])
     }
     for name in first.of_the_order:
         variables[_OF_THE_ORDER + name] = lead, [own.of_the_order[name] for own in each]
+    variables |= {"on_hand": ([], first.on_hand), "on_order": ([], first.on_order)}
     covered = np.zeros(period.size, bool)
     covered[first.covered] = True
     return dataset(variables | {"covered": ([period], covered)})

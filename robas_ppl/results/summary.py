@@ -1,6 +1,7 @@
 """`summary`: a result or a comparison as a table."""
 
 import textwrap
+from collections.abc import Callable
 
 import pandas as pd
 import xarray as xr
@@ -21,6 +22,7 @@ _FIGURES = (
     "radius",
     "gap",
 )
+_LEADING = {"nominal_cost": "the expected cost", "cost_bound": "its 90% bound: budget for this"}
 _MOST_LISTED = 10
 # More entries of x than these would crowd out the figures: down the page, and across it.
 _MOST_DOWN, _MOST_ACROSS = 50, 12
@@ -32,6 +34,10 @@ _SPECK = 1e-5
 
 class Summary(pd.DataFrame):
     """A DataFrame that prints what all its rows share once, below the figures."""
+
+    def _repr_html_(self) -> str | None:
+        frame = pd.DataFrame(self)
+        return frame[_leading(frame)]._repr_html_()
 
     def __repr__(self) -> str:
         frame = pd.DataFrame(self)
@@ -50,14 +56,7 @@ class Summary(pd.DataFrame):
             pointers = [f"x: {len(x.columns)} entries; rp.to_frame(result) has a row for each"]
         elif len(frame) > _MOST_ROWS and "worst_case_cost" in frame:
             pointers = [f"{len(frame)} decisions; rp.to_frame(result) has them all"]
-        if len(frame) == 1:
-            table = figures.astype(object).T.to_string(
-                header=False, float_format=style, max_rows=60
-            )
-        else:
-            table = figures.to_string(
-                float_format=style, max_rows=_MOST_ROWS, min_rows=10, max_cols=20, line_width=100
-            )
+        table = _table(figures[_leading(figures)], style)
         lines = [f"{name}: {line}" for name in shared for line in frame[name].iloc[0].splitlines()]
         return "\n".join(
             [
@@ -68,6 +67,27 @@ class Summary(pd.DataFrame):
         )
 
 
+def _leading(frame: pd.DataFrame) -> list[str]:
+    """The columns, with the decision, its expected cost and its bound first."""
+    first = [*frame.filter(regex=r"^x($|\[)"), *(name for name in _LEADING if name in frame)]
+    return first + [name for name in frame if name not in first]
+
+
+def _table(figures: pd.DataFrame, style: Callable[[float], str]) -> str:
+    """One decision runs down the page, with its details apart."""
+    if len(figures) > 1:
+        return figures.to_string(
+            float_format=style, max_rows=_MOST_ROWS, min_rows=10, max_cols=20, line_width=100
+        )
+    lines = figures.astype(object).T.to_string(header=False, float_format=style).splitlines()
+    made = []
+    for name, line in zip(figures, lines, strict=False):
+        made.append(f"{line}  {_LEADING[name]}" if name in _LEADING else line)
+        if name == "cost_bound":
+            made.append("")
+    return "\n".join(made)
+
+
 def summary(result: Result) -> pd.DataFrame:
     """A table with a row per decision (case and radius), or per method of a comparison.
 
@@ -75,6 +95,8 @@ def summary(result: Result) -> pd.DataFrame:
     `cost_if_real` and `regret_if_real` (printed if the two costs differ by over a tenth),
     `cost_bound`, `worst_case_cost`, `price_of_robustness`, `radius`, `gap`, `method`,
     `rows_discounted`, `warning` and `posterior_chosen`.
+
+    It prints the decision, its expected cost and its bound first.
 
     For a comparison they are `mean` and `variance` of the held-out cost; the `objective` that
     was minimised and its paired `objective_difference` from the first method; the paired
@@ -86,7 +108,7 @@ def summary(result: Result) -> pd.DataFrame:
     if has(result, "comparison"):
         return Summary(method_table(read(result, "comparison")))
     if has(result, "series"):
-        return to_frame(result)
+        return Summary(to_frame(result))
     return Summary(_decisions(result))
 
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
-import pandas as pd
 
 from robas_ppl.calibration.time import pooling
 from robas_ppl.calibration.time.history import ALONE, History, Pooled
@@ -30,6 +29,8 @@ from robas_ppl.models.model import Model
 from robas_ppl.models.simulation.peers import Peers
 from robas_ppl.models.simulation.simulator import model_changed
 from robas_ppl.radius.search import MOST_TOGETHER
+from robas_ppl.results import basis
+from robas_ppl.results.basis import SeriesFacts
 from robas_ppl.results.frame import to_frame
 from robas_ppl.series.long_frame import Columns
 
@@ -154,7 +155,7 @@ def pooled(fits: Sequence[FittedSeries]) -> Pooled:
 
 def decide(
     user_model: Any, batch: Sequence[tuple[FittedSeries, Request]]
-) -> Iterator[pd.DataFrame | Exception]:
+) -> Iterator[SeriesFacts | Exception]:
     """Each series' rows of the table, or its error. One with a time limit is decided alone."""
     peers = Peers()
     waiting: list[Question | Exception] = []
@@ -177,24 +178,28 @@ def _posed(user_model: Any, stored: FittedSeries, request: Request, peers: Peers
     return posed(fitted, _without_spare_columns(fitted, request))
 
 
-def _decided(question: Question) -> pd.DataFrame:
+def _decided(question: Question) -> SeriesFacts:
     return _table(answered(question))
 
 
 def _decided_alone(
     user_model: Any, stored: FittedSeries, request: Request, peers: Peers
-) -> pd.DataFrame:
+) -> SeriesFacts:
     fitted = restored(user_model, stored, peers)
     return _table(answer(fitted, _without_spare_columns(fitted, request)))
 
 
-def _table(found: Answer) -> pd.DataFrame:
-    return to_frame(found.groups).assign(
-        posterior=found.fitted.estimate.method.name,
-        rows=found.fitted.rows.size,
+def _table(found: Answer) -> SeriesFacts:
+    fitted, frame = found.fitted, to_frame(found.groups)
+    table = frame.assign(
+        posterior=fitted.estimate.method.name,
+        rows=fitted.rows.size,
         rows_discounted=int(found.discounted.sum()),
         warning=found.groups["decision"].attrs["warnings"],
     )
+    past = basis.past_rows(fitted.rows.index, fitted.outcome_table.values, found.discounted)
+    facts = basis.with_facts(frame, found.groups).drop(columns=frame.columns)
+    return SeriesFacts(table, facts, basis.recent(past))
 
 
 def _without_spare_columns(fitted: Fitted, request: Request) -> Request:

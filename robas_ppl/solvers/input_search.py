@@ -222,6 +222,10 @@ class InputSearch:
         return [min(known, key=goal.rank) for known in self._known.values()]
 
     @property
+    def tried(self) -> list[Array]:
+        return [x for known in self._known.values() for x in known]
+
+    @property
     def is_exhaustive(self) -> bool:
         """Whether the inputs are options alone, and all of them were tried."""
         return bool(self.space.listed.all()) and len(self._known) == len(self.space.regions)

@@ -103,3 +103,12 @@ def test_a_price():
     fit = from_draws(demand, cost, {"a": 120 + 2 * NORMAL}, price, 120 - 30 * price + NORMAL[:16])
     assert fit.value_of_information().value == pytest.approx(4 / 120, rel=0.1)
     assert fit.value_of_information(16).value == pytest.approx(2 / 120, rel=0.1)
+
+
+def test_the_default_leaves_the_rates_of_a_large_test_as_they_were_fitted():
+    arm, y = np.repeat([0, 1], 1000), np.r_[np.arange(1000) < 48, np.arange(1000) < 60] * 1
+    cost = rp.Intervention(lambda x, xi: -xi[:, 0], {"arm": [0, 1]})
+    options = rp.robust_decision(trial, cost=cost).fit(arm, y).decide()["options"]
+    np.testing.assert_allclose(-options["nominal_cost"], np.array([49, 61]) / 1002, atol=0.0015)
+    rates = RNG.beta([49, 61], [953, 941], (100_000, 2))
+    assert options["chance_best"][1] == pytest.approx((np.diff(rates) > 0).mean(), abs=0.05)

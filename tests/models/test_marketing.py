@@ -30,7 +30,8 @@ def fitted(mmm, cost=marketing.PLAN):
 def test_the_split_is_the_optimisers(tmp_path):
     mmm, coming = marketing.with_draws(40)
     fit = fitted(mmm)
-    result = fit.decide(given=coming, ambiguity=rp.Nominal())
+    with pytest.warns(rp.RobasWarning, match=r"outside the range of the data: spend\[tv\]"):
+        result = fit.decide(given=coming, ambiguity=rp.Nominal())
     assert result["decision"]["input"].values.tolist() == [f"spend[{c}]" for c in CHANNELS]
     np.testing.assert_allclose(get(result, "x"), marketing.theirs(mmm, coming), atol=BUDGET / 200)
 

@@ -77,7 +77,9 @@ class StockLimited(UnderLimits):
             at, below = shortfall.shortage(np.array([least, least - 1]), points)[0] > 0
             at_edge = least > 0 and not at.any() and below.any() and not below.all()
             status = self._status(shortfall, met.solution.x, radius)
-            statuses.append(replace(status, at_edge=bool(at_edge)))
+            statuses.append(
+                replace(status, at_edge=bool(at_edge), binds=0 < least == met.solution.x[0])
+            )
         return statuses
 
     def _status(self, shortfall: Shortfall, x: Array, radius: float) -> LimitStatus:

@@ -181,4 +181,6 @@ class _WithLaterPeriods(StockLoss):
                 "expected_waste": float(np.sum(sum(period.waste for period in own) * weights)),
             },
             covered=self.terms.covered,
+            on_hand=float(sum(self.terms.on_hand)),
+            on_order=float(sum(self.terms.on_order)),
         )

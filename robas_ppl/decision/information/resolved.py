@@ -50,7 +50,7 @@ class FutureRows:
             asked = query.read(model, rows)
             if asked.changes or not asked.rows:
                 raise DataError(
-                    f"rows must be a number, or new rows of the covariates {list(model.covariates)}."
+                    f"rows must be a number, or rows of the covariates {list(model.covariates)}."
                 )
             new = query.new_rows(model, asked.rows)
             values, total = {name: new.values[name] for name in asked.rows}, new.cases.size

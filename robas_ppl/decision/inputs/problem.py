@@ -25,6 +25,7 @@ from robas_ppl.costs.input_space import InputSpace
 from robas_ppl.costs.intervention import Intervention
 from robas_ppl.costs.limits import AnyLimit
 from robas_ppl.decision import bound, model_checks, own_decision
+from robas_ppl.decision.basis import digest
 from robas_ppl.decision.bound import BoundRows
 from robas_ppl.decision.inputs.candidates import Candidates, Numbered, cannot_move_mass
 from robas_ppl.decision.inputs.options import options
@@ -48,6 +49,7 @@ from robas_ppl.radius.base import Choice, Sample
 from robas_ppl.radius.credible import Credible
 from robas_ppl.radius.cross_validated import CrossValidated
 from robas_ppl.results import advice
+from robas_ppl.results.basis import Basis, basis_group
 from robas_ppl.results.decision import Distribution, Report
 from robas_ppl.results.intervention import Along, Profile, intervention_groups
 from robas_ppl.results.schema import Groups
@@ -251,6 +253,9 @@ class InputProblem(Problem):
                 listed.append(options(program, x, choice.radius))
         along = _along(self.space, self.setting)
         groups = intervention_groups(decided.report, centres, profiles, along, listed)
+        # Each case's first candidate has the same inputs every time, and its other covariates.
+        known = "".join(digest(each.first.covariates) for each in self.candidates)
+        groups["basis"] = basis_group(Basis(np.empty((0, 0)), False, known, None))
         groups["decision"].attrs["assumption"] = (
             f"the model is read as causal in {', '.join(self.space.cost.inputs)}; anything it "
             "leaves out that moved both that and the outcome in the data biases this decision"

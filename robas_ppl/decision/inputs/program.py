@@ -164,6 +164,15 @@ class InputsUnderLimits(UnderLimits):
                 raise InfeasibleError(self._unmet(number, status, solution.x, radius))
         return LimitedSolution(program.finished(solution))
 
+    def priced(self, met: LimitedSolution, radius: float) -> list[LimitStatus]:
+        """A limit binds if it is broken by some cheaper value that was tried."""
+        program, x = self.program, met.solution.x
+        tried = np.array([program.values(each, radius) for each in self.candidates.search.tried])
+        cheaper = tried[tried[:, 0] < program.values(x, radius)[0], 1:]
+        binds = np.ravel((cheaper > program.goal(radius).at_most).any(axis=0))
+        statuses = zip(self.statuses(x, radius), binds, strict=True)
+        return [replace(status, binds=bool(own)) for status, own in statuses]
+
     def _unmet(self, number: int, status: LimitStatus, x: Array, radius: float) -> str:
         name = "the Limit" if len(self.program.limits) == 1 else f"Limit {number}"
         inputs = {n: np.asarray(v).tolist() for n, v in self.candidates.space.values(x).items()}
