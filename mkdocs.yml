@@ -1,27 +1,21 @@
 site_name: robas_ppl
 theme: readthedocs
 nav:
-  - Quickstart: index.md
-  - How to choose: choosing.md
-  - How to:
-      - Write a model: models.md
-      - Decide in time: time.md
-      - Order from the stock on hand: stock.md
-      - Hierarchies and forecasts: forecasts.md
-      - State a decision: decisions.md
-      - Plan many orders: planning.md
-      - Service levels and limits: service.md
-      - Prices, spend and arms: interventions.md
-      - Outliers: outliers.md
-      - Decide with recourse: recourse.md
-      - Many series, and nightly jobs: series.md
-      - Compare methods: comparing.md
-      - Train a robust learner: learning.md
-      - Read a result: results.md
-  - Methods: methods.md
-  - API reference: api.md
-  - Limits: limits.md
-  - Benchmarks:
+  - Tutorial: index.md
+  - Guide:
+      - How it works: choosing.md
+      - Models: models.md
+      - Nightly decisions: time.md
+      - Stock: stock.md
+      - Costs and limits: decisions.md
+      - Prices, budgets and tests: interventions.md
+      - Backtests and comparisons: comparing.md
+      - Explain, plot and save: results.md
+  - Reference:
+      - API: api.md
+      - Details: reference.md
+      - Known limits: limits.md
+      - Methods: methods.md
       - Decision quality: studies.md
       - Speed and scale: speed.md
   - Contributing: contributing.md

@@ -56,14 +56,16 @@ def account(result: Result) -> Account:
             0, Picture("The cost as it added up.", partial(plot_compare, result, kind="cumulative"))
         )
     return Account(
-        "Which method did best", sentences, tables.of_methods(table.set_axis(labels)), pictures
+        "Which method did best",
+        sentences,
+        tables.of_methods(table.set_axis([_label(each, "") for each in table.index])),
+        pictures,
     )
 
 
-def _label(index: object) -> str:
-    if not isinstance(index, tuple):
-        return f'"{index}"'
-    return f'"{index[0]}"' + ("" if np.isnan(index[1]) else f" at radius {index[1]:g}")
+def _label(index: object, quote: str = '"') -> str:
+    name, radius = index if isinstance(index, tuple) else (index, np.nan)
+    return f"{quote}{name}{quote}" + ("" if np.isnan(radius) else f" at radius {radius:g}")
 
 
 def _extent(comparison: xr.Dataset) -> str:

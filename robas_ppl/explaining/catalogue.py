@@ -178,19 +178,18 @@ def _is_large(own: pd.DataFrame, change: pd.DataFrame) -> bool:
 
 
 def _totals(decided: pd.DataFrame, series: int, with_decisions: int) -> list[str]:
-    failed = f", and {series - with_decisions:,} got no decision" * (with_decisions < series)
-    sentences = [
-        f"{with_decisions:,} series {'was' if with_decisions == 1 else 'were'} decided{failed}."
-    ]
+    opening = f"There is a decision for {with_decisions:,} series."
     if is_order := "shortage_chance" in decided:
-        largest = decided["x"][decided["x"] > 0].sort_values(ascending=False)
-        items = [
-            f"{amount(v)} for {n}" for n, v in zip(names(largest.index[:3]), largest, strict=False)
-        ]
-        sentences[0] += f" Order {amount(decided['x'].sum())} in all"
-        sentences[0] += (
-            f", in {counted(len(largest), 'line')}; the largest: {listed(items)}." if items else "."
+        ordered = decided["x"][decided["x"] > 0].sort_values(ascending=False)
+        pairs = zip(names(ordered.index[:3]), ordered, strict=False)
+        largest = listed([f"{amount(value)} for {name}" for name, value in pairs])
+        opening = (
+            f"Order {amount(ordered.sum())} in all, on {len(ordered):,} of {len(decided):,} lines."
         )
+        opening += f" The largest: {largest}." if largest else ""
+    sentences = [opening]
+    if with_decisions < series:
+        sentences.append(f"{series - with_decisions:,} of the {series:,} series got no decision.")
     if "nominal_cost" in decided:
         sentences.append(cost_sentence(decided, "Together they"))
     if is_order and (demand := decided["expected_demand"].clip(lower=0)).any():
@@ -223,8 +222,15 @@ def _set_aside(series: Mapping[Hashable, _Series], reasons: Mapping[Hashable, _R
         return "No row was set aside."
     matters = sum(Urgency.VERDICT_MATTERS in dict(own) for own in reasons.values())
     rows, among = counted(int(counts.sum()), "row"), counted(int((counts > 0).sum()), "series")
+    latest = sorted(
+        (age, f"{label} of {name} ({amount(value)})")
+        for name, each in zip(names(pd.Index(list(series))), series.values(), strict=True)
+        if each.past is not None and len(aside := each.past[each.past["discounted"]])
+        for age, label, value in zip(aside["age"], names(aside.index), aside["value"], strict=True)
+    )
+    named = f" The latest: {listed([text for _, text in latest[:3]])}." if latest else ""
     effect = f"That matters to {matters:,} of them" if matters else "That hardly changes a decision"
-    return f"Set aside as likely errors: {rows}, in {among}. {effect}."
+    return f"Set aside as likely errors: {rows}, in {among}. {effect}.{named}"
 
 
 def _caution(decided: pd.DataFrame) -> list[str]:

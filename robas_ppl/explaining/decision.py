@@ -47,11 +47,13 @@ def account(result: Result, since: Result | None) -> Account:
         sentences.append(f"{text[0].upper()}{text[1:]}.")
     warnings = decision.attrs["warnings"].splitlines()
     sentences += [f"Warning: {line}" for line in warnings if not odd_rows.is_of_errors(line)]
-    pictures = [Picture(_caption(result), partial(plot_decision, result))]
+    pictures = []
     if past is not None:
-        pictures.insert(
-            0, Picture("The record, and what is expected next.", partial(plot_history, result))
-        )
+        caption = "The record, and what is expected next."
+        pictures.append(Picture(caption, partial(plot_history, result)))
+    # The history shows a plain order beside its forecast already.
+    if past is None or not decision.attrs.get("in_outcome_units") or has(result, "stock"):
+        pictures.append(Picture(_caption(result), partial(plot_decision, result)))
     title = "What to order" if is_order else "What to do"
     return Account(title, sentences, tables.of_decisions(facts, change), pictures, change)
 
@@ -168,10 +170,9 @@ def _shortages(result: Result, facts: pd.DataFrame) -> str:
     text = f"{subject} short {often}, and {served} of demand is met."
     if not has(result, "stock"):
         return text
-    early, covered = facts["early_shortage_chance"].item(), read(result, "stock")["covered"].values
-    text = (
-        f"These figures are for the {counted(int(covered.sum()), 'period')} that it covers. {text}"
-    )
+    early, covered = facts["early_shortage_chance"].item(), read(result, "stock")["covered"].sum()
+    periods = "period" if covered == 1 else counted(int(covered), "period")
+    text = f"These figures are for the {periods} that it must last. {text}"
     if early >= 0.005:
         text += f" Before it arrives, the chance of running out reaches {percent(early)}."
     return text

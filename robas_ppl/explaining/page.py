@@ -24,7 +24,7 @@ figure { margin: 2rem 0 } img { max-width: 100% } figcaption { color: #555; font
 table { border-collapse: collapse; font-size: .9rem; font-variant-numeric: tabular-nums;
         overflow-wrap: normal }
 th, td { padding: .25rem .7rem; text-align: right; border-bottom: 1px solid #e4e4e4 }
-th:first-child { text-align: left; overflow-wrap: anywhere; min-width: 7rem }
+.labelled th:first-child { text-align: left; overflow-wrap: anywhere; min-width: 7rem }
 tbody th { font-weight: normal }
 thead th { position: sticky; top: 0; background: #f3f3f3; vertical-align: bottom }
 """
@@ -58,8 +58,10 @@ def whole(account: Account) -> str:
 
 
 def _table(table: pd.DataFrame) -> str:
+    has_labels = table.index.tolist() not in (["decision"], ["0"])
+    classes = "labelled" if has_labels else None
     with pd.option_context("display.max_colwidth", None):
-        return table.to_html(border=0, justify="right", index=table.index.tolist() != ["decision"])
+        return table.to_html(border=0, justify="right", index=has_labels, classes=classes)
 
 
 def _figure(picture: Picture) -> str:

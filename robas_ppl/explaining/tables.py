@@ -11,7 +11,7 @@ _Columns = Mapping[str, tuple[str, Callable[[float], str]]]
 
 _OF_DECISIONS: _Columns = {
     "before": ("earlier", amount),
-    "change": ("change", lambda value: amount(value, signed=bool(value))),
+    "change": ("change", partial(amount, signed=True)),
     "position": ("on hand and on order", amount),
     "expected_demand": ("expected demand", amount),
     "shortage_chance": ("chance of falling short", percent),

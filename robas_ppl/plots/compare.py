@@ -15,6 +15,7 @@ from robas_ppl.plots.common import legend, make_axes, plain, scale_for_radii, ti
 from robas_ppl.results import migration
 from robas_ppl.results.comparison_table import method_table
 from robas_ppl.results.schema import Result, read
+from robas_ppl.results.wording import amount
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -129,7 +130,7 @@ def _cumulative(panel: Axes, result: Result) -> None:
 def _difference(value: float, error: float) -> str:
     if np.isnan(value):
         return ""
-    return f"{value:+.3g}" if np.isnan(error) else f"{value:+.3g} ± {error:.2g}"
+    return amount(value, signed=True) + ("" if np.isnan(error) else f" ± {amount(error)}")
 
 
 def _by_radius(panel: Axes, methods: dict[str, pd.DataFrame], measure: str) -> None:

@@ -171,7 +171,7 @@ def _forecast(
         orders = decision["x"].values.ravel()[column::width]
         panel.plot(coming, orders, "_", color="C1", markersize=12, mew=2.5, label="order")
     elif decision["x"].size == 1 and (has(result, "stock") or decision.attrs.get("on_total")):
-        panel.plot([], [], " ", label=f"order: {amount(decision['x'].item())} in all")
+        panel.plot([], [], " ", label=f"order now: {amount(decision['x'].item())}")
 
 
 def _coming(result: Result, when: pd.Index, count: int, column: int, width: int) -> pd.Index:

@@ -12,7 +12,7 @@ def amount(value: float, *, signed: bool = False) -> str:
     """Three significant digits, but a large amount in full."""
     if not np.isfinite(value):
         return "unknown" if np.isnan(value) else "an unlimited amount"
-    sign = "-" if value < 0 else "+" * signed
+    sign = "-" if value < 0 else "+" * (signed and bool(value))
     if abs(value) >= 99.95:
         return f"{sign}{abs(value):,.0f}"
     return sign + np.format_float_positional(abs(value), 3, fractional=False, trim="-")

@@ -46,7 +46,7 @@ def test_the_reference_lists_every_export():
 
 def table(corner):
     """`{row: {set: cell}}` from the pairing table with this first heading."""
-    text = re.search(rf"^\| {corner} \| MMD .*?\n\n", read(ROOT / "docs/choosing.md"), re.M | re.S)
+    text = re.search(rf"^\| {corner} \| MMD .*?\n\n", read(ROOT / "docs/reference.md"), re.M | re.S)
     head, _, *rows = (line.strip("| ").split(" | ") for line in text[0].strip().splitlines())
     return {row[0]: dict(zip(head[1:], row[1:], strict=True)) for row in rows}
 
@@ -64,6 +64,7 @@ POSTERIORS = {
     "NUTS": rp.NUTS(100, 100, 1),
     "Laplace": rp.Laplace(200),
     "RobustNUTS": rp.RobustNUTS(100, 100, 1),
+    "SMC": rp.SMC(4000),
     "Trace": TRACE,
     "Empirical": rp.Empirical(),
 }
