@@ -54,7 +54,7 @@ from robas_ppl.radius.guarantee import Guarantee
 from robas_ppl.results.frame import to_frame
 from robas_ppl.results.summary import summary
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "KL",

@@ -122,12 +122,14 @@ def test_a_mistyped_covariate_does_not_flatten_the_slope(rows, mistyped):
     assert np.flatnonzero(discounted(lifts, x, y)).tolist() == [x.argmax()]
 
 
+@pytest.mark.long
 def test_promotions_among_counts_get_one_verdict_at_every_seed():
     rng = np.random.default_rng(4)
     y = np.r_[rng.poisson(10, 52), rng.poisson(33, 8)]
     assert len({discounted(counts, y, seed=seed).tobytes() for seed in range(5)}) == 1
 
 
+@pytest.mark.long
 def test_a_rare_group_is_kept_and_its_bound_allows_for_its_own_spread():
     """The bound is one of 90%. It misses where the five rows happen to lie close together."""
     flag, ratios = (np.arange(150) % 30 == 4) * 1.0, []

@@ -137,6 +137,7 @@ def test_positions_count_the_rows_of_no_weight():
     )
 
 
+@pytest.mark.long
 def test_cross_validation_judges_each_row_at_its_own_covariates():
     rng = np.random.default_rng(0)
     x = rng.uniform(0, 20, 50)

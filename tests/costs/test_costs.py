@@ -199,6 +199,7 @@ def test_a_users_cost_follows_a_change_of_units(fn, power, unit):
     )
 
 
+@pytest.mark.long
 def test_whole_orders_of_several_products_beat_their_neighbours_on_the_default_support():
     demand = np.random.default_rng(0).normal([50, 30, 20], [8, 5, 4], (150, 3))
     prices = np.array([2.0, 3.0, 5.0])

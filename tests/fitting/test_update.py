@@ -44,6 +44,7 @@ def test_it_refits_when_the_rows_have_grown_by_a_quarter(fit):
     assert means(updated.update(Y[112:113])) == means(timed(gaussian).fit(Y[:113]))
 
 
+@pytest.mark.long
 def test_a_night_compiles_nothing(caplog):
     fit = timed(weekly).fit(WEEKDAY[:120], SALES[:120])
     fit.decide(given={"weekday": WEEKDAY[120:121]})

@@ -67,6 +67,7 @@ def test_the_weights_give_a_skewed_posterior_its_shape(events):
     assert stats.kstest(draws(robust(poisson).fit(y), "rate"), exact.cdf).statistic < 0.05
 
 
+@pytest.mark.long
 def test_the_dispersion_of_small_counts_has_its_long_tail():
     def sales(weekday, y):
         means = numpyro.sample("means", dist.LogNormal(0, 2).expand([7]).to_event())

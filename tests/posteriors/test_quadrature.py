@@ -102,6 +102,7 @@ def test_a_far_cluster_wins_the_draws_that_favour_it(weights):
     ],
     ids=["gamma", "zero-inflated"],
 )
+@pytest.mark.long
 def test_simulation_gives_the_same_posterior(family, priors, y, monkeypatch):
     on_a_grid, estimator = fitted(model_of(family, *priors), y)
     monkeypatch.setattr(on_grid, "suits", lambda *_: False)

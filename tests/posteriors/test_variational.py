@@ -78,6 +78,7 @@ def test_a_missing_or_wrong_guide_is_named():
         fitted(gaussian, result, lambda sales: own_guide(sales))
 
 
+@pytest.mark.long
 def test_a_pymc_approximation():
     with gaussian_pm(Y):
         advi = pm.ADVI(start={"mu": 24.0}, random_seed=0)

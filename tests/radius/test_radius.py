@@ -152,6 +152,7 @@ def test_guarantee_bounds_the_true_cost_where_the_model_misses_a_mode(peak):
     assert get(result, "worst_case_cost") >= newsvendor_cost(get(result, "x"), future).mean()
 
 
+@pytest.mark.long
 def test_the_misfit_p_value_is_calibrated_and_has_power():
     def p_value(model, y):
         robust = rp.robust_decision(model, cost=NEWSVENDOR, posterior=rp.NPLMMD(draws=40))

@@ -149,6 +149,7 @@ def test_plain_samples_are_not_called_a_predictive():
     assert labels == ["samples", "worst case", "decision"]
 
 
+@pytest.mark.long
 def test_a_right_model_with_many_parameters_is_not_said_to_misfit():
     def model(X, y):
         slopes = numpyro.sample("slopes", dist.Normal(0, 10).expand([X.shape[1]]))

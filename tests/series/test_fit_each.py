@@ -198,6 +198,7 @@ def test_a_model_that_has_changed_is_refused():
         fits.decide()
 
 
+@pytest.mark.long
 def test_a_process_pool_gives_the_same_numbers(table):
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool, quiet():
         fits = robust(counts).fit_each(LONG, by="sku", executor=pool)
@@ -206,6 +207,7 @@ def test_a_process_pool_gives_the_same_numbers(table):
         fits.decide()
 
 
+@pytest.mark.long
 def test_a_dask_worker_that_is_killed_midway_loses_nothing(table, tmp_path):
     marker, parent = tmp_path / "killed", os.getpid()
 

@@ -36,6 +36,7 @@ def with_its_own_unit(weekday, y):
 
 
 @pytest.mark.parametrize("model", [weekly, with_its_own_unit])
+@pytest.mark.long
 def test_each_series_gets_the_numbers_of_its_own_fit(model):
     frame, robust = catalogue((0, 0, 3, 3)), timed(model)
     given = pd.DataFrame({"sku": range(4), "weekday": [5, 5, 1, 5]})
