@@ -153,6 +153,25 @@ def test_an_executor_gives_the_same_fit_which_saves_and_pickles(tmp_path):
     np.testing.assert_allclose(orders, orders[0])
 
 
+@pytest.mark.parametrize("ppl", ["PyMC", "NumPyro"])
+def test_a_covariate_is_found_however_noise_hides_it(ppl):
+    def in_pymc(x, unused, y):
+        with pm.Model() as made:
+            pm.Simulator("y", normal, pm.Normal("mu") + 0.01 * x, 5.0, observed=y)
+        return made
+
+    def in_numpyro(x, unused, y):
+        mu = numpyro.sample("mu", dist.Normal())
+        with numpyro.plate("row", len(y)):
+            noise = numpyro.sample("noise", dist.Normal(0, 5))
+            numpyro.sample("y", dist.Delta(mu + 0.01 * x + noise), obs=y)
+
+    x, unused, y = np.random.default_rng(0).normal(0, [[1], [1], [5]], (3, 20))
+    with quiet():
+        fit = fitted(in_pymc if ppl == "PyMC" else in_numpyro, x, unused, y, posterior=rp.SMC(2000))
+    assert fit._fitted.model.covariates == ("x",)
+
+
 def test_too_small_a_budget_is_said():
     with pytest.warns(rp.RobasWarning, match="Raise simulations"):
         fitted(simulated(normal, (0, 1e9)), RNG.normal(5, 2, 30), posterior=rp.SMC(1000))

@@ -15,6 +15,7 @@ from robas_ppl.core.draws import Parameters
 from robas_ppl.core.errors import DataError, ModelError, RobasError
 from robas_ppl.core.padding import padded_rows
 from robas_ppl.core.predictive import Predictive
+from robas_ppl.models.arguments import take
 from robas_ppl.models.bound import BoundModel
 from robas_ppl.models.graph import Arguments, Graph
 from robas_ppl.models.simulation import gradients
@@ -131,6 +132,22 @@ class Simulator:
         if self.model.covariates or not self.signature.matches(self.signature[:1]):
             every = slice(None)
             check_rows(self.model, rows, lambda graph: bool(self.alike(graph, every, every)))
+        if block.density is None:
+            self._require_no_weak_covariate()
+
+    def _require_no_weak_covariate(self) -> None:
+        """Without a density, noise can hide an argument's effect on the rows' distributions.
+
+        It cannot hide that the same noise gives other outcomes once that argument is rotated.
+        """
+        model = self.model
+        rotated = np.roll(np.arange(len(model)), 1)[self.rows]
+        for name in model.inactive_covariates:
+            graph = self.at_rows(
+                np.arange(len(rotated)), **{name: take(model.arguments[name], rotated)}
+            )
+            if graph is not None and self.probe.tells_apart(self.block_of(graph)):
+                raise MissingCovariateError(model.graph.outcome, name)
 
     def for_model(self, model: BoundModel) -> "Simulator":
         """For a twin."""

@@ -125,6 +125,10 @@ class Probe:
         made = block.simulate(np.repeat(self.values[:1], _COMPARED, axis=0), keys)
         return np.array_equal(made, self._own_replicates[:_COMPARED])
 
+    def tells_apart(self, block: Block) -> bool:
+        """Whether the same noise gives other outcomes there, and the same ones here."""
+        return not self._is_a_copy(block) and self._is_a_copy(self.block)
+
     @cached_property
     def _median(self) -> Array:
         return np.median(self._replicates(self.block), axis=(0, 1))
