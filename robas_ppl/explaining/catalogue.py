@@ -68,14 +68,14 @@ def account(result: Result, since: Result | None) -> Account:
     if since is not None:
         sentences.append(_since(change, len(split), len(series), is_order))
     sentences += [_set_aside(series, reasons), *_caution(decided)]
-    verb = "needs" if len(attention) == 1 else "need"
-    count = f"{len(attention):,} of the series {verb} a look, the most urgent first:"
-    sentences.append("No series needs a look." if attention.empty else count)
+    several = f"{len(attention):,} of the series need a look, the most urgent first:"
+    few = {0: "No series needs a look.", 1: "One series needs a look:"}
+    sentences.append(few.get(len(attention), several))
 
     pictures = [Picture("The largest entries.", partial(plot_largest, decided["x"]))]
     pasts = zip(names(attention.index), (series[key].past for key in attention.index), strict=True)
     if shown := [(name, past) for name, past in pasts if past is not None][:_MOST_PLOTTED]:
-        caption = "The latest rows of the first series on that list. A cross was set aside."
+        caption = "Recent rows, from the top of that list. A cross marks a row set aside."
         pictures.insert(0, Picture(caption, partial(plot_series, dict(shown))))
     title, table = "What to order" if is_order else "What to do", tables.of_decisions(facts, change)
     return Account(title, sentences, table, pictures, change, attention)
