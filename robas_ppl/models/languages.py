@@ -9,6 +9,7 @@ from robas_ppl.core import data
 from robas_ppl.core.data import Array
 from robas_ppl.models.graph import Arguments, Graph, ModelFunction
 from robas_ppl.models.joint import Joint
+from robas_ppl.models.marketing import MarketingFunction
 from robas_ppl.models.numpyro import sites as numpyro_sites
 from robas_ppl.models.numpyro.graph import NumPyroGraph
 from robas_ppl.models.numpyro.joint import NumPyroJoint
@@ -19,8 +20,10 @@ def graph_of(
     fn: ModelFunction, arguments: Arguments, outcome: str | None, *, is_traceable: bool = False
 ) -> Graph:
     returned, trace = numpyro_sites.run(fn, arguments, numpyro_sites.at_prior_centre)
-    if isinstance(returned, Graph):
-        return returned
+    if isinstance(returned, MarketingFunction):
+        from robas_ppl.models.pymc.marketing import MarketingGraph
+
+        return MarketingGraph(returned, arguments)
     if not is_pymc_model(returned):
         graph = NumPyroGraph(fn, arguments, trace, outcome)
         foreign = any(

@@ -8,7 +8,7 @@ import copy
 import sys
 from collections.abc import Mapping
 from itertools import product
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,9 +17,6 @@ import xarray as xr
 from robas_ppl.core.data import Array
 from robas_ppl.core.errors import DataError, ModelError
 from robas_ppl.models import arguments
-
-if TYPE_CHECKING:
-    from robas_ppl.models.graph import Graph
 
 SPEND, CONTROLS = "spend", "controls"
 
@@ -74,10 +71,9 @@ class MarketingFunction:
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"simulators": {}}
 
-    def __call__(self, /, **frames: Any) -> "Graph":
-        from robas_ppl.models.pymc.marketing import MarketingGraph
-
-        return MarketingGraph(self, frames)
+    def __call__(self, /, **frames: Any) -> "MarketingFunction":
+        """The one model serves for any frames, which its graph sets as data."""
+        return self
 
     def _names(self, last: str | None) -> list[str]:
         labels = [self.coords[dim] for dim in (*self.dims, *([last] if last else []))]

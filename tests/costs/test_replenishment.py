@@ -195,7 +195,12 @@ def test_a_sweep_has_a_projection_for_each_radius(tmp_path):
         rp.to_frame(az.from_netcdf(tmp_path / "order.nc")), rp.to_frame(result)
     )
     assert "KL set" in repr(rp.summary(result))
-    assert len(rp.plot_decision(result))
+    (left,) = (
+        line
+        for line in rp.plot_decision(result, radius=1).lines
+        if line.get_label() == "stock left"
+    )
+    np.testing.assert_allclose(left.get_ydata()[1:], result["stock"]["expected_stock"][1])
     plt.close("all")
 
 
