@@ -35,6 +35,8 @@ CENTRES = {
     "saturation_lam": [2.0, 4, 3, 2],
     "saturation_beta": [0.4, 0.2, 0.15, 0.15],
 }
+# Version 0.19's tolerance, 1e-9, is the rounding error of sales in the millions, so it can fail.
+SLSQP = {"method": "SLSQP", "options": {"ftol": 1e-3, "maxiter": 1000}}
 PLAN = rp.Intervention(
     lambda x, xi: -xi.sum(axis=1),
     {"spend": rp.Box(0, BUDGET)},
@@ -89,9 +91,8 @@ def theirs(mmm, coming):
     ends = coming.week.min(), coming.week.max()
     with warnings.catch_warnings(action="ignore"):
         if IS_FIRST_GENERATION:
-            return (
-                MultiDimensionalBudgetOptimizerWrapper(mmm, *ends).optimize_budget(BUDGET)[0].values
-            )
+            optimiser = MultiDimensionalBudgetOptimizerWrapper(mmm, *ends)
+            return optimiser.optimize_budget(BUDGET, minimize_kwargs=SLSQP)[0].values
         return mmm.budget_optimizer(*ends).allocate_budget(BUDGET).budgets.values
 
 

@@ -18,7 +18,9 @@ mmm = MMM(
     adstock=GeometricAdstock(l_max=4),
     saturation=LogisticSaturation(),
 )
-mmm.fit(weeks, sales.rename("y"), nuts_sampler="numpyro", chains=1, tune=500, random_seed=0)
+mmm.fit(
+    weeks, sales.rename("y"), nuts_sampler="numpyro", chains=1, draws=500, tune=500, random_seed=0
+)
 
 plan = rp.Intervention(
     lambda x, xi: -xi.sum(axis=1),

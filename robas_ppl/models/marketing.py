@@ -15,6 +15,7 @@ import pandas as pd
 import xarray as xr
 
 from robas_ppl.core.data import Array
+from robas_ppl.core.dates import Calendar
 from robas_ppl.core.errors import DataError, ModelError
 from robas_ppl.models import arguments
 
@@ -54,7 +55,6 @@ class MarketingFunction:
             if dim in data.coords
         }
         self.dates = pd.DatetimeIndex(data["date"].values, name="date")
-        self.step = pd.infer_freq(self.dates) or pd.Series(self.dates).diff().median()
         self.arguments: dict[str, Any] = {SPEND: self._wide(data["_channel"], "channel")}
         if mmm.control_columns:
             self.arguments[CONTROLS] = self._wide(data["_control"], "control")
@@ -86,9 +86,8 @@ class MarketingFunction:
 
     def all_dates(self, rows: int) -> pd.DatetimeIndex:
         """The fitted ones, and as many as follow them."""
-        later = pd.date_range(
-            self.dates[-1], periods=max(rows - len(self.dates), 0) + 1, freq=self.step
-        )
+        counts = np.arange(max(rows - len(self.dates), 0) + 1)
+        later = Calendar.of(self.dates).following(self.dates[-1], counts)
         return pd.DatetimeIndex(self.dates.append(later[1:])[:rows], name="date")
 
     def coming(self, rows: int) -> pd.DatetimeIndex:

@@ -52,7 +52,9 @@ SCRIPTS = [
 ]
 
 
-@pytest.mark.filterwarnings("ignore:::pymc_marketing", "ignore:::pymc_extras")
+@pytest.mark.filterwarnings(
+    "ignore:::pymc_marketing", "ignore:::pymc_extras", r"ignore:\s*The MMM class is deprecated"
+)
 @pytest.mark.parametrize("script", SCRIPTS)
 def test_example(script, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
