@@ -94,6 +94,11 @@ def dispensable() -> Iterator[None]:
         clock.dispensable = outer
 
 
+def now() -> float:
+    """Seconds on the clock that the deadline is on."""
+    return monotonic()
+
+
 def remaining() -> float:
     """The seconds left, which are never negative, and infinite without a limit."""
     clock = _current.get()

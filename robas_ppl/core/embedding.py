@@ -33,7 +33,8 @@ class Embedding:
     def summed(self, rows: Array) -> Array:
         """The features of outcomes `(..., row, column)`, summed over the rows."""
         scores = [_scores(rows[..., at], *knots) for at, knots in enumerate(self._knots)]
-        features = [np.exp(-0.5 * (z - centre) ** 2).sum(-1) for z in scores for centre in _CENTRES]
+        with np.errstate(over="ignore"):  # a wild outcome's square is infinite, and its bump is 0
+            features = [np.exp(-0.5 * (z - c) ** 2).sum(-1) for z in scores for c in _CENTRES]
         rising = [np.tanh(z / _REACH) for z in scores]
         features += [each.sum(-1) for each in rising]
         features += [_REACH * (a * b).sum(-1) for a, b in combinations(rising, 2)]

@@ -10,7 +10,6 @@ COBYQA goes on: it fits quadratics to values that are first far apart, and then 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import lru_cache
-from time import monotonic
 
 import numpy as np
 from scipy import optimize
@@ -235,11 +234,11 @@ class InputSearch:
         scans, ends = {region: _scan(region) for region in self.space.regions}, np.inf
         for at in range(max(map(len, scans.values()))):
             for region in (region for region, scan in scans.items() if at < len(scan)):
-                if monotonic() > ends and clock.cuts_short():
+                if clock.now() > ends and clock.cuts_short():
                     return
                 goal.values(x := region.nearest(scans[region][at]))
                 self._known.setdefault(region, []).append(x)
-                ends = min(ends, monotonic() + _GRACE)
+                ends = min(ends, clock.now() + _GRACE)
 
     def _descend(self, region: Region, goal: Goal) -> None:
         if not region.free.any():

@@ -115,6 +115,6 @@ def test_an_intervention_stops_among_its_options(steps):
     calls = steps(Candidates, "_simulate")
     with pytest.warns(rp.RobasWarning, match="time_limit"):
         result = fit.decide(ambiguity=rp.Nominal(), scenarios=20, time_limit=5 * HOUR)
-    assert len(calls) == 5
-    assert get(result, "x").item() == prices[4]
+    assert len(calls) == 4  # the search has three quarters of the time
+    assert get(result, "x").item() == prices[3]
     assert np.isnan(get(result, "gap"))

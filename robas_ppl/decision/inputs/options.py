@@ -52,7 +52,7 @@ def halves_of(
     plain = candidates.plain
     values = plain.columns.size * (_OF_A_RUN if isinstance(plain, NativePredictor) else 1)
     replicates = _VALUES // ((shared_by or len(xs)) * count(parameters) * values)
-    if candidates.fitted.model.graph.on_host or clock.expired():
+    if candidates.fitted.model.graph.on_host or clock.expired() or clock.interruptions():
         replicates = 0
     if replicates <= candidates.replicates and parameters is candidates.parameters:
         return np.stack([candidates.at(x).halves for x in xs], axis=2)
