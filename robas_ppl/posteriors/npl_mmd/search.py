@@ -14,6 +14,7 @@ from robas_ppl.core.data import Array, ceil_div
 from robas_ppl.core.errors import ModelError
 from robas_ppl.core.padding import with_zeros
 from robas_ppl.models.graph import DIFFERENCES
+from robas_ppl.models.simulation.block import KEY
 from robas_ppl.models.simulation.simulator import Simulator
 from robas_ppl.models.tracing.staging import random_keys
 from robas_ppl.posteriors.npl_mmd import jacobian, objective, rows
@@ -50,7 +51,11 @@ _STRIDE_GROWTH, _STRIDE_SHRINK, _STRIDE_CUT, _LEAST_STRIDE = 2.0, 0.6, 0.25, 1e-
 # A bent entry with less than this share of its ridge as effect is lost, like a scale near zero.
 _LOST = 0.1
 # A finite difference should move the model by this MMD, to show through a black box's noise.
-_DIFFERENCE_MMD = 0.1
+# So long a step is biased where an effect levels off, and can lead the entry away to infinity. A
+# black box that is smooth under common noise needs no such step.
+_DIFFERENCE_MMD, _SMOOTH_DIFFERENCE_MMD = 0.1, 0.01
+# A smooth one answers a nudge of θ in most of its outcomes, and in none by this share of its range.
+_NUDGE, _LARGEST_ANSWER = 1e-7, 1e-3
 # Increments follow a noisy estimate, so they change gradually, and stay short of any curvature.
 _FIRST_INCREMENT, _INCREMENT_CHANGE, _BENT_INCREMENT, _UNBENT_INCREMENT = 0.2, 4, 0.3, 1.0
 # A start rests in a step that gains less than this, unless its cap held back a long move. One such
@@ -78,6 +83,8 @@ class Search:
         The same for `measure`.
     bent, ridge, brake
         For each entry of θ. The ridge and the brake add to the metric's diagonal where it is bent.
+    difference
+        The MMD by which a finite difference should move the model.
     """
 
     simulator: Simulator
@@ -92,6 +99,7 @@ class Search:
     bent: Array
     ridge: Array
     brake: Array
+    difference: float
 
     def for_each_start(self, array: Array) -> Array:
         return np.repeat(array[None], self.starts, axis=0)
@@ -149,6 +157,16 @@ def _count_starts(simulator: Simulator, plan: Plan, cells: int) -> int:
     return _STARTS
 
 
+def _is_smooth_black_box(simulator: Simulator) -> bool:
+    if not simulator.full.graph.on_host:
+        return False
+    values = simulator.values(simulator.generic[0] + np.array([[0], [_NUDGE]]))
+    before, after = simulator.full.simulate(values, np.stack([KEY, KEY]), alone=True)
+    with np.errstate(invalid="ignore"):
+        moves = np.abs(after - before)
+        return bool(np.median(moves) > 0 and moves.max() < _LARGEST_ANSWER * np.ptp(before))
+
+
 def prepare(simulator: Simulator, plan: Plan, problem: Problem, real: int) -> Search:
     """Size a search to its model and data. The targets after the first `real` are padding."""
     cells, points, columns = problem.targets.shape
@@ -174,6 +192,7 @@ def prepare(simulator: Simulator, plan: Plan, problem: Problem, real: int) -> Se
         bent=bent,
         ridge=bent * _RIDGE / (len(simulator.model) * columns**2),
         brake=bent * brake,
+        difference=_SMOOTH_DIFFERENCE_MMD if _is_smooth_black_box(simulator) else _DIFFERENCE_MMD,
     )
 
 
@@ -292,7 +311,7 @@ def _recall_lost(search: Search, thetas: Array, sensitivity: Array, energy: Arra
 
 
 def _adapt_increments(search: Search, increments: Array, sensitivity: Array, caps: Array) -> Array:
-    wanted = _DIFFERENCE_MMD / np.sqrt(np.maximum(sensitivity, _TINY))
+    wanted = search.difference / np.sqrt(np.maximum(sensitivity, _TINY))
     gradual = np.clip(wanted, increments / _INCREMENT_CHANGE, _INCREMENT_CHANGE * increments)
     longest = np.where(search.bent, _BENT_INCREMENT, _UNBENT_INCREMENT)
     return np.minimum(gradual, np.where(caps > CAP, caps, longest))
