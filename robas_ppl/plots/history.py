@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from robas_ppl.core import checks
 from robas_ppl.core.aliases import Column
-from robas_ppl.core.data import Array, match_labels
+from robas_ppl.core.data import Array, ceil_div, match_labels
 from robas_ppl.core.errors import DataError
 from robas_ppl.plots.common import Panels, make_axes, pick, plain, time_axis
 from robas_ppl.plots.compare import plot_compare
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MOST_PANELS = 4
+# More labels than this would overlap under a projected stock.
+_MOST_TICKS = 8
 # The forecast's band holds this much of it.
 _BAND = 0.05, 0.95
 # A discounted row more than this many times the others' range beyond them is drawn at the edge.
@@ -211,7 +213,7 @@ def plot_stock(result: Result, radius: int, ax: Panels | None) -> Axes:
     ticks = [
         f"{plain(n)}\n{c:.0%}" for n, c in zip(names, stock["shortage_chance"].values, strict=True)
     ]
-    every = -(-len(places) // 8)
+    every = ceil_div(len(places), _MOST_TICKS)
     panel.set_xticks(np.r_[-1, places[::every]], ["now", *ticks[::every]], fontsize="small")
     panel.set(xlabel="period, and the chance of running out in it", ylabel="units")
     panel.set_ylim(0, 1.25 * panel.get_ylim()[1])
