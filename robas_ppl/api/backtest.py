@@ -28,7 +28,7 @@ from robas_ppl.results.schema import Result
 from robas_ppl.series import work
 from robas_ppl.series.catalogue import by_series
 from robas_ppl.series.long_frame import Layout, read_frame, with_dates
-from robas_ppl.series.work import FittedSeries
+from robas_ppl.series.stored import FittedSeries, pooled
 
 # Seconds before the bar shows.
 _BAR_DELAY = 1.0
@@ -214,7 +214,7 @@ def _pooled(walks: list[Walk], executor: Any) -> list[Walk]:
     first = min(walk.decided[0] for walk in walks)
     series = [walk.series(first) for walk in walks]
     fits = list(executors.each(partial(work.fit, walks[0].model.model), series, executor))
-    shared = work.pooled([each for each in fits if isinstance(each, FittedSeries)])
+    shared = pooled(each for each in fits if isinstance(each, FittedSeries))
     return [
         replace(walk, pooled=shared, start=own)
         if isinstance(own, FittedSeries) and walk.decided[0] == first

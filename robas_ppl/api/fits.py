@@ -1,6 +1,6 @@
 """Many series, each fitted and decided on its own."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -28,7 +28,7 @@ from robas_ppl.results.basis import series_basis
 from robas_ppl.results.schema import Result
 from robas_ppl.results.series_table import series_group
 from robas_ppl.series import work as series
-from robas_ppl.series.catalogue import by_series, followed_by, series_of, with_pool
+from robas_ppl.series.catalogue import SeriesOf, by_series, followed_by, with_pool
 from robas_ppl.series.long_frame import (
     Layout,
     lookalikes,
@@ -36,7 +36,7 @@ from robas_ppl.series.long_frame import (
     read_frame,
     with_dates,
 )
-from robas_ppl.series.work import FittedSeries, Series
+from robas_ppl.series.stored import FittedSeries, Series
 
 # Seconds before the bar shows.
 _BAR_DELAY = 1.0
@@ -92,10 +92,11 @@ class Fits(Mapping[Hashable, Fit]):
         stored = self._stored[key]
         if isinstance(stored, Exception):
             raise KeyError(f"The series {key!r} has no fit: {stored}")
-        own = replace(stored.series.settings, progress=self._settings.progress)
-        stored = replace(stored, series=replace(stored.series, settings=own))
+        stored = replace(
+            stored, settings=replace(stored.settings, progress=self._settings.progress)
+        )
         with runtime.modelling():
-            return Fit(series.restored(self._model, stored))
+            return Fit(stored.restored(self._model))
 
     @property
     def failures(self) -> dict[Hashable, str]:
@@ -104,11 +105,7 @@ class Fits(Mapping[Hashable, Fit]):
 
     @property
     def _notes(self) -> tuple[Note, ...]:
-        warned = {
-            key: draws.notes[0].text
-            for key, each in self._fitted.items()
-            if (draws := each.estimate.draws) is not None and draws.notes
-        }
+        warned = {key: each.notes[0].text for key, each in self._fitted.items() if each.notes}
         total = len(self._stored)
         return (
             *self._layout.notes,
@@ -135,7 +132,7 @@ class Fits(Mapping[Hashable, Fit]):
         frame, kept = self._dated(read_frame("data", data)), self._kept
         if len(frame) == 0:
             return self
-        new = series_of(frame, self._layout, self._settings, kept.constants, self._stored)
+        new = dict(SeriesOf(frame, self._layout, self._settings, kept.constants, self._stored))
         for key in new.keys() & kept.unfitted.keys():
             new[key] = followed_by(kept.unfitted[key], new[key], self._layout)
         tasks = {key: (self._fitted[key], own) if key in self else own for key, own in new.items()}
@@ -217,7 +214,7 @@ class Fits(Mapping[Hashable, Fit]):
         errors = {key: str(each) for key, each in made.items() if isinstance(each, Exception)}
         facts = [None if key in errors else each for key, each in made.items()]
         made = {key: each if key in errors else each.table for key, each in made.items()}
-        warned = {key: made[key]["warning"].iloc[0] for key in made if key not in errors}
+        warned = {key: made[key].columns["warning"][0] for key in made if key not in errors}
         warned = {key: text for key, text in warned.items() if text}
         warn(_counted(errors, len(made), "have no decision; see the column error"))
         warn(_counted(warned, len(made), "have a warning; see the column warning"))
@@ -225,7 +222,8 @@ class Fits(Mapping[Hashable, Fit]):
             warn([_constrained_alone(len(asked))])
         if is_polars(given):
             for key in made.keys() - errors.keys():
-                made[key] = numbered_as_in_frame(made[key], positions[key], joint)
+                labels = numbered_as_in_frame(made[key].labels, positions[key], joint)
+                made[key] = made[key]._replace(labels=labels)
         tables = [errors.get(key, each) for key, each in made.items()]
         table = series_group(self._layout.index(list(made)), tables)
         return schema.container({"series": table, **series_basis(facts)})
@@ -284,14 +282,14 @@ def fit_each(
         layout = layout.with_columns(frame, [name, time.by])
     elif pool:
         raise SettingError("pool=True shares what series show over time. Set time too.")
-    tasks = series_of(frame, layout, settings, constants, ())
+    tasks = SeriesOf(frame, layout, settings, constants, ())
     stored = _run(partial(series.fit, user_model), tasks, executor, "Fitting", settings.progress)
     kept = _Kept(constants, pool, {key: tasks[key] for key in stored if _failed(stored[key])})
     return Fits(user_model, settings, layout, stored, executor, kept)
 
 
 def _run(
-    work: Callable[[Sequence[Any]], Iterator[Any]],
+    work: Callable[[Collection[Any]], Iterator[Any]],
     tasks: Mapping[Hashable, Any],
     executor: Any,
     title: str,
@@ -302,7 +300,7 @@ def _run(
     """What was made of each task, or its error. If it `needs_one` and all fail, it raises."""
     if not tasks:
         raise DataError("given has no rows of any series that was fitted. Check its keys.")
-    running = executors.each(work, list(tasks.values()), executor)
+    running = executors.each(work, tasks.values(), executor)
     bar = tqdm(
         running, title, len(tasks), False, unit="series", delay=_BAR_DELAY, disable=not progress
     )

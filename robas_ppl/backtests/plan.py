@@ -17,7 +17,7 @@ from robas_ppl.costs.stock.cost import Replenishment
 from robas_ppl.fitting.binding import Specification
 from robas_ppl.fitting.settings import Settings
 from robas_ppl.models.arguments import take
-from robas_ppl.series.work import FittedSeries, Series
+from robas_ppl.series.stored import FittedSeries, Series
 
 
 @dataclass(frozen=True)

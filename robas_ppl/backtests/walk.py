@@ -7,7 +7,7 @@ covariates. The outcomes are read apart from it, for scoring.
 """
 
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby, islice
 from typing import Any, NamedTuple
@@ -38,13 +38,15 @@ from robas_ppl.models.simulation.peers import Peers
 from robas_ppl.predictive.prediction import Prediction
 from robas_ppl.results.comparison import Score
 from robas_ppl.series import work
-from robas_ppl.series.work import FittedSeries
+from robas_ppl.series.stored import FittedSeries
 
 # So many series are walked together. Each holds its model and its scenarios meanwhile.
 _MOST_SERIES = 64
 
 
-def run(walks: Sequence[Walk], tick: Callable[[], object] = lambda: None) -> Iterator[list[Score]]:
+def run(
+    walks: Collection[Walk], tick: Callable[[], object] = lambda: None
+) -> Iterator[list[Score]]:
     """Each walk's scores. A failure loses one period; a rival's mistake stops everything."""
     peers, first_fits = Peers(), _first_fits(walks)
     for is_rival, alike in groupby(walks, lambda walk: isinstance(walk.methods, Rival)):
@@ -129,7 +131,7 @@ class _Walker:
             ledger.close(at, self.record.truth(self.walk.decided[at]))
 
 
-def _first_fits(walks: Sequence[Walk]) -> Iterator[FittedSeries | None]:
+def _first_fits(walks: Collection[Walk]) -> Iterator[FittedSeries | None]:
     """Those of one model are fitted together. One that fails is left to its walk, to try again."""
 
     def needs_one(walk: Walk) -> tuple[bool, int]:
@@ -217,7 +219,7 @@ class _ModelSteps:
     def _first(self, past: Array) -> Fitted:
         walk = self.walk
         if walk.start is not None:
-            fitted = work.restored(walk.model.model, walk.start, self.peers)
+            fitted = walk.start.restored(walk.model.model, self.peers)
         else:
             model, stamps = walk.model.with_stamps((), walk.arguments(past) | dict(walk.constants))
             fitted = fit(model.with_covariates_found(), walk.model.settings, stamps=stamps)

@@ -10,7 +10,7 @@ from scipy.stats import rankdata
 from robas_ppl.calibration import noise_scale, shape
 from robas_ppl.calibration.noise_scale import Group, NoiseScale
 from robas_ppl.calibration.scored_rows import RowSimulations, ScoredRows
-from robas_ppl.calibration.scores import ScoreMap, reach_of
+from robas_ppl.calibration.scores import ScoreMap, normal_scores, reach_of
 from robas_ppl.calibration.tuning import Tuning
 from robas_ppl.core.data import Array, ceil_div
 from robas_ppl.models.model import Model
@@ -59,7 +59,7 @@ class Correction:
             rows = np.tile(kept, ceil_div(size, len(kept)))[: (~keeps_shape).sum()]
             pool[:, ~keeps_shape] = self.moved(pool, covariates, rows)
             return pool
-        normal = ndtri((np.arange(size) + 0.5) / size)[:, None]
+        normal = normal_scores(size)[:, None]
         # The rows go back by the map that scored them, and the model's part by one that goes on.
         near, far = self._map(pool, self.reach), self._map(pool, reach_of(size))
         scale = self._scale_at(near, covariates)

@@ -11,8 +11,7 @@ random, so a suspect gets a second hearing if the covariates explain it:
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.special import logsumexp, ndtri, softmax
-from scipy.stats import norm
+from scipy.special import ndtri, softmax
 
 from robas_ppl.calibration import noise_scale, shape
 from robas_ppl.calibration.mixture import POSITIONS, STEP, WIDEST, Mixture, mixture, positions
@@ -128,7 +127,8 @@ def _own_spread(
     own = _counts(sides[:, members], at[:, members])
     shifted = others[:, np.maximum(np.arange(POSITIONS) - shifts[:, None], 0)]
     likelihood = (shifted * own[:, None]).sum(axis=2).reshape(-1, 2, len(shifts)).sum(axis=1)
-    prior = norm.logpdf(shifts * STEP / deviation)
-    wider = likelihood + prior - logsumexp(prior)
-    is_wider = logsumexp(wider, axis=1) + log_odds - np.log(len(wider)) > likelihood[:, 0]
+    prior = -((shifts * STEP / deviation) ** 2) / 2
+    wider = likelihood + prior - np.logaddexp.reduce(prior)
+    evidence = np.logaddexp.reduce(wider, axis=1)
+    is_wider = evidence + log_odds - np.log(len(wider)) > likelihood[:, 0]
     return np.where(is_wider, np.rint(softmax(wider, axis=1) @ shifts), 0).astype(int)

@@ -12,13 +12,15 @@ about `p / n`, which passes the noise once `p` passes `√n`: a flexible regress
 of its rows, and leaves residuals too peaked for the model that made them. That much is allowed for.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
 from robas_ppl.calibration.scored_rows import most_central, standardised
 from robas_ppl.core import kernels
-from robas_ppl.core.data import Array, ceil_div, evenly, thin
+from robas_ppl.core.data import Array, ceil_div, evenly, frozen, thin
 from robas_ppl.core.kernels import Kernel
 from robas_ppl.core.lowrank import Factor
 from robas_ppl.core.predictive import Predictive
@@ -102,10 +104,10 @@ def measure(
     projection = np.eye(factor.rank) - tangents.T @ tangents
     projected = (factor.rows.T - model_mean) @ projection
     variances = np.maximum(np.linalg.eigvalsh(projected.T @ projected), 0) / simulations
-    squares = Stream.NULL_DISTRIBUTION.generator(seed).chisquare(1, (_NULL_SAMPLES, factor.rank))
+    squares = _squared_normals(seed)[:, : factor.rank]
 
     def p_value(rows: Array) -> float:
-        size = np.linalg.norm(projection @ (_mean_features(factor, rows) - model_mean))
+        size = np.linalg.norm(projection @ (_mean_features(factor, [rows])[0] - model_mean))
         statistic = max(float(size) - _allowance(simulator), 0.0) ** 2
         null = squares @ variances * (1 / len(rows) + 1 / simulations)
         return float((1 + (null + _ROUNDING >= statistic).sum()) / (1 + _NULL_SAMPLES))
@@ -115,14 +117,24 @@ def measure(
     return Misfit(distance, of_all, of_all if kept.all() else p_value(rows[kept]))
 
 
+@lru_cache(1)
+def _squared_normals(seed: int) -> Array:
+    """The series of a catalogue share their seed."""
+    return frozen(
+        Stream.NULL_DISTRIBUTION.generator(seed).chisquare(1, (_NULL_SAMPLES, _MOST_RANK))
+    )
+
+
 def _allowance(simulator: Simulator) -> float:
     """None is needed for one case, since no parameter can then follow a single row."""
     rows, parameters = len(simulator.view.slots), simulator.free.size
     return 0.0 if rows == 1 else _OVERFITTING * max(parameters - np.sqrt(rows), 0.0) / rows
 
 
-def _mean_features(factor: Factor, points: Array) -> Array:
-    return factor.project(factor.kernel.density(factor.points[factor.pivots], points))
+def _mean_features(factor: Factor, samples: Iterable[Array]) -> Array:
+    """A row for each sample of points."""
+    pivots = factor.points[factor.pivots]
+    return factor.project(np.transpose([factor.kernel.density(pivots, y) for y in samples])).T
 
 
 def _tangents(
@@ -135,11 +147,8 @@ def _tangents(
         replicates, len(values), SHARE_OF_A_BUDGET / 2, simulator.view
     )
     made = simulator.predict(values, replicates, Stream.TANGENTS.generator(seed), common_noise=True)
-    by_draw = residuals.of(made.outcomes, _MOST_OUTCOMES)
-    means, offsets = (
-        np.array([_mean_features(factor, each) for each in by_draw]),
-        standardised(values),
-    )
+    means = _mean_features(factor, residuals.of(made.outcomes, _MOST_OUTCOMES))
+    offsets = standardised(values)
     slopes = np.linalg.lstsq(offsets, means - means.mean(axis=0), rcond=1e-8)[0]
     _, sizes, directions = np.linalg.svd(offsets @ slopes, full_matrices=False)
     return directions[sizes > _WEAKEST_TANGENT * sizes[0]]

@@ -63,7 +63,8 @@ class Mixture:
 
     def _mean(self, table: Array, counts: Array) -> Array:
         """Under the posterior. Most positions have no row, and most hypotheses no weight."""
-        held = np.atleast_2d(counts).any(axis=0)
+        first, last = np.flatnonzero(np.atleast_2d(counts).any(axis=0))[[0, -1]]
+        held = slice(first, last + 1)
         weights = softmax(self.log_prior + counts[..., held] @ self._by_position[held], axis=-1)
         live = np.atleast_2d(weights > _NO_WEIGHT).any(axis=0)
         return weights[..., live] @ table[live]

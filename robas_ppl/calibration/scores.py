@@ -5,10 +5,12 @@ it the map goes on as a straight line, so a row that no simulation comes near st
 row's score under its own predictive, read back under another case's, moves the row to that case.
 """
 
+from functools import lru_cache
+
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from robas_ppl.core.data import Array
+from robas_ppl.core.data import Array, frozen
 
 # The reach leaves this many simulations beyond it, and is at least one deviation.
 _BEYOND, _LEAST_REACH = 5, 1.0
@@ -21,6 +23,12 @@ _COPIES = 16
 def reach_of(simulations: int) -> float:
     """The largest score that this many simulations can be trusted for."""
     return max(float(ndtri(1 - min(_BEYOND / simulations, 0.5))), _LEAST_REACH)
+
+
+@lru_cache(8)
+def normal_scores(size: int) -> Array:
+    """At the midpoints of so many equal strata."""
+    return frozen(ndtri((np.arange(size) + 0.5) / size))
 
 
 class _Tail:

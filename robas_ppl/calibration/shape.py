@@ -33,8 +33,9 @@ def quantiles_of_rows(scores: Array, bandwidth: float) -> Array:
     Smoothing is along the normal scores, where it leaves a Gaussian's quantiles as they are, and
     over `bandwidth / ∛n` of them.
     """
-    flat, edge = scores.ravel(), 0.5 / scores.shape[1]
-    quantiles = np.quantile(flat, np.clip(ndtr(GRID), edge, 1 - edge), method="hazen")
+    flat, edge = np.sort(scores, axis=None), 0.5 / scores.shape[1]
+    levels = (np.arange(len(flat)) + 0.5) / len(flat)
+    quantiles = np.interp(np.clip(ndtr(GRID), edge, 1 - edge), levels, flat)
     quantiles += mean_excess(flat) * np.maximum(np.log(edge) - log_ndtr(-GRID), 0)
     quantiles -= mean_excess(-flat) * np.maximum(np.log(edge) - log_ndtr(GRID), 0)
     width = bandwidth * scores.shape[1] ** (-1 / 3) / _STEP

@@ -36,5 +36,5 @@ def dirichlet_quantile(costs: Array, counts: Array, level: float) -> float:
 def mean_excess(values: Array) -> float:
     """Of the largest fifth, over the value below them: the scale of an exponential tail."""
     count = min(max(round(_TAIL_SHARE * len(values)), 1), len(values) - 1)
-    threshold, *top = np.sort(values)[-count - 1 :]
-    return float(np.mean(top) - threshold)
+    ordered = np.sort(values)
+    return float(ordered[-count:].mean() - ordered[-count - 1])

@@ -161,7 +161,7 @@ class Calendar:
         """The times that are so many periods after the time `last`."""
         if not self.is_dated:
             return pd.Index(last + counts * (int(self.step) if self.step % 1 == 0 else self.step))
-        if self.weekmask is not None:
+        if self.weekmask is not None and not all(self.weekmask):
             step = pd.offsets.CustomBusinessDay(weekmask=self.weekmask)
         elif (months := round(12 * self.step / _YEAR, 6)) % 1 == 0 and months:
             ends = last.is_month_end

@@ -2,7 +2,7 @@
 
 import traceback
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
@@ -80,13 +80,13 @@ def result(future: Any) -> Any:
 
 
 def each(
-    work: Callable[[Sequence[_Item]], Iterator[_Made]], items: Sequence[_Item], executor: Any
+    work: Callable[[Collection[_Item]], Iterator[_Made]], items: Collection[_Item], executor: Any
 ) -> Iterator[_Made | Exception]:
     """What `work` makes of each item, in order; or the error of a worker that was lost with it."""
     if executor is None:
         return work(items)
     size = min(max(len(items) // _FEWEST_BATCHES, 1), _BATCH)
-    return _in_batches(work, items, executor, size)
+    return _in_batches(work, list(items), executor, size)
 
 
 def _listed(

@@ -148,9 +148,9 @@ class Kernel:
     def distance(self, rows: Array, points: Array, weights: Array) -> float:
         """The MMD from data rows, thinned if there are many, to a weighted sample."""
         rows = thin(rows, 2 * _MEDIAN_ROWS)
-        return self.norm(
-            np.vstack([rows, points]), np.r_[np.full(len(rows), -1 / len(rows)), weights]
-        )
+        signed = np.r_[np.full(len(rows), -1 / len(rows)), weights]
+        distinct, place = np.unique(np.vstack([rows, points]), axis=0, return_inverse=True)
+        return self.norm(distinct, np.bincount(place, signed))
 
     def embedding_variance(self, draws: Array) -> float:
         """`v` of equation 42, from outcomes `(draws, m, D)` that share their noise.

@@ -42,8 +42,11 @@ class Timeline:
     group: Array
 
     @classmethod
-    def of(cls, stamps: Stamps, rows: int, fitted: int) -> "Timeline":
-        """The first `fitted` rows set the calendar, so later ones change no earlier period.
+    def of(
+        cls, stamps: Stamps, rows: int, fitted: int, calendar: Calendar | None = None
+    ) -> "Timeline":
+        """The first `fitted` rows set the calendar, so later ones change no earlier period. Pass
+        that `calendar` if it is known.
 
         Without dates, each group's rows are one period apart, and its fitted ones end together.
         """
@@ -53,7 +56,7 @@ class Timeline:
         if stamps.dates is None:
             period = places_within(group) - np.bincount(group[:fitted], None, len(labels))[group]
             return cls(stamps, Calendar(), labels, period, group)
-        calendar = Calendar.of(stamps.dates[:fitted])
+        calendar = calendar or Calendar.of(stamps.dates[:fitted])
         return cls(stamps, calendar, labels, calendar.periods(stamps.dates), group)
 
     def __len__(self) -> int:

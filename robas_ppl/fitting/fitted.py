@@ -32,8 +32,9 @@ from robas_ppl.models.one_step import no_row_terms
 from robas_ppl.models.query import Query
 from robas_ppl.models.simulation.simulator import model_changed
 from robas_ppl.models.time_order import has_dynamics
-from robas_ppl.posteriors import choice
+from robas_ppl.posteriors import choice, lockstep
 from robas_ppl.posteriors.base import Run
+from robas_ppl.posteriors.lockstep import Steps
 from robas_ppl.posteriors.mmd_statistics import with_mmd_statistics
 from robas_ppl.posteriors.npl_mmd.posterior import NPLMMD
 from robas_ppl.posteriors.trace import Trace
@@ -112,12 +113,12 @@ def fit(
     model: Model, settings: Settings, marks: Marks | None = None, stamps: Stamps | None = None
 ) -> "Fitted":
     """Fit, and then calibrate. `settings.posterior` stays None if the method was left to us."""
-    return draft(model, settings, marks, stamps).alone()
+    return lockstep.alone(draft(model, settings, marks, stamps)).alone()
 
 
 def draft(
     model: Model, settings: Settings, marks: Marks | None = None, stamps: Stamps | None = None
-) -> Draft:
+) -> Steps[Draft]:
     if marks is None:
         marks = Marks.none(len(model))
         marks = marks.with_the_rest_real() if settings.outliers == "real" else marks
@@ -129,7 +130,7 @@ def draft(
     stamps = stamps or Stamps()
     if settings.time is not None:
         _require_a_sample(model)
-    method, draws = _posterior(model, settings, marks)
+    method, draws = yield from _posterior(model, settings, marks)
     if (
         settings.time
         and draws
@@ -141,7 +142,8 @@ def draft(
         timeline, verdict = Timeline.of(stamps, len(model), len(model)), draws.verdict
         real = news.real_rows(verdict.scores, verdict.errors & ~marks.errors, timeline)
         if real.any():
-            method, draws = _posterior(model, settings, replace(marks, real=marks.real | real))
+            with_news = replace(marks, real=marks.real | real)
+            method, draws = yield from _posterior(model, settings, with_news)
     return _drafted(model, settings, method, draws, marks, stamps)
 
 
@@ -151,12 +153,14 @@ def _with_its_own_draws(mmm: MarketingFunction, settings: Settings) -> Settings:
     return replace(settings, posterior=settings.posterior or Trace(mmm.trace))
 
 
-def _posterior(model: Model, settings: Settings, marks: Marks) -> tuple[Method, Draws | None]:
+def _posterior(
+    model: Model, settings: Settings, marks: Marks
+) -> Steps[tuple[Method, Draws | None]]:
     rng, has_level = np.random.default_rng(settings.seed), bool(settings.time) and model.independent
     run = Run(rng, settings.progress, marks, settings.tuning, has_level)
     with settings.counting_calls(to_fit=True):
         if settings.posterior is None:
-            return choice.fit(model, run)
+            return (yield from choice.fit(model, run))
         return settings.posterior._method, settings.posterior._fit(model, run)
 
 

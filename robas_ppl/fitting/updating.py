@@ -118,7 +118,8 @@ def _extended(
     model, history, draws = fitted.model, fitted.calibration.history, fitted.draws
     if history is None or draws is None or not model.independent:
         return None
-    timeline, known = Timeline.of(stamps, len(marks.real), len(model)), len(history.timeline)
+    timeline = Timeline.of(stamps, len(marks.real), len(model), history.timeline.calendar)
+    known = len(history.timeline)
     group, period = timeline.group[known:], timeline.period[known:]
     if (
         group.max() >= len(history.timeline.labels)

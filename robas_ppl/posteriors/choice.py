@@ -1,9 +1,9 @@
 """`posterior=None`: the model's own posterior, without the rows that are errors.
 
-Independent rows are fitted at the mode, and weighted to the posterior. If those weights fail their
-check, NPL-MMD is fitted wherever it is sound. It shows which rows are errors, and leads importance
-sampling to the posterior of the others. Its own draws stand where that cannot be had. Any other
-model is sampled whole, by MCMC, unless it has no density.
+Independent rows are fitted at the mode, and weighted or sampled from there. If those draws fail
+their check, NPL-MMD is fitted wherever it is sound. It shows which rows are errors, and leads
+importance sampling to the posterior of the others. Its own draws stand where that cannot be had.
+Any other model is sampled whole, by MCMC, unless it has no density.
 """
 
 from contextlib import suppress
@@ -24,7 +24,7 @@ from robas_ppl.posteriors import importance
 from robas_ppl.posteriors.base import Posterior, Run
 from robas_ppl.posteriors.importance import UnevenWeightsError, is_degenerate
 from robas_ppl.posteriors.laplace import trimmed
-from robas_ppl.posteriors.laplace.posterior import MOST_PARAMETERS
+from robas_ppl.posteriors.lockstep import Steps
 from robas_ppl.posteriors.npl_mmd.ignored import Priors, assess
 from robas_ppl.posteriors.npl_mmd.posterior import NPLMMD, Bootstrap
 from robas_ppl.posteriors.nuts import NUTS
@@ -37,12 +37,14 @@ from robas_ppl.posteriors.trimming import in_sorted_order
 _FEWEST_ROWS = 10
 
 
-def fit(model: Model, run: Run) -> tuple[Method, Draws]:
+def fit(model: Model, run: Run) -> Steps[tuple[Method, Draws]]:
     """The method that suits the model, and its draws. Their attribute `reason` says why."""
     if model.independent and not model.joint.has_row_terms:
         return _without_a_density(model, run)
     chosen = (
-        _reason_for_mcmc(model) or _from_the_mode(model, run) or _from_the_bootstrap(model, run)
+        _reason_for_mcmc(model)
+        or (yield from _from_the_mode(model, run))
+        or _from_the_bootstrap(model, run)
     )
     return _by_mcmc(model, chosen, run) if isinstance(chosen, str) else chosen
 
@@ -64,18 +66,19 @@ def _without_a_density(model: Model, run: Run) -> tuple[Method, Draws]:
     return NPLMMD()._method, _because(draws, "the model has no density")
 
 
-def _from_the_mode(model: Model, run: Run) -> tuple[Method, Draws] | None:
-    """If the weights pass their check and the priors are in the data's units."""
+def _from_the_mode(model: Model, run: Run) -> Steps[tuple[Method, Draws] | None]:
+    """If the draws pass their check and the priors are in the data's units."""
     simulator = model.simulator
-    if simulator.free.size > MOST_PARAMETERS:
+    if not trimmed.applies(model, run.tuning):
         return None
     if _reason_for_no_posterior(model) is not None:
         return None
     domain.require_inside(simulator)
-    draws = trimmed.fit(model, run)
-    if draws is None or assess(simulator, draws)[0] is Priors.CONTRADICTED:
+    found = yield from trimmed.fit(model, run)
+    if found is None or assess(simulator, found[1])[0] is Priors.CONTRADICTED:
         return None
-    return trimmed.METHOD, _because(draws, "the rows are independent, with a density")
+    method, draws = found
+    return method, _because(draws, "the rows are independent, with a density")
 
 
 def _from_the_bootstrap(model: Model, run: Run) -> tuple[Method, Draws] | str:

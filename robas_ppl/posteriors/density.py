@@ -34,6 +34,10 @@ class Position(NamedTuple):
         return cls(continuous, np.zeros((*continuous.shape[:-1], 0), int))
 
 
+def _at_point(potential: Staged, mask: jax.Array, point: jax.Array) -> jax.Array:
+    return potential(Position(point, np.zeros(0, int)), mask)
+
+
 def _padded(model: Model) -> Graph | None:
     """The model at a standard number of rows, if masking the repeats gives the same posterior."""
     graph = model.graph
@@ -105,6 +109,13 @@ class Density:
     def mask(self, kept: Array) -> Array:
         """Rows that are only padding are never kept."""
         return with_zeros(kept, len(self._graph.observed))
+
+    def energy(self, kept: Array) -> Staged:
+        """`point -> potential` of the `kept` rows, for a model with no discrete site.
+
+        A batch of points shares its mask, so terms of the data alone are computed once.
+        """
+        return Staged(_at_point, self.potential, jax.device_put(self.mask(kept)))
 
     def _named(self, position: Position) -> Values:
         continuous, discrete = map(jnp.asarray, position)

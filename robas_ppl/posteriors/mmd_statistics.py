@@ -50,9 +50,12 @@ def _squared_mmd(kernel: Kernel, simulated: Array, targets: Array) -> Array:
     """For each draw, from outcomes `(case, draw, m, D)` to `targets` `(case, rows, D)`."""
 
     def mean(a: Array, b: Array) -> Array:
-        squared = (((a[..., None, :] - b[..., None, :, :]) / kernel.lengthscale) ** 2).sum(axis=-1)
+        a, b = ((each - origin) / kernel.lengthscale for each in (a, b))
+        norms = (a**2).sum(axis=-1)[..., :, None] + (b**2).sum(axis=-1)[..., None, :]
+        squared = np.maximum(norms - 2 * a @ b.swapaxes(-1, -2), 0)
         return kernels.profile(kernel.name, squared).mean(axis=(0, 2, 3))
 
+    origin = np.median(targets, axis=1)[:, None, None]  # so that the norms lose no digits
     count, data = simulated.shape[2], targets[:, None]
     within = (count * mean(simulated, simulated) - 1) / (count - 1)
     return within - 2 * mean(simulated, data) + mean(data, data)

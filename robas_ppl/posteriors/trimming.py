@@ -8,6 +8,7 @@ widening the fit that judges them. So, as in least trimmed squares:
 3. Readmit any row that this fit does expect, such as one of a rare class, and fit again.
 """
 
+from collections.abc import Generator
 from dataclasses import replace
 from typing import Protocol, TypeVar
 
@@ -23,29 +24,45 @@ from robas_ppl.models import covariates
 from robas_ppl.models.model import Model
 
 State = TypeVar("State")
+Scored = TypeVar("Scored", contravariant=True)
 
 # With fewer rows, a median is no safer than a mean.
 _SMALLEST_GROUP = 3
 
 
-class Fitter(Protocol[State]):
-    """A method that fits some of the rows, starting from its last fit."""
-
+class Scorer(Protocol[Scored]):
     model: Model
 
-    def refit(self, last: State, kept: Array) -> State: ...
-
-    def score(self, fit: State) -> ScoredRows:
+    def score(self, fit: Scored) -> ScoredRows:
         """All the rows, kept or not."""
+
+
+class Fitter(Scorer[State], Protocol[State]):
+    """A method that fits some of the rows, starting from its last fit."""
+
+    def refit(self, last: State, kept: Array) -> State: ...
 
 
 def trim(
     fitter: Fitter[State], whole: State | None, start: State, tuning: Tuning
 ) -> tuple[State, Verdict]:
+    """`refits`, each made by the fitter."""
+    steps = refits(fitter, whole, start, tuning)
+    try:
+        wanted = next(steps)
+        while True:
+            wanted = steps.send(fitter.refit(*wanted))
+    except StopIteration as end:
+        return end.value
+
+
+def refits(
+    fitter: Scorer[State], whole: State | None, start: State, tuning: Tuning
+) -> Generator[tuple[State, Array], State, tuple[State, Verdict]]:
     """A fit to the rows that are no errors, and the verdict that says which those are.
 
     `whole` is the fit to all the rows, if there is one. Step 1 goes from `start`, which is that
-    fit or a resistant one.
+    fit or a resistant one. It yields the last fit and the rows to keep, and is sent the new fit.
     """
     if whole is not None and is_explained(rows := fitter.score(whole), tuning):
         # A mistyped covariate can bend the whole fit to its row, and then only `start` shows it.
@@ -54,20 +71,20 @@ def trim(
             return whole, judge(rows, tuning)[0]
     fit, count = start, int(tuning.trimmed_share * _informative_rows(fitter.model))
 
-    def without_the_furthest(fit: State, rows: ScoredRows, centres: Array | float) -> State:
+    def all_but_the_furthest(rows: ScoredRows, centres: Array | float) -> Array:
         nearness = np.where(rows.present, -np.abs(rows.furthest - centres), 1)
         furthest = np.argsort(nearness, kind="stable")[:count]
-        return fitter.refit(fit, ~np.isin(np.arange(len(nearness)), furthest))
+        return ~np.isin(np.arange(len(nearness)), furthest)
 
     rows = fitter.score(fit)
-    fit = without_the_furthest(fit, rows, _group_medians(rows))
+    fit = yield fit, all_but_the_furthest(rows, _group_medians(rows))
     # A fit that has felt the errors may take good rows for the furthest, and a group's median keeps
     # errors that are most of it. The next fit does neither.
-    fit = without_the_furthest(fit, fitter.score(fit), 0.0)
+    fit = yield fit, all_but_the_furthest(fitter.score(fit), 0.0)
     verdict, _ = judge(fitter.score(fit), tuning)
     expected = tuning.readmission[fitter.model.graph.discrete]
     while True:
-        fit = fitter.refit(fit, ~verdict.errors)
+        fit = yield fit, ~verdict.errors
         rows = fitter.score(fit)
         back = verdict.errors & ~beyond_the_model(rows.furthest, rows.columns, expected)
         verdict = replace(verdict, scores=rows.furthest).acquitted(back)

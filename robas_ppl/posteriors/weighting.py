@@ -8,7 +8,7 @@ from robas_ppl.core.draws import Draws
 from robas_ppl.models.model import Model
 from robas_ppl.models.tracing.staging import map_rows
 from robas_ppl.posteriors.base import axes_of
-from robas_ppl.posteriors.density import Density, Position
+from robas_ppl.posteriors.density import Density
 
 # The default's draws are independent, but are laid out as chains for ArviZ.
 _CHAINS, _DRAWS = 4, 100
@@ -26,11 +26,10 @@ def weighted_points(
     noise = rng.standard_normal((count, len(centre)))
     noise /= np.sqrt(rng.chisquare(_DEGREES, (count, 1)) / _DEGREES)
     log_proposal = -(_DEGREES + len(centre)) / 2 * np.log1p((noise**2).sum(axis=1) / _DEGREES)
-    points, mask = centre + noise @ root.T, density.mask(kept)
-    terms = mask.size * density.model.columns.size
+    points = centre + noise @ root.T
+    terms = density.mask(kept).size * density.model.columns.size
     chunk = int(np.clip(_CHUNK_TERMS // terms, 1, _CHUNK_POINTS))
-    at, masks = Position.of(points), np.broadcast_to(mask, (count, len(mask)))
-    log_weights = -map_rows(density.potential, chunk, at, masks) - log_proposal
+    log_weights = -map_rows(density.energy(kept), chunk, points) - log_proposal
     possible = np.isfinite(log_weights)
     return points[possible], log_weights[possible]
 

@@ -5,17 +5,16 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import stats
-from scipy.special import ndtri
 
 from robas_ppl.calibration import shape
 from robas_ppl.calibration.scored_rows import draws_for
-from robas_ppl.calibration.scores import ScoreMap, reach_of
+from robas_ppl.calibration.scores import ScoreMap, normal_scores, reach_of
 from robas_ppl.calibration.time import errors as errors_ahead
 from robas_ppl.calibration.time import levels, volatility
 from robas_ppl.calibration.time.history import History
 from robas_ppl.core.data import Array, ceil_div
 from robas_ppl.core.draws import Parameters, count
+from robas_ppl.core.robust import trimmed_mean
 from robas_ppl.predictive import paths
 from robas_ppl.predictive.base import Predictor
 from robas_ppl.predictive.paths import Block, Slots
@@ -98,8 +97,8 @@ class Ahead(Wrapper):
         self.left_out, history = left_out, self.history
         pooled, tuning = history.pooled.quantiles, history.method.tuning
         self.quantiles, self.model_weight = self.errors.quantiles(left_out, pooled, tuning)
-        normal = _normal_scores(len(shape.GRID))
-        self.centre = stats.trim_mean(self._shaped(normal[:, None]), errors_ahead.TRIMMED)
+        normal = normal_scores(len(shape.GRID))
+        self.centre = trimmed_mean(self._shaped(normal[:, None]), errors_ahead.TRIMMED)
 
     def _outcomes(
         self, parameters: Parameters, replicates: int, rng: np.random.Generator, common: bool
@@ -110,7 +109,7 @@ class Ahead(Wrapper):
         repeats = len(made) if common else 1
         if own.shape[0] * own.shape[2] > 1 and self.places.level is None:
             own = self._ranked_as_in_the_past(own, repeats, rng)
-        ordered = self._shaped(_normal_scores(own.shape[1])[:, None])
+        ordered = self._shaped(normal_scores(own.shape[1])[:, None])
         errors = _in_order(own.argsort(axis=1), ordered)
         return self._at_errors(by_row, blocks, errors).swapaxes(0, 1)
 
@@ -147,7 +146,8 @@ class Ahead(Wrapper):
         blocks = self._mixing(pool, rng)[0] if history.method.has_dynamics else self._level_blocks
         others = rng.choice(np.flatnonzero(self._counted & ~self.left_out), past.shape)
         rows = np.where(past < 0, others, past).T
-        made = self._at_errors(by_row, blocks, errors.scores[rows % len(errors.scores), rows])
+        scores = errors.scores
+        made = self._at_errors(by_row, blocks, scores[rows % len(scores), rows])
         by_case = np.arange(self.slots.rows).reshape(self.cases.size, -1)
         chances = np.where(self.left_out, 1 - errors.verdict.error_probability, 1.0)
         return Replay(
@@ -258,13 +258,9 @@ class Ahead(Wrapper):
         )
 
 
-def _normal_scores(size: int) -> Array:
-    return ndtri((np.arange(size) + 0.5) / size)
-
-
 def _as_normal(values: Array, rng: np.random.Generator) -> Array:
     """Evenly spaced normal scores in the order of `values` along axis 1. Ties fall at random."""
-    scores = _normal_scores(values.shape[1])[:, None]
+    scores = normal_scores(values.shape[1])[:, None]
     if (values == np.floor(values)).all() and np.abs(values).max(initial=0) < _ROOM_FOR_JITTER:
         return _in_order((values + rng.random(values.shape)).argsort(axis=1), scores)
     shuffled = rng.permuted(np.indices(values.shape)[1], axis=1)

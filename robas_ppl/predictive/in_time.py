@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
 from robas_ppl.calibration.time.history import History
 from robas_ppl.core.data import Array, Axis
@@ -142,8 +141,11 @@ def _periods(timeline: Timeline, stamps: Stamps, group: Array) -> Array:
         return last[-1] + 1 + places_within(group)
     dates = like(fitted, stamps.dates)
     moments = timeline.calendar.moments(dates)
-    seen = pd.Series(timeline.calendar.moments(fitted)).groupby(timeline.group).max()
-    seen = pd.Index(seen.reindex(group, fill_value=seen.max()))
+    order = fitted.argsort()
+    latest = np.zeros(len(last), int)  # in that order: each group's last row, and the last of all
+    np.maximum.at(latest, timeline.group[order], np.arange(len(order)))
+    latest[-1] = len(order) - 1
+    seen = timeline.calendar.moments(fitted[order[latest[group]]])
     if (early := np.asarray(moments < seen if timeline.has_repeats else moments <= seen)).any():
         raise DataError(
             f"given has a row for {dates[early][0]}, but the fit has seen the rows up to "

@@ -12,7 +12,6 @@ dependence the mix has missed: over time, between groups, and between columns.
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
 from robas_ppl.calibration.time.errors import MEMORY
 from robas_ppl.calibration.time.history import History
@@ -52,10 +51,18 @@ class Slots:
         wanted = np.broadcast_arrays(
             self.group, origins[:, None] + ahead, places_within(self.group, self.period)
         )
-        found = pd.MultiIndex.from_arrays(known).get_indexer(
-            pd.MultiIndex.from_arrays([part.ravel() for part in wanted])
-        )
-        return found.reshape(len(origins), len(ahead))
+        own, sought = _numbered(np.array(known), np.array(wanted))
+        order = own.argsort()
+        found = order[np.minimum(np.searchsorted(own, sought, sorter=order), len(own) - 1)]
+        return np.where(own[found] == sought, found, -1)
+
+
+def _numbered(first: Array, second: Array) -> tuple[Array, Array]:
+    """One number for each tuple of whole numbers, whose entries run along the first axis."""
+    keys = np.hstack([first, second.reshape(len(second), -1)])
+    keys -= keys.min(axis=1, keepdims=True)
+    numbers = np.ravel_multi_index(tuple(keys), keys.max(axis=1) + 1)
+    return numbers[: first.shape[1]], numbers[first.shape[1] :].reshape(second.shape[1:])
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """What a decision rests on, kept in its result so that it can be explained without the model."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +11,7 @@ from robas_ppl.core.data import Array, Axis
 from robas_ppl.results.frame import to_frame
 from robas_ppl.results.limit_words import binding
 from robas_ppl.results.schema import Groups, Result, dataset, has, labels_of, read
+from robas_ppl.results.stacking import Rows, stacked
 
 # Of each of many series, a result keeps this many of the latest rows, and any that were discounted.
 _RECENT = 60
@@ -134,23 +135,26 @@ def unbroken(past: pd.DataFrame) -> pd.DataFrame:
 
 def series_basis(made: Sequence["SeriesFacts | None"]) -> Groups:
     """The groups `facts`, with the rows of the table, and `past`. A series that failed has None."""
-    tables = [pd.DataFrame(index=[0]) if each is None else each.facts for each in made]
-    table = pd.concat(tables, ignore_index=True)
-    table["series"] = np.repeat(np.arange(len(made)), list(map(len, tables)))
-    pasts = [each.past.assign(series=at) for at, each in enumerate(made) if each is not None]
-    past = pd.concat(pasts)
+    tables = [Rows(pd.RangeIndex(1), {}) if each is None else each.facts for each in made]
+    pasts = {number: each.past for number, each in enumerate(made) if each is not None}
+    table, past = _numbered(dict(enumerate(tables))), _numbered(pasts)
     groups = {"facts": _as_group(table, "row"), "past": _as_group(past, "fitted_row")}
     groups["past"]["label"] = "fitted_row", labels_of(Axis("", len(past), past.index)).values
     return groups
+
+
+def _numbered(tables: Mapping[int, Rows]) -> pd.DataFrame:
+    sizes = [len(each.labels) for each in tables.values()]
+    return stacked(list(tables.values())).assign(series=np.repeat(list(tables), sizes))
 
 
 @dataclass(frozen=True)
 class SeriesFacts:
     """One series' rows of the table, the further columns of its `facts`, and its `recent` rows."""
 
-    table: pd.DataFrame
-    facts: pd.DataFrame
-    past: pd.DataFrame
+    table: Rows
+    facts: Rows
+    past: Rows
 
 
 def _as_group(frame: pd.DataFrame, dim: str) -> xr.Dataset:

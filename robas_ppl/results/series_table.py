@@ -8,21 +8,22 @@ import xarray as xr
 
 from robas_ppl.core.data import Axis
 from robas_ppl.results.schema import dataset, labels_of, user_labels
+from robas_ppl.results.stacking import Rows, stacked
 
 # The index of a series' table if it has one decision, and so no label of its own.
 _ONE_DECISION = ["decision"]
 
 
-def series_group(keys: pd.Index, tables: Sequence[pd.DataFrame | str]) -> xr.Dataset:
+def series_group(keys: pd.Index, tables: Sequence[Rows | str]) -> xr.Dataset:
     """From each series' table, or its error, which takes one row.
 
     The index's levels are the variables `level_0`, `level_1` and so on, with the keys' first.
     """
     decided = [table for table in tables if not isinstance(table, str)]
-    sizes = [1 if isinstance(table, str) else len(table) for table in tables]
+    sizes = [1 if isinstance(table, str) else len(table.labels) for table in tables]
     errors = np.repeat([table if isinstance(table, str) else "" for table in tables], sizes)
     failed = np.repeat([isinstance(table, str) for table in tables], sizes)
-    figures = pd.concat(decided)
+    figures = stacked(decided)
     row, variables = Axis("row", len(failed)), {}
     for name, column in figures.items():
         is_number = pd.api.types.is_numeric_dtype(column)
@@ -33,7 +34,7 @@ def series_group(keys: pd.Index, tables: Sequence[pd.DataFrame | str]) -> xr.Dat
 
     levels = _levels(keys.repeat(sizes))
     group.attrs["keys"] = len(levels)
-    if any(table.index.tolist() != _ONE_DECISION for table in decided):
+    if any(table.labels.tolist() != _ONE_DECISION for table in decided):
         # A failed series borrows a label, which `series_frame` hides again.
         levels += _levels(figures.index[np.maximum(np.cumsum(~failed) - 1, 0)])
     for number, level in enumerate(levels):

@@ -1,6 +1,6 @@
 """A catalogue's series, each with its own rows and unit costs, and what they learn together."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -13,34 +13,39 @@ from robas_ppl.costs.limits import by_case
 from robas_ppl.fitting.settings import Settings
 from robas_ppl.models import later_rows
 from robas_ppl.models.time_order import date_columns
-from robas_ppl.series import work as series
-from robas_ppl.series.long_frame import (
-    Layout,
-    require_columns,
-)
-from robas_ppl.series.work import FittedSeries, Series
+from robas_ppl.series.long_frame import Layout, cut, require_columns
+from robas_ppl.series.stored import FittedSeries, Series, pooled
 
 
-def series_of(
-    frame: Any,
-    layout: Layout,
-    settings: Settings,
-    constants: Mapping[str, Any],
-    others: Iterable[Hashable],
-) -> dict[Hashable, Series]:
-    """Each series of the frame. Unit costs by series may be those of `others` too."""
-    require_columns("data", frame, layout.columns)
-    rows, dates = layout.rows("data", frame), date_columns(frame)
-    keys = list(dict.fromkeys([*others, *rows]))
-    own = dict(zip(keys, by_series(settings, layout.index(keys), layout.takes_frames), strict=True))
-    return {
-        key: Series(
-            values | dict(constants),
-            replace(own[key], progress=False),
-            [each[rows[key]] for each in dates],
-        )
-        for key, values in layout.arguments(frame, rows).items()
-    }
+class SeriesOf(Mapping[Hashable, Series]):
+    """Each series of the frame, cut when it is asked for, so that no second copy of the frame is
+    held. Unit costs by series may be those of `others` too."""
+
+    def __init__(
+        self,
+        frame: Any,
+        layout: Layout,
+        settings: Settings,
+        constants: Mapping[str, Any],
+        others: Iterable[Hashable],
+    ) -> None:
+        require_columns("data", frame, layout.columns)
+        self._rows, self._dates = layout.rows("data", frame), date_columns(frame)
+        self._held, self._constants = layout.held(frame), dict(constants)
+        keys = list(dict.fromkeys([*others, *self._rows]))
+        own = by_series(settings, layout.index(keys), layout.takes_frames)
+        self._settings = dict(zip(keys, own, strict=True))
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __iter__(self) -> Iterator[Hashable]:
+        return iter(self._rows)
+
+    def __getitem__(self, key: Hashable) -> Series:
+        rows, settings = self._rows[key], replace(self._settings[key], progress=False)
+        arguments = cut(self._held, rows) | self._constants
+        return Series(arguments, settings, [each[rows] for each in self._dates])
 
 
 def followed_by(first: Series, second: Series, layout: Layout) -> Series:
@@ -52,8 +57,8 @@ def with_pool(
     stored: dict[Hashable, FittedSeries | Exception],
 ) -> dict[Hashable, FittedSeries | Exception]:
     fitted = {key: each for key, each in stored.items() if isinstance(each, FittedSeries)}
-    shared = series.pooled(list(fitted.values()))
-    return stored | {k: replace(v, estimate=v.estimate.pooled(shared)) for k, v in fitted.items()}
+    shared = pooled(fitted.values())
+    return stored | {key: replace(each, pooled=shared) for key, each in fitted.items()}
 
 
 def by_series(settings: Settings, keys: pd.Index, may_be_others: bool) -> list[Settings]:

@@ -53,6 +53,10 @@ class Columns(dict[str, Any]):
     """The arguments that a long frame holds for one series, wanted or not."""
 
 
+def cut(held: Columns, rows: Array) -> Columns:
+    return Columns({argument: take(values, rows) for argument, values in held.items()})
+
+
 @dataclass(frozen=True)
 class Layout:
     """Which columns say what. A series' key is a label, or a tuple if `by` has several columns."""
@@ -138,14 +142,16 @@ class Layout:
 
     def arguments(self, frame: Frame, rows: Mapping[Hashable, Array]) -> dict[Hashable, Columns]:
         """For each series, the arguments that the frame holds, as the user would cut them."""
-        held = {}
+        held = self.held(frame)
+        return {key: cut(held, own) for key, own in rows.items()}
+
+    def held(self, frame: Frame) -> Columns:
+        """Those arguments, with the rows of all the series."""
+        held = Columns()
         for argument, source in self.sources.items():
             if present := [column for column in listed(source) if column in frame]:
                 held[argument] = frame[present if isinstance(source, list) else source]
-        return {
-            key: Columns({argument: take(values, own) for argument, values in held.items()})
-            for key, own in rows.items()
-        }
+        return held
 
     def index(self, keys: Sequence[Hashable]) -> pd.Index:
         if len(self.by) == 1:
@@ -173,7 +179,7 @@ def lookalikes(keys: Iterable[Hashable]) -> tuple[Note, ...]:
     return ()
 
 
-def numbered_as_in_frame(table: pd.DataFrame, rows: Array, joint: bool) -> pd.DataFrame:
+def numbered_as_in_frame(labels: pd.Index, rows: Array, joint: bool) -> pd.Index:
     """A polars frame has no index, so its series' new rows take their positions in it as labels."""
 
     def relabelled(level: pd.Index) -> pd.Index:
@@ -182,8 +188,8 @@ def numbered_as_in_frame(table: pd.DataFrame, rows: Array, joint: bool) -> pd.Da
             return pd.Index(rows[level], name=level.name)
         return level
 
-    levels = [relabelled(table.index.get_level_values(i)) for i in range(table.index.nlevels)]
-    return table.set_index(levels)
+    levels = [relabelled(labels.get_level_values(i)) for i in range(labels.nlevels)]
+    return levels[0] if len(levels) == 1 else pd.MultiIndex.from_arrays(levels)
 
 
 def listed(names: str | Sequence[str]) -> list[str]:

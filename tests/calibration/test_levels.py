@@ -5,9 +5,11 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from robas_ppl.calibration.time import together
+from robas_ppl.calibration.time import history, together
 from robas_ppl.calibration.time.family import Family
-from robas_ppl.calibration.time.levels import Rows, Smoother
+from robas_ppl.calibration.time.history import Batch, Method
+from robas_ppl.calibration.time.levels import Followed, Rows, Smoother
+from robas_ppl.calibration.tuning import TUNING
 
 REAL = Family(np.array([[-np.inf], [np.inf]]), discrete=False)
 COUNTS = Family(np.array([[0.0], [np.inf]]), discrete=True)
@@ -111,3 +113,23 @@ def test_series_followed_together_get_the_numbers_that_each_gets_alone():
         for name, state in vars(alone.smoother).items():
             if isinstance(state, np.ndarray):
                 np.testing.assert_array_equal(getattr(found.smoother, name), state)
+
+
+@pytest.mark.parametrize(("rate", "scale"), [(0.05, 1), (3.0, 1), (500.0, 1), (500.0, 0.3)])
+def test_counts_at_nearly_one_level_are_scored_as_at_their_own(rate, scale):
+    """Errors that are small beside the model's noise need levels that are nearer."""
+    rng, rows = np.random.default_rng(0), 2000
+    level = np.exp(rng.normal(0.1, 0.3, (rows, 1))) - 1
+    law = stats.poisson(rate * (1 + level))
+    y = law.ppf(stats.norm.cdf(rng.normal(0, scale, (rows, 1))))
+    pool = stats.poisson(rate).ppf((np.arange(1000) + 0.5) / 1000).reshape(1, -1, 1)
+    moments = np.full((2, rows, 1), rate)
+    batch = Batch(y, np.ones(rows, bool), np.empty((rows, 0)), pool, np.zeros(rows, int), *moments)
+    method = Method(COUNTS, None, False, 1000, 0.0, True, TUNING)
+    smoother = Smoother(COUNTS, None, 1, 1, rows_of([0]))
+    smoother.scale[0] = scale
+    scores = history._scored(method, Followed(smoother, level, np.ones(rows)), batch, rng).scores
+    # The middle copies stand on either side of the middle of a row's tie.
+    misses = scores[7:9].mean(axis=0) - stats.norm.ppf(law.cdf(y) - law.pmf(y) / 2)
+    assert abs(misses.mean()) < 0.02 and misses.std() < 0.15 * scale
+    assert len(history._sharing(COUNTS, batch, level, scale)[0]) < rows / 4

@@ -1,6 +1,7 @@
 """The rewrites of JAX's traces fire, and a JAX on which they fail gets the same answers."""
 
 import re
+from functools import partial
 
 import jax
 import numpy as np
@@ -104,8 +105,51 @@ def test_an_unknown_jax_checks_indices_or_says_that_it_cannot(unknown_jax, monke
         robust.fit(CODES, 1.0 * CODES)
 
 
-def test_stirlings_series_is_the_log_factorial():
-    k = np.r_[np.arange(50.0), 1e3, 1e6]
+LEVELS = special.ndtr(np.linspace(-5, 5, 20_001))
+
+
+@pytest.mark.parametrize("rate", [1e-6, 0.3, 9.99, 10, 13.7, 400, 1e9])
+def test_the_poisson_quantile_inverts_the_distribution_function(rate):
     with jax.enable_x64(True):
-        found = np.asarray(samplers._log_factorial(k))
-    assert found == pytest.approx(special.gammaln(k + 1), abs=3e-7)
+        counts = np.asarray(samplers.poisson_quantile(LEVELS, np.full_like(LEVELS, rate)))
+    law = stats.poisson(rate)
+    assert (law.cdf(counts - 1) - 5e-5 < LEVELS).all() and (law.cdf(counts) + 5e-5 > LEVELS).all()
+    assert (np.diff(counts) >= 0).all()
+    assert counts[[2000, -2000]] == pytest.approx(law.ppf(LEVELS[[2000, -2000]]), abs=1, rel=1e-5)
+
+
+@pytest.mark.parametrize("shape", [4, 5.5, 60, 1e5])
+def test_the_gamma_quantile_inverts_the_distribution_function(shape):
+    with jax.enable_x64(True):
+        logs = np.asarray(samplers.log_gamma_quantile(LEVELS, np.full_like(LEVELS, shape)))
+    levels = special.gammainc(shape, np.exp(logs))
+    assert levels == pytest.approx(LEVELS, abs=5e-5)
+    assert special.ndtri(levels) == pytest.approx(special.ndtri(LEVELS), abs=0.05)
+
+
+@pytest.mark.parametrize("shape", [0.02, 1.0, 300.0])
+def test_a_log_gamma_has_the_mean_and_the_slope_of_the_digamma_function(shape):
+    with jax.enable_x64(True):
+        shapes = np.full(200_000, shape)
+        drawn = jax.jvp(partial(samplers.log_gamma, samplers.typed(KEY)), (shapes,), (shapes,))
+    expected = special.digamma(shape), shape * special.polygamma(1, shape)
+    for values, mean in zip(map(np.asarray, drawn), expected, strict=True):
+        assert values.mean() == pytest.approx(mean, abs=4 * stats.sem(values))
+
+
+def test_the_samplers_mark_parameters_that_are_out_of_range():
+    with jax.enable_x64(True):
+        key, odd = samplers.typed(KEY), np.array([np.nan, 0.0, -1.0, np.inf])
+        assert np.isnan(samplers.log_gamma(key, odd)).all()
+        assert samplers.poisson(key, odd[:2]).tolist() == [-1, 0]
+
+
+def test_the_swapped_log1p_is_numpys():
+    sizes = np.geomspace(1e-300, 1e300, 4001)
+    x = np.r_[sizes, -sizes[sizes < 1], np.linspace(-1, 3, 1001), 0, -2, np.inf, -np.inf, np.nan]
+    with jax.enable_x64(True), np.errstate(all="ignore"):
+        staged = stage(jax.numpy.log1p, x)
+        assert "bitcast" in str(jax.make_jaxpr(staged)(x))
+        found, slopes = jax.jvp(staged, (x,), (np.ones_like(x),))
+        np.testing.assert_allclose(found, np.log1p(x), rtol=1e-15)
+        np.testing.assert_allclose(slopes, 1 / (1 + x), rtol=1e-15)

@@ -11,6 +11,8 @@ from scipy.special import logsumexp, softmax
 from zoo import gaussian, gaussian_pm
 
 import robas_ppl as rp
+from robas_ppl.posteriors import choice
+from robas_ppl.posteriors.laplace import whitened
 
 Z = stats.norm.ppf(8 / 11)
 LAPLACE = rp.Laplace()
@@ -181,3 +183,51 @@ def test_a_long_tables_verdict_is_the_same_in_any_order(table):
     np.testing.assert_allclose(
         get(second, "error_probability", "diagnostics"), probability[order], atol=1e-9
     )
+
+
+def levels(y):
+    """Conjugate: each column's posterior is Gaussian, and independent of the others'."""
+    mean = numpyro.sample("mean", dist.Normal(0, 30).expand([y.shape[1]]).to_event())
+    with numpyro.plate("row", len(y)):
+        numpyro.sample("y", dist.Normal(mean, 2).to_event(1), obs=y)
+
+
+def test_the_default_samples_a_large_model_from_its_mode_without_its_errors(tmp_path):
+    y = np.random.default_rng(0).normal(np.linspace(10, 50, 210), 2, (40, 210))
+    y[3, 7] *= 10
+    fit = robust(levels, None).fit(y)
+    assert "RobustNUTS(draws=250" in repr(fit)
+    assert np.flatnonzero(get(fit.to_arviz(), "discounted", "diagnostics")).tolist() == [3]
+    variance = 1 / (39 / 2**2 + 1 / 30**2)
+    exact = variance * np.delete(y, 3, axis=0).sum(axis=0) / 2**2
+    scores = (draws(fit, "mean") - exact) / np.sqrt(variance)
+    np.testing.assert_allclose(scores.mean(axis=0), 0, atol=0.15)
+    np.testing.assert_allclose(scores.std(axis=0), 1, atol=0.2)
+    fit.save(tmp_path / "fit")
+    loaded = robust(levels, None).load(tmp_path / "fit")
+    np.testing.assert_array_equal(draws(loaded, "mean"), draws(fit, "mean"))
+
+
+def rates(y):
+    rate = numpyro.sample("rate", dist.Gamma(1, 0.5).expand([y.shape[1]]).to_event())
+    with numpyro.plate("row", len(y)):
+        numpyro.sample("y", dist.Poisson(rate).to_event(1), obs=y)
+
+
+def test_many_skewed_posteriors_that_fail_the_weights_are_sampled_exactly():
+    y = np.random.default_rng(0).poisson(np.geomspace(0.03, 2, 80), (30, 80))
+    fit = robust(rates, None).fit(y)
+    assert "RobustNUTS(draws=250" in repr(fit)
+    levels = stats.gamma.cdf(draws(fit, "rate"), 1 + y.sum(axis=0), scale=1 / 30.5)
+    np.testing.assert_allclose(levels.mean(axis=0), 0.5, atol=0.05)
+    assert (levels > 0.95).mean() == pytest.approx(0.05, abs=0.006)
+    assert (levels < 0.05).mean() == pytest.approx(0.05, abs=0.006)
+
+
+@pytest.mark.long
+def test_chains_from_the_mode_that_are_too_short_to_agree_are_not_used(monkeypatch):
+    monkeypatch.setattr(whitened, "SETTING", rp.RobustNUTS(draws=20, warmup=25))
+    monkeypatch.setattr(choice, "_from_the_bootstrap", lambda model, run: "the next choice")
+    monkeypatch.setattr(choice, "RobustNUTS", lambda: rp.RobustNUTS(draws=500, warmup=100))
+    y = np.random.default_rng(0).poisson(np.geomspace(0.03, 2, 80), (30, 80))
+    assert robust(rates, None).fit(y).to_arviz().posterior.attrs["reason"] == "the next choice"

@@ -1,5 +1,7 @@
 """Series with the same covariates share their traces, and each still gets its own fit's numbers."""
 
+import pickle
+
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
@@ -101,3 +103,26 @@ def test_a_twin_is_sampled_on_its_own_rows():
     found = result["posterior"]["rates"].mean(["chain", "draw"])
     np.testing.assert_allclose(found, own, rtol=0.03)
     assert not result["diagnostics"]["discounted"].any()
+
+
+def with_a_hidden_difference(weekday, y):
+    """The series agree on every fitted row, and differ on an eighth day."""
+    rates = numpyro.sample("rates", dist.LogNormal(3, 3).expand([7]).to_event())
+    bonus = np.where(np.asarray(weekday) == 7, np.max(y), 0)
+    numpyro.sample("y", dist.Poisson(rates[np.asarray(weekday) % 7] + bonus), obs=y)
+
+
+def test_twins_share_a_run_of_the_model_only_at_covariates_that_were_fitted():
+    frame, robust = catalogue((0, 0)), timed(with_a_hidden_difference)
+    with quiet():
+        fits = robust.fit_each(frame, by="sku")
+        for weekday in (0, 7):
+            given = {"weekday": [weekday]}
+            orders = rp.to_frame(fits.decide(given=given))["x"]
+            assert orders.tolist() == [x_of(fit.decide(given=given)) for fit in fits.values()]
+    assert (orders.to_numpy() > frame.groupby("sku").y.max().to_numpy()).all()
+
+
+def test_a_fitted_series_takes_little_memory():
+    fits = timed(weekly).fit_each(catalogue(), by="sku")
+    assert len(pickle.dumps(fits)) < 70_000 * len(fits)

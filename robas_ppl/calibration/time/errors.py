@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import stats
 
 from robas_ppl.calibration import noise_scale, shape
 from robas_ppl.calibration.correction import widening
@@ -13,6 +12,7 @@ from robas_ppl.calibration.scored_rows import ScoredRows
 from robas_ppl.calibration.time import news, volatility
 from robas_ppl.calibration.tuning import Tuning
 from robas_ppl.core.data import Array
+from robas_ppl.core.robust import median_deviation, trimmed_mean
 from robas_ppl.core.timeline import Timeline
 from robas_ppl.core.verdict import Marks, Verdict
 
@@ -34,10 +34,12 @@ _TRUST_IN_POOL = 1.0
 
 @dataclass(frozen=True)
 class Errors:
-    """Normal scores, `(copy, row, column)`, as they would be with noise of the usual size.
+    """What the rows' normal scores, `(copy, row, column)`, show.
 
     Attributes
     ----------
+    recorded, gain
+        The record's own scores; and the factor that takes each row's to noise of the usual size.
     centre
         Of each column's scores. The size of the noise scales the distance from it.
     volatility
@@ -50,7 +52,8 @@ class Errors:
         False if the rows are too few, or were fitted too closely, to show a shape.
     """
 
-    scores: Array
+    recorded: Array
+    gain: Array
     verdict: Verdict
     centre: Array
     volatility: Array
@@ -60,6 +63,11 @@ class Errors:
     is_recent: Array
     is_latest: Array
     corrects: bool
+
+    @property
+    def scores(self) -> Array:
+        """As they would be with noise of the usual size. They are too large to keep twice."""
+        return self.centre + (self.recorded - self.centre) * self.gain[:, None]
 
     def scale_at(self, medians: Array, covariates: Array) -> Array:
         usual = np.clip(medians, *self.usual_medians)
@@ -106,14 +114,14 @@ def fit(
     counted = rows.present & ~marks.errors
     corrects &= bool(counted.sum() >= tuning.fewest_rows and leverage < tuning.most_leverage)
     centre, coming = np.zeros(rows.columns), np.ones(len(timeline.labels) + 1)
-    off_centre, spread = rows.scores, 1.0
+    off_centre, past, spread = rows.scores, np.ones(len(counted)), 1.0
     if corrects:
-        centre = stats.trim_mean(rows.scores[:, counted].reshape(-1, rows.columns), TRIMMED)
+        centre = trimmed_mean(rows.scores[:, counted].reshape(-1, rows.columns), TRIMMED)
         off_centre = rows.scores - centre
         past, coming = volatility.follow(np.abs(off_centre).mean(axis=(0, 2)), counted, timeline)
         off_centre = off_centre / past[:, None]
         # A model without its level is too wide, which would hide any error from the judge.
-        spread = stats.median_abs_deviation(off_centre[:, counted], axis=None, scale="normal") or 1
+        spread = median_deviation(off_centre[:, counted]) or 1
         spread **= counted.sum() / (counted.sum() + _ROWS_FOR_A_SPREAD)
     judged, groups = judge(replace(rows, scores=off_centre / spread), tuning)
     if verdict is None:
@@ -124,10 +132,8 @@ def fit(
     usual = np.quantile(rows.medians[kept], [_UNUSUAL, 1 - _UNUSUAL], axis=0)
     features = noise_scale.features(np.clip(rows.medians, *usual), rows.covariates, groups)
     scale = noise_scale.fit(features[kept], off_centre[:, kept] * corrects, tuning)
-    off_centre = off_centre / scale.at(features)[:, None]
-    scores = centre + off_centre * widening(as_fitted * min(leverage, tuning.most_leverage))
+    gain = widening(as_fitted * min(leverage, tuning.most_leverage)) / (past * scale.at(features))
     age = timeline.period[kept].max() - timeline.period
     is_recent, is_latest = rows.present & (age < MEMORY), age < LATEST
-    return Errors(
-        scores, verdict, centre, coming, scale, groups, usual, is_recent, is_latest, corrects
-    )
+    of_the_noise = coming, scale, groups, usual
+    return Errors(rows.scores, gain, verdict, centre, *of_the_noise, is_recent, is_latest, corrects)

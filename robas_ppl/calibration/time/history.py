@@ -20,6 +20,12 @@ from robas_ppl.core.data import Array
 from robas_ppl.core.timeline import Timeline
 from robas_ppl.core.verdict import Marks, Verdict
 
+# In deviations of an error: levels this near count as one. That adds under 1% to its variance.
+_STEP = 0.3
+# Scores are most of a record. Their digits beyond this are far below the simulations' noise, and
+# would not compress.
+_RESOLUTION = 2.0**-10
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -218,12 +224,42 @@ def _scored(
     method: Method, followed: Followed | None, batch: Batch, rng: np.random.Generator
 ) -> Record:
     family, level, width = method.family, np.zeros(batch.y.shape), np.ones(len(batch.y))
+    scale = 1.0
     if followed is not None:
-        level, width = followed.level, followed.width
-    pool = family.moved(batch.pool[batch.case], level, rng, batch.mean)
-    by_row = ScoreMap(pool, reach_of(method.simulations), family.discrete, family.limits)
+        level, width, scale = followed.level, followed.width, followed.smoother.scale.min()
+    first, shared, levels = _sharing(family, batch, level, scale)
+    pool = family.moved(batch.pool[batch.case[first]], levels, rng, batch.mean[first])
+    by_row = ScoreMap(pool, reach_of(method.simulations), family.discrete, family.limits, shared)
     median = by_row.quantile(0.5)[:, 0]
     y = np.where(batch.present[:, None], batch.y, median)
     scores = by_row.scores(y[:, None])[:, :, 0] / width[:, None]
+    scores = np.rint(scores / _RESOLUTION) * _RESOLUTION
     moments = batch.mean, batch.variance
     return Record(batch.y, batch.present, batch.covariates, *moments, level, median, scores)
+
+
+def _sharing(
+    family: Family, batch: Batch, level: Array, scale: float
+) -> tuple[Array, Array, Array]:
+    """Counts are slow to move, so the rows of one case at nearly one level share that work.
+
+    Near is measured by the errors, which are `scale` times the model's noise. A model that was
+    fitted without its level is often several times too wide.
+
+    Returns the first row of each such set, each row's set, and the mean level of each set. The mean
+    leaves the scores without bias.
+    """
+    if not family.counts:
+        return np.arange(len(level)), np.arange(len(level)), level
+    # Above the model's own size the noise grows at least as its root, and below it shrinks at most
+    # in proportion. So on this scale a step is no more deviations than it is at the model's size.
+    size = family.size(level)
+    scaled = np.where(size > 1, 2 * (np.sqrt(size) - 1), np.log(size))
+    deviation = np.sqrt(family.noise(0 * level, family.unit(batch.mean), batch.variance))
+    # A rare event's deviation is many times its mean, but its chance still follows the level.
+    steps = np.rint(scaled / (_STEP * np.minimum(scale * deviation, 1)))
+    keys = np.c_[batch.case, steps]
+    _, first, shared = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+    totals = np.zeros((len(first), level.shape[1]))
+    np.add.at(totals, shared, level)
+    return first, shared, totals / np.bincount(shared)[:, None]

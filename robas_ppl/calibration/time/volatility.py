@@ -1,7 +1,6 @@
 """The size of the errors, as it changes: a blend of its recent mean and its long-run one."""
 
 import numpy as np
-import pandas as pd
 from scipy.signal import lfilter
 from scipy.special import softmax
 
@@ -37,9 +36,10 @@ def follow(sizes: Array, counted: Array, timeline: Timeline) -> tuple[Array, Arr
     recent, decay = np.ones(len(sizes)), 0.5 ** (1 / HALF_LIFE)
     for group in np.unique(timeline.group[heard]):
         rows = timeline.group == group
-        own = pd.Series(sizes[rows & heard]).groupby(timeline.period[rows & heard]).mean()
-        after = np.r_[1.0, lfilter([1 - decay], [1, -decay], own.to_numpy(), zi=[decay])[0]]
-        recent[rows] = after[own.index.searchsorted(timeline.period[rows])]
+        periods, place = np.unique(timeline.period[rows & heard], return_inverse=True)
+        means = np.bincount(place, sizes[rows & heard]) / np.bincount(place)
+        after = np.r_[1.0, lfilter([1 - decay], [1, -decay], means, zi=[decay])[0]]
+        recent[rows] = after[periods.searchsorted(timeline.period[rows])]
         next_period[group] = after[-1]
 
     blends = np.array(BLENDS)

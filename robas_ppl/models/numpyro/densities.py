@@ -1,13 +1,14 @@
 """A quicker form of NumPyro's negative binomial density.
 
 That is the usual model of sales, and a fit evaluates it millions of times. NumPyro's goes through
-three log-gamma functions for each row, which are slow to run and slow to compile.
+three log-gamma functions for each row, which are slow to run and slow to compile. Every
+logarithm of a row here is a `log1p`, which staging swaps for one that XLA can vectorise.
 """
 
 import jax
 import jax.numpy as jnp
 import numpyro.distributions as dist
-from jax.scipy.special import gammaln, xlog1py
+from jax.scipy.special import gammaln
 
 from robas_ppl.models.numpyro.sites import core_of, is_masked
 
@@ -28,7 +29,8 @@ class _GammaPoisson(dist.GammaPoisson):
     def log_prob(self, value: jax.Array) -> jax.Array:
         shape, rate, y = (jnp.asarray(v, float) for v in (self.concentration, self.rate, value))
         ways = _log_rising_factorial(shape, y) - gammaln(y + 1)
-        return ways - shape * jnp.log1p(1 / rate) - xlog1py(y, rate)
+        events = jnp.where(y == 0, 0.0, y * jnp.log1p(rate))
+        return ways - shape * jnp.log1p(1 / rate) - events
 
 
 def _log_rising_factorial(k: jax.Array, y: jax.Array) -> jax.Array:
@@ -42,7 +44,7 @@ def _log_rising_factorial(k: jax.Array, y: jax.Array) -> jax.Array:
     back = 1 + y / k
     for step in range(1, _SHIFT):
         back *= 1 + y / (k + step)
-    return shifted + _remainder(high + y) - _remainder(high) - jnp.log(back)
+    return shifted + _remainder(high + y) - _remainder(high) - jnp.log1p(back - 1)
 
 
 def _remainder(x: jax.Array) -> jax.Array:

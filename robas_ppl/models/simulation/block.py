@@ -55,6 +55,11 @@ class Layout:
         return names
 
 
+def _flat_outcomes(draw: Staged, values: jax.Array, key: jax.Array) -> jax.Array:
+    """XLA vectorises along the last axis, and there is often only one column."""
+    return draw(values, key)[0].ravel()
+
+
 class Block:
     """The model on a fixed set of rows.
 
@@ -95,8 +100,12 @@ class Block:
         if self.graph.on_host:
             made = self._host.many(np.c_[np.zeros(len(values)), values], keys, alone=alone)
             return made.reshape(-1, *self.shape)[:, slots]
-        draw = self.scored(None)
-        return map_rows(draw, self.chunk, values, keys, keep=lambda out: out[0][:, slots])
+
+        def keep(flat: Array) -> Array:
+            return flat.reshape(-1, *self.shape)[:, slots]
+
+        draw = Staged(_flat_outcomes, self.scored(None))
+        return map_rows(draw, self.chunk, values, keys, keep=keep)
 
     @property
     def _host(self) -> Host:

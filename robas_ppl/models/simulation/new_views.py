@@ -1,5 +1,6 @@
 """A fitted simulator at new rows, and the refusal of rows at which it is not defined."""
 
+from functools import partial
 from weakref import WeakSet
 
 import numpy as np
@@ -14,6 +15,8 @@ from robas_ppl.models.simulation.simulator import Simulator
 from robas_ppl.models.simulation.view import View
 from robas_ppl.models.tracing.staging import random_keys
 
+# Comparing more values than this takes longer than a run of the model.
+_MOST_COMPARED = 1_000_000
 # Twins share their blocks, and so this check of them.
 _defined: WeakSet[Block] = WeakSet()
 
@@ -62,10 +65,37 @@ def _tiled(simulator: Simulator, given: Arguments, cases: int) -> list[View]:
     n = len(rows)
     for start in range(0, cases, n):
         size = min(n, cases - start)
-        tiled = {k: arguments.take(v, start + np.arange(n) % size) for k, v in given.items()}
-        block = _new_block(simulator, simulator.at_rows(rows, **tiled))
+        part = {k: arguments.take(v, start + np.arange(size)) for k, v in given.items()}
+        make = partial(_tiled_block, simulator, rows, part, size)
+        if (known := _as_fitted_rows(simulator, part)) is None:
+            block = make()
+        else:
+            block = simulator.shared_block((simulator.likeness, n, known), make)
         views.append(View(block, np.arange(n // size * size).reshape(-1, size).T))
     return views
+
+
+def _tiled_block(simulator: Simulator, rows: Array, given: Arguments, cases: int) -> Block:
+    tiled = {k: arguments.take(v, np.arange(len(rows)) % cases) for k, v in given.items()}
+    return _new_block(simulator, simulator.at_rows(rows, **tiled))
+
+
+def _as_fitted_rows(simulator: Simulator, given: Arguments) -> tuple[int, ...] | None:
+    """For a simulator with twins, a fitted row with each new one's covariates, if each has one.
+
+    Twins agree on the fitted rows. So at such new ones, as a weekday is, one run serves them all.
+    """
+    model = simulator.model
+    if simulator.likeness is None or not given or set(given) != set(model.covariates):
+        return None
+    if len(model) * sum(map(np.size, given.values())) > _MOST_COMPARED:
+        return None
+    same = np.array(True)
+    for name, value in given.items():
+        new, fitted = np.asarray(value), np.asarray(model.arguments[name])
+        equal = new.reshape(len(new), 1, -1) == fitted.reshape(len(fitted), -1)
+        same = same & equal.all(axis=2)
+    return tuple(same.argmax(axis=1).tolist()) if same.any(axis=1).all() else None
 
 
 def _appended(simulator: Simulator, given: Arguments, cases: int) -> View:

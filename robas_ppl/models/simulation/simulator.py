@@ -36,6 +36,8 @@ _SHORT = 512
 # Peers keep this many of the blocks that they used last. A backtest uses up to two for each period
 # and each standard number of rows.
 _SHARED_BLOCKS = 512
+# Draws are constrained in batches of this many values, and of between these numbers of draws.
+_CHUNK_VALUES, _CHUNK_DRAWS = 2**13, (8, 400)
 
 _Found = TypeVar("_Found")
 
@@ -191,8 +193,8 @@ class Simulator:
 
     def require_unchanged(self) -> None:
         """Refuse to call the model again if it no longer gives the fitted distribution."""
-        if self.likeness and self.likeness == self.model.graph.likeness(self.model.covariates):
-            return
+        if self.likeness is not None:
+            return  # peers last for one call of ours, so they have only just run the model
         is_padded = self.full.rows > len(self.model)
         graph = self.model.at_rows(self.rows) if is_padded else self.model.rebuilt()
         if self.alike(graph, slice(None), slice(None)) is None:
@@ -205,7 +207,8 @@ class Simulator:
 
     def values(self, thetas: Array) -> Array:
         """Flat constrained values for each unconstrained vector."""
-        return map_rows(self.constrain, 8 if self.layout.size > 1000 else 64, thetas)
+        chunk = int(np.clip(_CHUNK_VALUES // max(self.layout.size, 1), *_CHUNK_DRAWS))
+        return map_rows(self.constrain, chunk, thetas)
 
     def flatten(self, parameters: Parameters) -> Array:
         """Draws as rows of `layout`. A `numpyro.param` that they lack keeps its own value."""
@@ -267,8 +270,13 @@ class Simulator:
         ]
         if self.likeness is None or (likeness := graph.likeness(same)) is None:
             return Block(graph, self.layout, model.latents)
-        key, blocks = (likeness, graph.observed.shape), self.blocks_of_peers
-        blocks[key] = blocks.pop(key) if key in blocks else Block(graph, self.layout, model.latents)
+        key = likeness, graph.observed.shape
+        return self.shared_block(key, lambda: Block(graph, self.layout, model.latents))
+
+    def shared_block(self, key: Hashable, make: Callable[[], Block]) -> Block:
+        """The one that a peer has lately made under this key, or else a new one."""
+        blocks = self.blocks_of_peers
+        blocks[key] = blocks.pop(key) if key in blocks else make()
         if len(blocks) > _SHARED_BLOCKS:
             del blocks[next(iter(blocks))]
         return blocks[key]

@@ -3,7 +3,7 @@
 JAX's generator and its Poisson and gamma samplers take seconds each to compile on a CPU, and a
 fit compiles the simulation several times. So their operations are swapped, in the trace, for
 those of `samplers`. The distributions are the same, and any operation that is not recognised is
-left as it is.
+left as it is. `log1p` is swapped too, since a density of counts spends most of its time there.
 """
 
 from __future__ import annotations
@@ -13,12 +13,15 @@ from typing import TYPE_CHECKING, Any
 import jax
 import jax.numpy as jnp
 
-from robas_ppl.models.tracing import samplers
+from robas_ppl.models.tracing import elementary, samplers
 from robas_ppl.models.tracing.interpreter import interpret
 from robas_ppl.models.tracing.samplers import Salt
 
 if TYPE_CHECKING:
     from jax.extend.core import JaxprEqn
+
+# The rows of the shortest block. With fewer entries, a longer compilation would not pay.
+_MANY = 32
 
 
 def cheaper(equation: JaxprEqn, inputs: list[jax.Array]) -> list[jax.Array] | None:
@@ -36,6 +39,8 @@ def cheaper(equation: JaxprEqn, inputs: list[jax.Array]) -> list[jax.Array] | No
         case "random_gamma":
             value = samplers.log_gamma(inputs[0], jnp.asarray(inputs[1], float))
             return [(value if options["log_space"] else jnp.exp(value)).astype(made.dtype)]
+        case "log1p" if made.dtype == float and made.size >= _MANY:
+            return [elementary.log1p(inputs[0])]
         case "jit" if _takes_a_key(equation):
             if options["name"] == "_poisson" and len(inputs) == 2:
                 rate = jnp.broadcast_to(inputs[1], made.shape).astype(float)

@@ -13,7 +13,7 @@ from robas_ppl.core.errors import ModelError
 from robas_ppl.core.notes import Kind, Note
 from robas_ppl.models.model import Model
 from robas_ppl.models.validation import require_valid_data
-from robas_ppl.posteriors import weighting
+from robas_ppl.posteriors import lockstep, weighting
 from robas_ppl.posteriors.base import Posterior, Run, axes_of
 from robas_ppl.posteriors.density import Density, Position
 from robas_ppl.posteriors.laplace.mode import Gaussian, NoModeError, first_mode
@@ -28,6 +28,8 @@ _POINTS_PER_DRAW, FEWEST_POINTS = 2, 1000
 _MOST_PARETO_K = 0.7
 # With this many effective points, the Monte Carlo error of a mean is a tenth of its deviation.
 _LEAST_EFFECTIVE = 100
+# This many give a variance to a fifth, which is near enough for a second proposal.
+_FOR_MOMENTS = 50
 
 
 @dataclass(frozen=True)
@@ -50,10 +52,12 @@ def weighted(
     """The points have heavier tails than the Gaussian's, so that a skewed posterior is covered.
 
     One that is very skewed, as a dispersion's is when counts are small, reaches beyond even those.
-    If the weights still give its mean and covariance, the points are drawn once more around these.
+    If the smoothed weights still give its mean and covariance, the points are drawn once more
+    around these.
     """
     found = _weighted_once(density, kept, gaussian, count, rng)
-    if found.passes or found.effective < max(_LEAST_EFFECTIVE, 2 * len(gaussian.centre)):
+    smoothed = 1 / (found.weights @ found.weights)
+    if found.passes or smoothed < max(_FOR_MOMENTS, 2 * len(gaussian.centre)):
         return found
     matched = Gaussian(*weighting.moments(found.points, found.weights))
     return _weighted_once(density, kept, matched, count, rng)
@@ -105,7 +109,8 @@ class Laplace(Posterior):
         every, count = np.ones(len(model), bool), max(_POINTS_PER_DRAW * self.draws, FEWEST_POINTS)
         try:
             density = _smooth_density(model)
-            found = weighted(density, every, first_mode(density, every, run.rng), count, run.rng)
+            peak = lockstep.alone(first_mode(density, every, run.rng))
+            found = weighted(density, every, peak, count, run.rng)
         except NotImplementedError as error:
             raise ModelError(
                 f"Laplace needs the model's gradient in JAX, and cannot have it ({error}). Use "

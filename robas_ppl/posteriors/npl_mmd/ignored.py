@@ -3,11 +3,11 @@
 from enum import Enum, auto
 
 import numpy as np
-from scipy import stats
 
 from robas_ppl.core.data import Array
 from robas_ppl.core.draws import Draws
 from robas_ppl.core.notes import Kind, Note
+from robas_ppl.core.robust import quartile_deviation
 from robas_ppl.models.simulation.simulator import Simulator
 from robas_ppl.models.tracing.staging import map_rows
 
@@ -81,12 +81,12 @@ def prior_shifts(simulator: Simulator, values: Array) -> dict[str, tuple[float, 
             found[name] = np.inf, np.inf
             continue
         # The quartiles are not swayed by the few draws that fit outliers.
-        shift = stats.iqr(terms, axis=0, scale="normal")
+        shift = quartile_deviation(terms)
         drop = np.maximum(np.nan_to_num(peak - np.median(terms, axis=0), posinf=0), 1e-12)
         apart = 2 * drop / np.sqrt(2 * drop + shift**2)
         if simulator.sites[name].bounded and (own > 0).all():
             jacobians = np.log(own).reshape(*terms.shape, -1).sum(axis=2)
-            shift = np.minimum(shift, stats.iqr(terms + jacobians, axis=0, scale="normal"))
+            shift = np.minimum(shift, quartile_deviation(terms + jacobians))
         root = np.sqrt(np.prod(layout.shapes[name]) / terms.shape[1])
         # The typical entry, since one odd group among many is no sign of other units.
         found[name] = shift.max() / root, np.median(apart) / root

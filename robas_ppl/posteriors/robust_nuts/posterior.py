@@ -3,9 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-import jax
 import numpy as np
-from tqdm import tqdm
 
 from robas_ppl.calibration.judge import FEWEST_TO_OUTVOTE, beyond_the_model
 from robas_ppl.core.data import Array, ceil_div
@@ -75,22 +73,14 @@ class RobustNUTS(NUTS):
         search = short_runs.FIRST_WARMUP + (refits + 1) * (short_runs.WARMUP + short_runs.DRAWS)
         steps = search + self.chains * blocks * sampler.BLOCK
         steps += (self.chains - 1) * (short_runs.FIRST_WARMUP + sampler.BLOCK)
-        with tqdm(
-            desc="RobustNUTS",
-            total=steps,
-            unit="step",
-            leave=False,
-            delay=0.5,
-            disable=not run.progress,
-        ) as bar:
+        with sampler.progress_bar(steps, run.progress) as bar:
             try:
                 found, verdict, if_real = self._search(model, run, bar.update)
             except NotImplementedError as error:
                 raise NoRowTermsError(f"it cannot be sampled in JAX ({error})") from error
             bar.update(max(search - bar.n, 0))
             runs = self._chains(found, run.rng, bar.update)
-        positions, statistics = jax.tree.map(lambda *chains: np.concatenate(chains), *runs)
-        stats = {name: v.reshape(self.chains, -1) for name, v in statistics._asdict().items()}
+        positions, stats = sampler.joined(runs)
         samples, notes = (
             found.density.samples(positions, self.chains),
             _contradicted(model, verdict),

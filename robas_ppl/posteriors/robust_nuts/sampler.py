@@ -11,7 +11,7 @@ little of the posterior the chain has seen yet, and a few dozen steps are enough
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, NoReturn, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -22,6 +22,7 @@ from numpyro.infer.hmc_util import (
     euclidean_kinetic_energy,
     velocity_verlet,
 )
+from tqdm import tqdm
 
 from robas_ppl.core.data import Array, ceil_div
 from robas_ppl.core.errors import ModelError
@@ -204,10 +205,10 @@ def run(
         blocks.append(jax.tree.map(np.asarray, made))
         tick(BLOCK)
         if window_end <= number <= last_window:
-            inverse_mass = _inverse_mass(_joined(blocks[number // 2 :])[0], inverse_mass)
+            inverse_mass = _inverse_mass(_end_to_end(blocks[number // 2 :])[0], inverse_mass)
             averaging = _averaging_at(float(np.exp(averaging[1])))
             window_end = _WINDOW_GROWTH * number
-    states, statistics = jax.tree.map(lambda values: values[:draws], _joined(blocks[tuning:]))
+    states, statistics = jax.tree.map(lambda values: values[:draws], _end_to_end(blocks[tuning:]))
     return (
         Chain(state.position, float(np.exp(averaging[1])), inverse_mass),
         states.position,
@@ -215,7 +216,20 @@ def run(
     )
 
 
-def _joined(blocks: list[tuple[_State, Statistics]]) -> tuple[_State, Statistics]:
+def progress_bar(steps: int, shown: bool) -> "tqdm[NoReturn]":
+    """Its `update` is the `tick` of a run."""
+    return tqdm(
+        desc="RobustNUTS", total=steps, unit="step", leave=False, delay=0.5, disable=not shown
+    )
+
+
+def joined(chains: list[tuple[Position, Statistics]]) -> tuple[Position, dict[str, Array]]:
+    """The draws, chain after chain; and each statistic, `(chain, draw)`."""
+    positions, statistics = jax.tree.map(lambda *parts: np.concatenate(parts), *chains)
+    return positions, {name: v.reshape(len(chains), -1) for name, v in statistics._asdict().items()}
+
+
+def _end_to_end(blocks: list[tuple[_State, Statistics]]) -> tuple[_State, Statistics]:
     return jax.tree.map(lambda *parts: np.concatenate(parts), *blocks)
 
 

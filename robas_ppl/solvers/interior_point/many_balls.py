@@ -61,12 +61,37 @@ class _Iterate(NamedTuple):
     n: Array
 
 
+class _Rows(NamedTuple):
+    """`A`. Its column for `x` is `(problem, piece, point)`. The others, `(problem, column, point)`,
+    are the same for every piece, so each product passes over them once."""
+
+    of_x: Array
+    shared: Array
+
+    def times(self, z: Array) -> Array:
+        return (z[:, :1, None] * self.of_x + z[:, None, 1:] @ self.shared).reshape(len(z), -1)
+
+    def transposed_times(self, v: Array) -> Array:
+        v = v.reshape(self.of_x.shape)
+        shared = (self.shared @ v.sum(axis=1)[..., None])[..., 0]
+        return np.column_stack([(self.of_x * v).sum(axis=(1, 2)), shared])
+
+    def gram(self, weights: Array) -> Array:
+        """`A' diag(weights) A`."""
+        weights, size = weights.reshape(self.of_x.shape), 1 + self.shared.shape[1]
+        made = np.empty((len(weights), size, size))
+        made[:, 0] = made[:, :, 0] = self.transposed_times(self.of_x * weights)
+        scaled = self.shared * np.sqrt(weights.sum(axis=1, keepdims=True))
+        made[:, 1:, 1:] = scaled @ scaled.swapaxes(1, 2)
+        return made
+
+
 def minimise(problems: Problems, tolerance: float) -> Saddles:
     slopes, intercepts, features, radii = problems
-    count, pieces, points = slopes.shape
+    count, _, points = slopes.shape
     by_point = np.concatenate([np.ones((count, 1, points)), 0 * features[:, :1], features], axis=1)
-    rows = np.concatenate([-slopes.reshape(count, 1, -1), np.tile(by_point, pieces)], axis=1)
-    limits, objective = intercepts.reshape(count, -1), np.zeros(rows.shape[:2])
+    rows = _Rows(-slopes, by_point)
+    limits, objective = intercepts.reshape(count, -1), np.zeros((count, 1 + by_point.shape[1]))
     objective[:, 1], objective[:, 2] = 1, radii
     cone_weight = max(1.0, CONE_BARRIER_SHARE * limits.shape[1])
 
@@ -85,32 +110,33 @@ def minimise(problems: Problems, tolerance: float) -> Saddles:
             if not going.any():
                 break
             if not going.all():
-                rows, limits, objective = rows[going], limits[going], objective[going]
+                rows = _Rows(*(part[going] for part in rows))
+                limits, objective = limits[going], objective[going]
                 iterate, unsolved = _Iterate(*(part[going] for part in iterate)), unsolved[going]
     return Saddles(best_z[:, 0], best_q.reshape(slopes.shape).sum(axis=1), best_z[:, 3:])
 
 
 def _step(
-    rows: Array, limits: Array, objective: Array, at: _Iterate, cone_weight: float, tolerance: float
+    rows: _Rows, limits: Array, objective: Array, at: _Iterate, cone_weight: float, tolerance: float
 ) -> tuple[Array, _Iterate]:
     """The larger of the gap and the residual, which counts in radii; and the next iterate."""
     z, q, n = at
-    s, cone = (z[:, None] @ rows)[:, 0] - limits, SecondOrderPair(z[:, 2:].T, n.T, cone_weight)
-    residual = objective - (rows @ q[..., None])[..., 0]
+    s, cone = rows.times(z) - limits, SecondOrderPair(z[:, 2:].T, n.T, cone_weight)
+    residual = objective - rows.transposed_times(q)
     residual[:, 2:] -= n
     gap = (s * q).sum(axis=1) + (z[:, 2:] * n).sum(axis=1)
 
     cone_hessian = cone.scaling.inverse_square()
-    system = (rows * (q / s)[:, None]) @ rows.swapaxes(1, 2)
+    system = rows.gram(q / s)
     system[:, 2:, 2:] += cone_hessian
     system = np.where(np.isfinite(system), system, 1.0) * (1 + _RIDGE * np.eye(z.shape[1]))
 
     def solve(target: Array, cone_target: Array) -> tuple[_Iterate, Array, Array]:
         """The step, that of `s`, and one over the length at which it leaves the cones."""
-        right = (rows @ (target / s)[..., None])[..., 0] - residual
+        right = rows.transposed_times(target / s) - residual
         right[:, 2:] += cone_target.T
         dz = np.linalg.solve(system, right[..., None])[..., 0]
-        ds = (dz[:, None] @ rows)[:, 0]
+        ds = rows.times(dz)
         dq, dn = (target - q * ds) / s, cone_target.T - (cone_hessian @ dz[:, 2:, None])[..., 0]
         of_points = -np.minimum(ds / s, dq / q).min(axis=1)
         inverse = np.maximum(of_points, cone.inverse_length(PairStep(dz[:, 2:].T, dn.T)))
