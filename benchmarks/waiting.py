@@ -131,12 +131,14 @@ def dated_frame(count):
     return frame[frame.date < days[-2]], *(frame[frame.date == day] for day in days[-2:])
 
 
-def dated_series(count):
+def dated_series(count, nightly=False):
     year, next_day, day_after = dated_frame(count)
     fitting, fits = timed(partial(default(weekly_sales, time="date").fit_each, year, by="sku"))
     deciding, _ = timed(partial(fits.decide, given=next_day))
-    night, _ = timed(lambda: fits.update(next_day).decide(given=day_after))
-    return {"seconds": fitting + deciding, "one more day": night, "memory": gigabytes()}
+    found = {"seconds": fitting + deciding, "memory": gigabytes(), "failed": len(fits.failures)}
+    if nightly:
+        found["one more day"] = timed(lambda: fits.update(next_day).decide(given=day_after))[0]
+    return found
 
 
 def dated_backtest(count):
@@ -242,10 +244,10 @@ def main():
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parts = ["first", "window", "series", "dated", "backtest", "long", "columns", "stocks"]
-    parts += ["budget", "jax", "cases"]
+    parts += ["budget", "jax", "cases", "catalogue"]
     parser.add_argument("parts", nargs="*", default=parts, help=", ".join(parts))
     parser.add_argument("--released", type=Path, help="a checkout of 8138705")
-    parser.add_argument("--series", type=int, nargs="+", default=[1000, 10_000])
+    parser.add_argument("--series", type=int, nargs="+", default=[1000])
     parser.add_argument("--dated", type=int, default=1000, help="needs the extra forecasters")
     parser.add_argument("--workers", type=int, default=0, help="time a process pool as well")
     options = parser.parse_args()
@@ -267,14 +269,14 @@ def main():
             row(f"{fewest} series in a pool", measure(many_series, fewest, options.workers), nuts)
         for count in more:
             row(f"{count} series", measure(many_series, count), base)
-    if wanted & {"dated", "backtest"}:
-        tenth = measure(dated_series, options.dated // 10)
+    if wanted & {"dated", "backtest", "catalogue"}:
+        ours = measure(dated_series, options.dated, True)
     if "backtest" in wanted:
-        row("a backtest of a tenth of them", measure(dated_backtest, options.dated // 10), tenth)
+        row("a backtest of those series", measure(dated_backtest, options.dated), ours)
     if "dated" in wanted:
-        ours, rival = (measure(job, options.dated) for job in (dated_series, dated_auto_ets))
-        row(f"{options.dated} dated series", ours, rival)
-        row("the same beside a tenth of them", ours, tenth)
+        row(f"{options.dated} dated series", ours, measure(dated_auto_ets, options.dated))
+    if "catalogue" in wanted:
+        row("ten times those series", measure(dated_series, 10 * options.dated), ours)
     if "long" in wanted:
         long = measure(long_table, 50_000)
         row("50,000 rows", long, measure(long_table, 50_000, True))
