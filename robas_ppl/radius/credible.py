@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
@@ -17,9 +16,14 @@ from robas_ppl.radius.base import Choice, Evidence, Sample, SeparateRule
 from robas_ppl.radius.search import Search, Trial, smallest_reaching
 from robas_ppl.solvers.program import Program
 
-# The price of robustness is about quadratic in the radius, which gives each step towards an
-# affordable one. It aims a little low, and keeps within these factors where the price jumps.
-_AIM, _LEAST_FACTOR, _MOST_FACTOR = 0.9, 0.2, 0.7
+# The price of robustness rises at most as the square of the radius, which gives the first step
+# towards an affordable one. Later steps take the power from the last two prices: a decision that
+# rests on one scenario has the same price over a wide range. Each aims a little low, and keeps
+# within these factors.
+_MOST_POWER, _LEAST_POWER = 2.0, 0.01
+_AIM, _LEAST_FACTOR, _MOST_FACTOR = 0.8, 0.1, 0.7
+# A newsvendor's decision at a program's `guess` takes about this premium.
+_PREMIUM_AT_GUESS = 0.03
 # Below this radius, the nominal decision is taken.
 _LEAST_RADIUS = 1e-5
 # A slow loss is priced on this many draws, and outcomes of each: about as many as the scenarios.
@@ -84,44 +88,56 @@ class Credible(SeparateRule):
                 "are neither. Give the radius as a number."
             )
         before = clock.interruptions()
-        attempt = partial(self._try_case, program, sample)
+        tried: dict[float, Trial] = {}
+
+        def attempt(offset: float) -> Trial:
+            if offset not in tried:
+                tried[offset] = self._try_case(program, sample, offset)
+            return tried[offset]
+
         premium_used = self._premium_used(
             attempt, program, sample if evidence.centre_is_refuted else None
         )
         found = yield from smallest_reaching(
-            attempt, program, lambda trial: premium_used(trial) > 1
+            attempt, program, self._first_offset(program), lambda trial: premium_used(trial) > 1
         )
         # A search that was cut short has not shown that no radius reaches the target.
         notes = _notes(found) if clock.interruptions() == before else ()
-        while (excess := premium_used(found)) > 1:
-            offset = found.offset * np.clip(_AIM / np.sqrt(excess), _LEAST_FACTOR, _MOST_FACTOR)
-            if clock.cuts_short():
-                offset = 0.0  # the nominal decision is at hand, and keeps to any premium
-            offset = offset if offset >= max(program.smallest, _LEAST_RADIUS) else 0.0
-            yield offset
-            found = attempt(offset)
+        if premium_used(found) > 1:
+            known = max(at for at in tried if at < found.offset and premium_used(tried[at]) <= 1)
+            least = max(known, program.smallest, _LEAST_RADIUS)
+            found = (yield from _affordable(attempt, found, least, premium_used)) or tried[known]
             notes = ()
         radius = program.floor + found.offset
         solution = program.conclude(radius, found.solution).timed_since(before)
         return [Choice(radius, solution, notes)]
+
+    def _premium_for(self, program: Program) -> float | None:
+        """At a service level of 0.99, a set that can move 1% of the mass to its edge orders for
+        that edge. A classifier is left alone: there the radius is what prevents overfitting."""
+        return self.premium if program.drifts_to_the_edge and program.loss.label is None else None
+
+    def _first_offset(self, program: Program) -> float:
+        """Near where the premium is spent, since the search ends there if it has not before."""
+        premium = self._premium_for(program)
+        share = 1.0 if premium is None else min(premium / _PREMIUM_AT_GUESS, 1.0)
+        return program.guess * share ** (1 / _MOST_POWER)
 
     def _premium_used(
         self, attempt: Callable[[float], Trial], program: Program, rows: Sample | None
     ) -> Callable[[Trial], float]:
         """What a trial's decision adds to the expected cost, over the most that it may.
 
-        At a service level of 0.99, a set that can move 1% of the mass to its edge orders for that
-        edge. Where `rows` refute the centre, a decision that is affordable on them will do.
-        A classifier is left alone: there the radius is what prevents overfitting.
+        Where `rows` refute the centre, a decision that is affordable on them will do.
         """
-        loss = program.loss
-        if self.premium is None or not program.drifts_to_the_edge or loss.label is not None:
+        loss, premium = program.loss, self._premium_for(program)
+        if premium is None:
             return lambda trial: 0.0
         try:
             nominal = attempt(0.0)
         except UnboundedError:
             return lambda trial: 0.0
-        budget = max(self.premium * (nominal.target - nominal.nominal), np.finfo(float).tiny ** 0.5)
+        budget = max(premium * (nominal.target - nominal.nominal), np.finfo(float).tiny ** 0.5)
         judges = [Sample(program.scenarios.points, program.scenarios.weights)]
         if rows is not None:
             judges.append(rows)
@@ -150,6 +166,28 @@ class Credible(SeparateRule):
 
 # With 30 rows the margin is a fifth of the cost or so, and caution then adds about half a percent.
 DEFAULT_RADIUS = Credible(premium=0.03)
+
+
+def _affordable(
+    attempt: Callable[[float], Trial],
+    trial: Trial,
+    least: float,
+    premium_used: Callable[[Trial], float],
+) -> Search[Trial | None]:
+    """The first trial that keeps to the premium, on the way down from one that does not.
+
+    None if the offset falls to `least` before, or time is up.
+    """
+    used, power = premium_used(trial), _MOST_POWER
+    while used > 1:
+        factor = np.clip((_AIM / used) ** (1 / power), _LEAST_FACTOR, _MOST_FACTOR)
+        if (offset := trial.offset * factor) <= least or clock.cuts_short():
+            return None
+        yield offset
+        trial, before = attempt(offset), used
+        if (used := premium_used(trial)) > 1:
+            power = np.clip(np.log(used / before) / np.log(factor), _LEAST_POWER, _MOST_POWER)
+    return trial
 
 
 def posterior_margin(loss: Loss, centre: Scenarios, x: Array, level: float) -> float:

@@ -95,9 +95,12 @@ def in_step(searches: Sequence[Search[_Found]], programs: Sequence[Program]) -> 
 
 
 def smallest_reaching(
-    attempt: Callable[[float], Trial], program: Program, too_dear: Callable[[Trial], bool]
+    attempt: Callable[[float], Trial],
+    program: Program,
+    offset: float,
+    too_dear: Callable[[Trial], bool],
 ) -> Search[Trial]:
-    """The trial of least offset that reaches its target.
+    """The trial of least offset that reaches its target, from a first try at `offset`.
 
     If none does, the last one tried, which is the most cautious. The search also ends at a trial
     that falls short and is already `too_dear`, and when time is up.
@@ -109,7 +112,6 @@ def smallest_reaching(
             previous = attempt(0.0)
     if previous is not None and previous.reaches:
         return previous
-    offset = program.guess
 
     # The root lies between `low` and `high`. Once `best` is set, it is the trial at `high`.
     low, high = program.smallest, program.largest
