@@ -78,9 +78,12 @@ class Specification:
         fn = as_function(user_model, arguments)
         return Model(fn, arguments, self.settings.outcome, self.settings.covariates)
 
-    def again(self, arguments: Arguments, peers: Peers | None = None) -> Model:
-        """On the arguments that a fit of this model holds."""
-        return _bound(as_function(adapted(self.model), arguments), arguments, self.settings, peers)
+    def again(
+        self, arguments: Arguments, covariates: tuple[str, ...], peers: Peers | None = None
+    ) -> Model:
+        """On the arguments that a fit of this model holds, with the covariates that it found."""
+        fn = as_function(adapted(self.model), arguments)
+        return _bound(fn, arguments, replace(self.settings, covariates=covariates), peers)
 
 
 def stamps_of(model: Model, settings: Settings) -> Stamps:

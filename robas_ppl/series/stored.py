@@ -42,6 +42,7 @@ class _Contents(NamedTuple):
     arrays: Mapping[str, Any]
     estimate: Estimate
     mark: _Mark
+    covariates: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,8 @@ class FittedSeries:
     def of(cls, fitted: Fitted) -> "FittedSeries":
         model, history = fitted.model, fitted.calibration.history
         arrays = {name: model.original[name] for name in model.tables}
-        contents = _Contents(arrays, fitted.estimate.pooled(ALONE), _mark(model, fitted.draws))
+        mark = _mark(model, fitted.draws)
+        contents = _Contents(arrays, fitted.estimate.pooled(ALONE), mark, model.covariates)
         return cls(
             zlib.compress(cloudpickle.dumps(contents), zlib.Z_BEST_SPEED),
             model.original | dict.fromkeys(arrays),
@@ -82,8 +84,9 @@ class FittedSeries:
 
     def restored(self, user_model: Any, peers: Peers | None = None) -> Fitted:
         """The fit again, unless the model is no longer the one that was fitted."""
-        arrays, estimate, mark = self.unpacked()
-        model = Specification(user_model, self.settings).again({**self.arguments, **arrays}, peers)
+        arrays, estimate, mark, covariates = self.unpacked()
+        arguments = {**self.arguments, **arrays}
+        model = Specification(user_model, self.settings).again(arguments, covariates, peers)
         if not _is_unchanged(mark, _mark(model, estimate.draws)):
             raise model_changed()
         return Fitted.of(model, self.settings, estimate.pooled(self.pooled))
