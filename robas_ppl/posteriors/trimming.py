@@ -8,7 +8,7 @@ widening the fit that judges them. So, as in least trimmed squares:
 3. Readmit any row that this fit does expect, such as one of a rare class, and fit again.
 """
 
-from collections.abc import Generator
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Protocol, TypeVar
 
@@ -22,6 +22,8 @@ from robas_ppl.core.data import Array
 from robas_ppl.core.verdict import Verdict
 from robas_ppl.models import covariates
 from robas_ppl.models.model import Model
+from robas_ppl.posteriors import lockstep
+from robas_ppl.posteriors.lockstep import Steps
 
 State = TypeVar("State")
 Scored = TypeVar("Scored", contravariant=True)
@@ -46,23 +48,26 @@ class Fitter(Scorer[State], Protocol[State]):
 def trim(
     fitter: Fitter[State], whole: State | None, start: State, tuning: Tuning
 ) -> tuple[State, Verdict]:
-    """`refits`, each made by the fitter."""
-    steps = refits(fitter, whole, start, tuning)
-    try:
-        wanted = next(steps)
-        while True:
-            wanted = steps.send(fitter.refit(*wanted))
-    except StopIteration as end:
-        return end.value
+    """`trim_in_steps`, for a method that asks for no gradients."""
+
+    def refit(last: State, kept: Array) -> Steps[State]:
+        yield from ()
+        return fitter.refit(last, kept)
+
+    return lockstep.alone(trim_in_steps(fitter, refit, whole, start, tuning))
 
 
-def refits(
-    fitter: Scorer[State], whole: State | None, start: State, tuning: Tuning
-) -> Generator[tuple[State, Array], State, tuple[State, Verdict]]:
+def trim_in_steps(
+    fitter: Scorer[State],
+    refit: Callable[[State, Array], Steps[State]],
+    whole: State | None,
+    start: State,
+    tuning: Tuning,
+) -> Steps[tuple[State, Verdict]]:
     """A fit to the rows that are no errors, and the verdict that says which those are.
 
     `whole` is the fit to all the rows, if there is one. Step 1 goes from `start`, which is that
-    fit or a resistant one. It yields the last fit and the rows to keep, and is sent the new fit.
+    fit or a resistant one. `refit` takes the last fit and the rows to keep.
     """
     if whole is not None and is_explained(rows := fitter.score(whole), tuning):
         # A mistyped covariate can bend the whole fit to its row, and then only `start` shows it.
@@ -77,14 +82,14 @@ def refits(
         return ~np.isin(np.arange(len(nearness)), furthest)
 
     rows = fitter.score(fit)
-    fit = yield fit, all_but_the_furthest(rows, _group_medians(rows))
+    fit = yield from refit(fit, all_but_the_furthest(rows, _group_medians(rows)))
     # A fit that has felt the errors may take good rows for the furthest, and a group's median keeps
     # errors that are most of it. The next fit does neither.
-    fit = yield fit, all_but_the_furthest(fitter.score(fit), 0.0)
+    fit = yield from refit(fit, all_but_the_furthest(fitter.score(fit), 0.0))
     verdict, _ = judge(fitter.score(fit), tuning)
     expected = tuning.readmission[fitter.model.graph.discrete]
     while True:
-        fit = yield fit, ~verdict.errors
+        fit = yield from refit(fit, ~verdict.errors)
         rows = fitter.score(fit)
         back = verdict.errors & ~beyond_the_model(rows.furthest, rows.columns, expected)
         verdict = replace(verdict, scores=rows.furthest).acquitted(back)

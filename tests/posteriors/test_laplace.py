@@ -13,6 +13,7 @@ from zoo import gaussian, gaussian_pm
 import robas_ppl as rp
 from robas_ppl.posteriors import choice
 from robas_ppl.posteriors.laplace import whitened
+from robas_ppl.posteriors.laplace.posterior import Weighted
 
 Z = stats.norm.ppf(8 / 11)
 LAPLACE = rp.Laplace()
@@ -231,3 +232,13 @@ def test_chains_from_the_mode_that_are_too_short_to_agree_are_not_used(monkeypat
     monkeypatch.setattr(choice, "RobustNUTS", lambda: rp.RobustNUTS(draws=500, warmup=100))
     y = np.random.default_rng(0).poisson(np.geomspace(0.03, 2, 80), (30, 80))
     assert robust(rates, None).fit(y).to_arviz().posterior.attrs["reason"] == "the next choice"
+
+
+def test_a_small_model_whose_weights_fail_is_sampled_from_its_mode(monkeypatch):
+    monkeypatch.setattr(Weighted, "passes", False)
+    y = np.random.default_rng(0).poisson([0.1, 2], (30, 2))
+    fit = robust(rates, None).fit(y)
+    assert "RobustNUTS(draws=250" in repr(fit)
+    levels = stats.gamma.cdf(draws(fit, "rate"), 1 + y.sum(axis=0), scale=1 / 30.5)
+    for level in (0.1, 0.5, 0.9):
+        np.testing.assert_allclose((levels < level).mean(axis=0), level, atol=0.07)

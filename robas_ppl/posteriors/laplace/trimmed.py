@@ -17,10 +17,10 @@ from robas_ppl.core.draws import Draws, Method
 from robas_ppl.core.streams import verdict_generator
 from robas_ppl.core.verdict import Verdict
 from robas_ppl.models.model import Model
-from robas_ppl.posteriors import importance, weighting
+from robas_ppl.posteriors import weighting
 from robas_ppl.posteriors.base import Run
 from robas_ppl.posteriors.density import Density
-from robas_ppl.posteriors.importance import UnevenWeightsError, is_degenerate
+from robas_ppl.posteriors.importance import is_degenerate
 from robas_ppl.posteriors.laplace import whitened
 from robas_ppl.posteriors.laplace.mode import (
     Gaussian,
@@ -32,7 +32,7 @@ from robas_ppl.posteriors.laplace.mode import (
 from robas_ppl.posteriors.laplace.posterior import FEWEST_POINTS, MOST_PARAMETERS, weighted
 from robas_ppl.posteriors.lockstep import Steps
 from robas_ppl.posteriors.npl_mmd.rows import covariate_distances, far_rows
-from robas_ppl.posteriors.trimming import refits
+from robas_ppl.posteriors.trimming import trim_in_steps
 
 METHOD = Method("Laplace", "Laplace()", discounts_outliers=True)
 
@@ -45,23 +45,25 @@ _CONFLICT = 0.001
 _MOST_SAMPLED = 500
 
 
+class _FailedCheckError(Exception):
+    """Neither the weights nor the chains passed."""
+
+
 def applies(model: Model, tuning: Tuning) -> bool:
     return model.simulator.free.size <= MOST_PARAMETERS or _can_sample(model, tuning)
 
 
 def _can_sample(model: Model, tuning: Tuning) -> bool:
-    """Few parameters are left to importance sampling, whose start does not rest on this mode. With
-    many for each value of the data a mode bends to every row, and only `RobustNUTS` can judge one
-    without it."""
-    most = min(_MOST_SAMPLED, tuning.most_leverage * model.y.size)
-    return importance.MOST_PARAMETERS < model.simulator.free.size <= most
+    """With many parameters for each value of the data a mode bends to every row, and only
+    `RobustNUTS` can judge one without it."""
+    return model.simulator.free.size <= min(_MOST_SAMPLED, tuning.most_leverage * model.y.size)
 
 
 def fit(model: Model, run: Run) -> Steps[tuple[Method, Draws] | None]:
     """None if there is no mode, the draws fail their check, or the rows resist the priors."""
     try:
         return (yield from _fit(model, run))
-    except (NoModeError, UnevenWeightsError):
+    except (NoModeError, _FailedCheckError):
         return None
 
 
@@ -79,7 +81,7 @@ def _fit(model: Model, run: Run) -> Steps[tuple[Method, Draws] | None]:
 
     method, draws = _drawn(density, ~verdict.errors, last, run, whitened.SETTING.chains)
     if (verdict.errors & ~run.marks.errors).any() and not run.follows_a_level:
-        with suppress(NoModeError, UnevenWeightsError):
+        with suppress(NoModeError, _FailedCheckError):
             peak = yield from modes.refit(last, ~run.marks.errors)
             draws = replace(draws, untrimmed=_drawn(density, ~run.marks.errors, peak, run, 1)[1])
     return method, replace(draws, verdict=verdict)
@@ -98,7 +100,7 @@ def _drawn(
         draws = whitened.draws(density, kept, peak, run, chains)
         if not draws.notes:
             return whitened.SETTING._method, draws
-    raise UnevenWeightsError
+    raise _FailedCheckError
 
 
 class _Modes:
@@ -114,13 +116,7 @@ class _Modes:
         start = self.whole
         if self.model.covariates:
             start = yield from self.refit(start, ~far_rows(covariate_distances(self.model)))
-        steps = refits(self, self.whole, start, tuning)
-        try:
-            wanted = next(steps)
-            while True:
-                wanted = steps.send((yield from self.refit(*wanted)))
-        except StopIteration as end:
-            return end.value
+        return (yield from trim_in_steps(self, self.refit, self.whole, start, tuning))
 
     def refit(self, last: Gaussian, kept: Array) -> Steps[Gaussian]:
         if is_degenerate(self.model, kept):
