@@ -6,6 +6,8 @@ from helpers import get
 
 import robas_ppl as rp
 from robas_ppl.core.bootstrap import dirichlet_quantile
+from robas_ppl.core.data import Axis
+from robas_ppl.core.scenarios import Scenarios, uniform
 
 COST = rp.Newsvendor(3, 8)
 PREMIUM = 0.001
@@ -63,3 +65,17 @@ def test_no_premium_at_all_gives_the_order_of_least_expected_cost(kind):
     least = min(costs(order, demand).mean() for order in demand)
     result = rp.solve(COST, demand, kind(rp.Credible(premium=0)))
     assert costs(get(result, "x"), demand).mean() == pytest.approx(least, rel=1e-12)
+
+
+@pytest.mark.parametrize("skew", [0.9, 1.3])
+def test_an_early_trial_can_be_chosen_after_far_larger_radii_were_tried(skew):
+    """Those need fewer of the kernel's features than the early one was solved with."""
+    demand = np.random.default_rng(0).lognormal(3, skew, (300, 1))
+    scenarios = Scenarios(demand, uniform(300), Axis("column", 1), False)
+    program = rp.MMD()._program(scenarios, COST._bind(scenarios.columns, demand))
+    program.prepare([program], [0.005])
+    early = program.solve(0.005)
+    for radius in (0.02, 0.5):
+        program.solve(radius)
+    alone = get(rp.solve(COST, demand, rp.MMD(0.005)), "worst_case_cost")
+    assert program.conclude(0.005, early).worst.value == pytest.approx(alone, rel=1e-3)

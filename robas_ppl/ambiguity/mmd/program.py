@@ -131,6 +131,7 @@ class KernelBall(Program):
             # No mass can leave the points, so the bound fails nowhere that it can reach.
             return replace(solution, worst=replace(solution.worst, details={"support_excess": 0.0}))
         if is_prepared and self.radius_is_searched:
+            self.rank.keep()
             return solution  # on a line the box adds little, so only the chosen radius searches it
         return self._extended(solution, radius, self.support.region).timed_since(before)
 

@@ -34,6 +34,7 @@ class AdaptiveRank:
     def __init__(self, kernel: Kernel, points: Array) -> None:
         self.factor = Factor(kernel, points)
         self.factor.refine(0.0, _LEAST_RANK)
+        self._least = _LEAST_RANK
         self._most = min(_MOST_RANK, int(_MOST_ENTRIES / len(points)))
         self._last_radius = np.inf
         # The last solve's gap, in allowances, per unit of residual over radius.
@@ -42,8 +43,12 @@ class AdaptiveRank:
     def lower_for(self, radius: float) -> None:
         """Drop the features that only a much smaller radius needed."""
         if radius > _WIDENING * self._last_radius:
-            self.factor.coarsen(_first_residual(radius), _LEAST_RANK)
+            self.factor.coarsen(_first_residual(radius), self._least)
         self._last_radius = radius
+
+    def keep(self) -> None:
+        """Never drop the present features, since a solution in terms of them may yet be used."""
+        self._least = max(self._least, self.factor.rank)
 
     def raise_for(self, radius: float) -> None:
         """Reach the rank that a first solve at this radius should have."""
