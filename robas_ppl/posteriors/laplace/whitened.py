@@ -23,9 +23,7 @@ from robas_ppl.posteriors.robust_nuts.sampler import Chain
 SETTING = RobustNUTS(draws=250, warmup=100)
 
 
-def draws(
-    density: Density, kept: Array, peak: Gaussian, run: Run, chains: int = SETTING.chains
-) -> Draws:
+def draws(density: Density, kept: Array, peak: Gaussian, run: Run, chains: int) -> Draws:
     """Of the posterior of the `kept` rows. Their notes say if the chains have failed."""
     potential = Staged(_whitened, density.potential, *jax.device_put((peak.centre, peak.root)))
     mask, size, runs = density.mask(kept), len(peak.centre), []

@@ -11,7 +11,7 @@ little of the posterior the chain has seen yet, and a few dozen steps are enough
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, NoReturn, TypeAlias
+from typing import NamedTuple, NoReturn, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -43,6 +43,8 @@ _START_RADII = np.repeat([0.1, 1.0, 2.0, 0.0], [5, 20, 40, 1])
 _FIRST_STEP = 0.1
 # A discrete site moves by one, or as often by up to this many, log-uniformly.
 _LONGEST_JUMP = 100
+
+_Run = TypeVar("_Run")
 
 
 class Chain(NamedTuple):
@@ -225,12 +227,12 @@ def progress_bar(steps: int, shown: bool) -> "tqdm[NoReturn]":
 
 def joined(chains: list[tuple[Position, Statistics]]) -> tuple[Position, dict[str, Array]]:
     """The draws, chain after chain; and each statistic, `(chain, draw)`."""
-    positions, statistics = jax.tree.map(lambda *parts: np.concatenate(parts), *chains)
+    positions, statistics = _end_to_end(chains)
     return positions, {name: v.reshape(len(chains), -1) for name, v in statistics._asdict().items()}
 
 
-def _end_to_end(blocks: list[tuple[_State, Statistics]]) -> tuple[_State, Statistics]:
-    return jax.tree.map(lambda *parts: np.concatenate(parts), *blocks)
+def _end_to_end(runs: list[_Run]) -> _Run:
+    return jax.tree.map(lambda *parts: np.concatenate(parts), *runs)
 
 
 def _inverse_mass(window: _State, before: Array) -> Array:
